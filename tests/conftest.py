@@ -17,9 +17,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Keeps the packed weights of throwaway checkpoints out of the user's cache."""
+    """Keeps what the tests pack and store out of the user's own folders."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BATON_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
 
 

@@ -37,7 +37,7 @@ def add_flags(parser: Parser, kind: type[Settings], repeated: Collection[str] = 
         if field.annotation is bool:
             parser.add_argument(flag(name), action="store_true", default=None, help=field.description)
             continue
-        default = f" (default: {field.default})" if field.default else ""
+        default = f" (default: {field.default})" if field.default and not field.default_factory else ""
         parser.add_argument(
             flag(name),
             action="append" if name in repeated or get_origin(field.annotation) is list else "store",

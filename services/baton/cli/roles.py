@@ -70,26 +70,26 @@ def service_of(settings: ServiceSettings) -> Run:
     if isinstance(settings, GatewaySettings):
         from baton.gateway import service as gateway
         from baton.gateway.errors import StartError
+        from baton.gateway.options import GatewayOptions, ModelOptions
 
         if "model" not in settings.model_fields_set:
             common["model"] = None
         limits = {"keys_file", "max_queue", "drain_seconds", "recovery_seconds", "resume_seconds"}
-        limits.add("response_seconds")
-        gateway_options = gateway.GatewayOptions(
+        limits |= {"response_seconds", "response_store", "response_space", "data_dir", "no_api_key"}
+        gateway_options = GatewayOptions(
             **common,
-            **settings.model_dump(include=limits),
+            **settings.model_dump(include=limits, exclude_none=True),
             host=settings.host,
             port=check_port(settings.host, settings.port),
             api_keys=tuple(key.get_secret_value() for key in settings.api_key),
             aliases=tuple(settings.alias),
             origins=tuple(settings.allow_origin),
+            allow_host=tuple(settings.allow_host),
             chat_template=settings.chat_template,
             max_context=settings.max_context,
             quant=settings.quant,
             others=tuple(
-                gateway.ModelOptions(
-                    each.model, tuple(each.alias), each.chat_template, each.max_context, each.quant
-                )
+                ModelOptions(each.model, tuple(each.alias), each.chat_template, each.max_context, each.quant)
                 for each in settings.other_model
             ),
         )

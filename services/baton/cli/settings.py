@@ -4,6 +4,7 @@ A command has its own class, so it neither lists nor trips over settings that it
 """
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -69,6 +70,17 @@ def _as_model(value: object) -> object:
     return json.loads(value) if value.lstrip().startswith("{") else {"model": value}
 
 
+def _data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "baton"
+
+
+DataDir = Annotated[
+    Path,
+    Field(
+        default_factory=_data_dir,
+        description="the folder for a server's own key and stored responses (default: ~/.local/share/baton)",
+    ),
+]
 Quant = Literal["none", "int8", "int4", "mxfp4"]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 Names = Annotated[list[str], NoDecode, BeforeValidator(as_list)]
@@ -113,12 +125,25 @@ class FrontSettings(ServiceSettings):
     port: int = Field(8000, ge=0, le=65535, description="the port to listen on; 0 takes a free one")
     api_key: ApiKeys = Field([], description="a key that clients may send; may be repeated")
     keys_file: FilePath | None = Field(None, description="a file of API keys and their rate limits")
+    no_api_key: bool = Field(False, description="serve anyone who can reach the port, even beyond loopback")
+    data_dir: DataDir
+    allow_host: Names = Field(
+        [], description="another name for this server, such as a proxy's; may be repeated"
+    )
     allow_origin: Names = Field([], description="a site whose pages may use the API; may be repeated")
     max_queue: int = Field(256, ge=0, le=10**6, description="how many requests may wait in each tier")
     drain_seconds: float = Field(20, ge=0, le=86400, description="how long replies may go on after SIGTERM")
     recovery_seconds: float = Field(60, gt=0, le=86400, description="how long a request waits for a pipeline")
     resume_seconds: float = Field(600, ge=1, le=7 * 86400, description="how long a stream can be resumed")
-    response_seconds: float = Field(3600, ge=10, le=30 * 86400, description="how long a response is stored")
+    response_seconds: float = Field(
+        30 * 86400, ge=10, le=30 * 86400, description="how long a response is stored"
+    )
+    response_store: Literal["bus", "disk"] | None = Field(
+        None, description="where responses are stored (default: bus; for `serve` with no --namespace, disk)"
+    )
+    response_space: ByteSize | None = Field(
+        None, gt=0, lt=2**50, title="SIZE", description="the room for stored responses, such as 4GiB"
+    )
     alias: Names = Field([], description="another name for the model, such as 'claude-*'; may be repeated")
     chat_template: FilePath | None = Field(None, description="a Jinja file to use as the chat template")
 
@@ -249,6 +274,7 @@ class ClientSettings(Settings):
     host: str = Field("127.0.0.1", min_length=1, description="the server's address")
     port: int = Field(8000, ge=1, le=65535, description="the server's port")
     api_key: Key = Field(None, description="the server's key")
+    data_dir: DataDir
 
 
 class ChatSettings(ClientSettings):

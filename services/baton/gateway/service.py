@@ -3,9 +3,7 @@
 import asyncio
 import resource
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
 from ipaddress import ip_address
-from pathlib import Path
 
 import structlog
 
@@ -19,58 +17,15 @@ from baton.gateway.counts import Counts
 from baton.gateway.engine import Engine
 from baton.gateway.link import MeshLink
 from baton.gateway.live.handshake import read_origins
-from baton.gateway.model import Model, load_model
+from baton.gateway.opening import open_model
+from baton.gateway.options import GatewayOptions
 from baton.gateway.record import Records
-from baton.gateway.responses.store import STORE_SECONDS
-from baton.gateway.template import read_template
 from baton.gateway.traffic import Traffic
-from baton.model.checkpoint import open_checkpoint
 from baton.protocol.keys import Keys
 
 OPEN_FILES = (65_536, 10_240)  # the second is the most that some systems grant
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class ModelOptions:
-    name: str
-    aliases: tuple[str, ...] = ()  # shell patterns
-    chat_template: Path | None = None
-    max_context: int | None = None
-    quant: str = "none"
-
-
-@dataclass(frozen=True)
-class GatewayOptions:
-    namespace: str
-    model: str | None = None  # aliases, the template and `quant` belong to this one
-    host: str = "127.0.0.1"
-    port: int = 8000
-    api_keys: tuple[str, ...] = field(default=(), repr=False)
-    aliases: tuple[str, ...] = ()  # shell patterns
-    origins: tuple[str, ...] = ()  # of other sites, whose pages may use the API
-    max_context: int | None = None
-    chat_template: Path | None = None
-    quant: str = "none"
-    keys_file: Path | None = None
-    max_queue: int = 256
-    drain_seconds: float = 20
-    recovery_seconds: float = 60
-    resume_seconds: float = 600
-    response_seconds: float = STORE_SECONDS
-    others: tuple[ModelOptions, ...] = ()  # models beside `model`, which must be ready too
-
-    @property
-    def models(self) -> tuple[ModelOptions, ...]:
-        if not self.model:
-            return self.others
-        first = ModelOptions(self.model, self.aliases, self.chat_template, self.max_context, self.quant)
-        return (first, *self.others)
-
-    def announced(self, name: str) -> ModelOptions:
-        """For a model that only a batcher has named."""
-        return ModelOptions(name, max_context=self.max_context, quant=self.quant)
 
 
 async def run(
@@ -82,7 +37,7 @@ async def run(
     """
     keyring = load_keys(options.api_keys, options.keys_file)
     origins = read_origins(options.origins)
-    own = [await asyncio.to_thread(_load, each) for each in options.models]
+    own = [await asyncio.to_thread(open_model, each) for each in options.models]
     if not options.model and (options.aliases or options.chat_template):
         log.warning("--alias and --chat-template do nothing, since this gateway was given no model")
     _raise_open_files()
@@ -91,7 +46,9 @@ async def run(
     link = MeshLink(bus, options.namespace, patience=options.recovery_seconds, counts=counts)
     # The link closes first, so that running requests are told why they end before their connections go.
     async with AsyncExitStack() as http, link as mesh:
-        catalog = Catalog(mesh, own[0] if own else None, lambda name: _load(options.announced(name)), own[1:])
+        catalog = Catalog(
+            mesh, own[0] if own else None, lambda name: open_model(options.announced(name)), own[1:]
+        )
         engine = Engine(catalog, Records(bus, Keys(options.namespace), options.resume_seconds))
         app = build_app(engine, keyring, queue, traffic, origins, counts, options.response_seconds)
         addresses = await http.enter_async_context(listen(app, options.host, options.port))
@@ -113,20 +70,6 @@ async def _drain(traffic: Traffic, seconds: float) -> None:
         log.info("draining", requests=traffic.running, seconds=seconds)
     with suppress(TimeoutError):
         await asyncio.wait_for(traffic.idle.wait(), seconds)
-
-
-def _load(options: ModelOptions) -> Model:
-    template = read_template(Path(options.chat_template)) if options.chat_template else None
-    checkpoint = open_checkpoint(options.name)
-    return load_model(
-        checkpoint.file,
-        name=options.name,
-        vocab=checkpoint.spec.vocab,
-        context=min(checkpoint.spec.context, options.max_context or checkpoint.spec.context),
-        aliases=options.aliases,
-        quant=options.quant,
-        template=template,
-    )
 
 
 def _raise_open_files() -> None:

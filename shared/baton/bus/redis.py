@@ -6,9 +6,8 @@ repeated unseen. A connection that fails or is cancelled is closed, so a reply c
 
 import asyncio
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -24,12 +23,13 @@ from baton.bus import scripts
 from baton.bus.commands import REPLY_SECONDS, Command, check, entry_id, for_exchange, ms, read_exchange, xread
 from baton.bus.interface import BusError, EntryId, Exchange, Line, Renewal, Table, Write
 from baton.bus.redis_line import RedisLine
+from baton.bus.redis_records import RedisRecords
 from baton.bus.wire import Wire
 
 OLDEST_SERVER = (6, 2)
 
 
-class RedisBus:
+class RedisBus(RedisRecords):
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
@@ -120,15 +120,6 @@ class RedisBus:
 
     async def watch(self, table: str, version: EntryId, wait: float) -> None:
         await self._call([xread({_bell(table): version}, wait)], wait)
-
-    async def store(self, key: str, fields: Mapping[str, bytes], ttl: float, *, create: bool = False) -> bool:
-        pairs: Iterable[str | bytes] = chain(*fields.items())
-        (stored,) = await self._call([("EVAL", scripts.STORE, 1, key, int(create), ms(ttl), *pairs)])
-        return bool(stored)
-
-    async def recall(self, key: str) -> dict[str, bytes]:
-        (flat,) = await self._call([("HGETALL", key)])
-        return {name.decode(errors="replace"): data for name, data in zip(flat[::2], flat[1::2], strict=True)}
 
     async def keys(self, prefix: str) -> list[str]:
         pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"

@@ -1,4 +1,4 @@
-"""The Lua that Redis runs for the bus."""
+"""The Lua that Redis runs for the bus's leases."""
 
 # A table is a hash of "<expiry in ms> <tethered> <data>", on the server's clock, and a one-entry stream that
 # wakes its watchers. A tethered lease also ends when nobody is subscribed to the channel "<table>:<holder>".
@@ -42,11 +42,4 @@ if action ~= 'read' then
 end
 local bell = redis.call('XREVRANGE', KEYS[2], '+', '-', 'COUNT', 1)[1]
 return {live, bell and bell[1] or '0-0', lapsed, missing}
-"""
-
-# KEYS: the record. ARGV: create, ttl, then each field's name and value.
-STORE = """
-if ARGV[1] ~= '1' and redis.call('EXISTS', KEYS[1]) == 0 then return 0 end
-for i = 3, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
-return redis.call('PEXPIRE', KEYS[1], ARGV[2])
 """

@@ -14,8 +14,9 @@ from baton.gateway import wire
 from baton.gateway.access import Key, load_keys
 from baton.gateway.admission import MAX_QUEUED_BYTES, Queue
 from baton.gateway.errors import ApiError
+from baton.gateway.options import GatewayOptions
 from baton.gateway.port import Job, MeshError
-from baton.gateway.service import GatewayOptions, run
+from baton.gateway.service import run
 from baton.protocol.sampling import Sampling
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, ScriptedMesh, bearer, serve, until
 

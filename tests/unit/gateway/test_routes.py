@@ -10,7 +10,8 @@ import pytest
 from baton.bus import connect
 from baton.gateway.access import load_keys
 from baton.gateway.errors import StartError
-from baton.gateway.service import GatewayOptions, run
+from baton.gateway.options import GatewayOptions
+from baton.gateway.service import run
 from tests.unit.gateway.rig import CHAT, HELLO, NAME, serve
 
 

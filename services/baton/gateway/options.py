@@ -1,0 +1,51 @@
+"""What a gateway is started with."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    name: str
+    aliases: tuple[str, ...] = ()  # shell patterns
+    chat_template: Path | None = None
+    max_context: int | None = None
+    quant: str = "none"
+
+
+@dataclass(frozen=True)
+class GatewayOptions:
+    namespace: str
+    model: str | None = None  # aliases, the template and `quant` belong to this one
+    host: str = "127.0.0.1"
+    port: int = 8000
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    aliases: tuple[str, ...] = ()  # shell patterns
+    origins: tuple[str, ...] = ()  # of other sites, whose pages may use the API
+    max_context: int | None = None
+    chat_template: Path | None = None
+    quant: str = "none"
+    keys_file: Path | None = None
+    max_queue: int = 256
+    drain_seconds: float = 20
+    recovery_seconds: float = 60
+    resume_seconds: float = 600
+    response_seconds: float = 30 * 86400
+    response_store: Literal["bus", "disk"] = "bus"
+    response_space: int | None = None  # bytes
+    data_dir: Path | None = None
+    allow_host: tuple[str, ...] = ()
+    no_api_key: bool = False
+    others: tuple[ModelOptions, ...] = ()  # models beside `model`, which must be ready too
+
+    @property
+    def models(self) -> tuple[ModelOptions, ...]:
+        if not self.model:
+            return self.others
+        first = ModelOptions(self.model, self.aliases, self.chat_template, self.max_context, self.quant)
+        return (first, *self.others)
+
+    def announced(self, name: str) -> ModelOptions:
+        """For a model that only a batcher has named."""
+        return ModelOptions(name, max_context=self.max_context, quant=self.quant)
