@@ -21,6 +21,7 @@ from baton.gateway.request import Stamp
 from baton.gateway.responses.background import Background, Follower
 from baton.gateway.responses.history import Turn, prepare
 from baton.gateway.responses.requests import ResponseBody
+from baton.gateway.responses.storage import Storage
 from baton.gateway.responses.store import Head, Store
 from baton.gateway.responses.transcript import (
     Transcript,
@@ -39,8 +40,8 @@ log = structlog.get_logger()
 
 
 class ResponsesRoutes:
-    def __init__(self, engine: Engine, queue: Queue, traffic: Traffic, seconds: float) -> None:
-        self._store = Store(engine.records, seconds)
+    def __init__(self, engine: Engine, queue: Queue, traffic: Traffic, storage: Storage | float) -> None:
+        self._store = Store(engine.records, storage.seconds if isinstance(storage, Storage) else storage)
         self._engine = replace(engine, records=self._store.tokens)
         self._queue = queue
         self._readers = Lane("stored-response", MAX_SOCKETS)
