@@ -11,7 +11,7 @@ from itertools import count
 
 from baton.gateway.link_affinity import Affinity, chain, preference
 from baton.gateway.link_state import Request, Terms, Track
-from baton.gateway.port import GrammarError, Job, Service
+from baton.gateway.port import GrammarError, Job, NotFiniteError, Service
 from baton.protocol.leases import Load
 from baton.protocol.messages import Orders, Progress, Submit
 from baton.protocol.sampling import Tier
@@ -20,6 +20,10 @@ MOST_STRIKES = 3  # failed epochs in which a job ran alone
 MOST_FAILURES = 16  # failed epochs of any kind with no token between: a job might kill a batcher unannounced
 AS_QUICK = 1.2  # pipelines whose measured speeds are within this factor count as equal
 MOST_DETOUR = 8  # sequences more than another's that a pipeline may have, and still get what it has cached
+NOT_FINITE = (
+    "The model computed a value that is not finite (NaN or infinity), so it has no next token. "
+    "Its weights may be damaged, or its activations overflow on this input."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +103,8 @@ class Ledger:
             return
         if progress.refusal:
             track.request.abandon(progress.refusal)
+        elif progress.not_finite:
+            track.request.abandon(NOT_FINITE, NotFiniteError)
         elif progress.fault:
             reason = f"The reply's format could not be enforced: {progress.fault}. Simplify the format."
             track.request.abandon(reason, GrammarError)

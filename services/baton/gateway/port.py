@@ -17,6 +17,10 @@ class GrammarError(MeshError):
     """A request's grammar failed in mid-reply, and would again."""
 
 
+class NotFiniteError(MeshError):
+    """The model computed a NaN or an infinity for a request, and would again."""
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """One sequence to generate. Prompt and `max_tokens` together fit the context."""

@@ -70,7 +70,7 @@ class Sampler:
         for chunk, tokens in zip(chunks, answers, strict=True):
             sequence = self._sequences[chunk.slot]
             own, new, finish = sequence.accept(tokens)
-            finished = bool(finish or sequence.fault)
+            finished = bool(finish or sequence.fault or sequence.not_finite)
             if finished:
                 self._release(chunk.slot)
             elif new and chunk.propose:
@@ -81,8 +81,10 @@ class Sampler:
                     ticket=sequence.ticket, tokens=tuple(own), finish=finish, drafted=chunk.drafted
                 )
                 sampled.progress.setdefault(sequence.gateway, []).append(progress)
-            if sequence.fault:
-                progress = Progress(ticket=sequence.ticket, fault=sequence.fault)
+            if sequence.fault or sequence.not_finite:
+                progress = Progress(
+                    ticket=sequence.ticket, fault=sequence.fault, not_finite=sequence.not_finite
+                )
                 sampled.progress.setdefault(sequence.gateway, []).append(progress)
 
         drafts = {}
@@ -119,7 +121,7 @@ class Sampler:
             for sequence in sequences:
                 sequence.take_guide()
 
-    def _pick(self, chunks: list[Chunk], rows: bytes) -> list[list[Token]]:
+    def _pick(self, chunks: list[Chunk], rows: bytes) -> list[list[Token | None]]:
         """The answers to each chunk's questions."""
         asked = [self._sequences[chunk.slot].picks(chunk) for chunk in chunks]
         used = [
@@ -127,7 +129,7 @@ class Sampler:
         ]
         residual = np.frombuffer(rows, np.float32).reshape(len(used), self._hidden)[np.array(used, bool)]
         picks = [pick for own in asked for pick in own]
-        tokens: list[Token] = []
+        tokens: list[Token | None] = []
         for row in range(0, len(picks), PICK_ROWS):
             tokens += self._head.pick(residual[row : row + PICK_ROWS], picks[row : row + PICK_ROWS])
         answers = iter(tokens)

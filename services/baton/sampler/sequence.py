@@ -4,6 +4,7 @@ Each row is asked for its token as if the guesses before it were real. Its answe
 so whatever is accepted was computed from exactly the history that a run without guesses has.
 """
 
+from collections.abc import Collection
 from concurrent.futures import Future
 
 import numpy as np
@@ -30,6 +31,7 @@ class Sequence:
         self.coming: Future[Guide] | None = None  # its grammar, until that is ready
         self.guide: Guide | None = None
         self.fault: str | None = None  # why its grammar cannot go on, which ends it
+        self.not_finite = False  # the model's next row was, which ends it too
         self._masks: list[bytes] = []  # of the rows that are being asked for new tokens
 
     def take_guide(self) -> None:
@@ -76,14 +78,19 @@ class Sequence:
             for position, mask in enumerate(masks, self.length)
         ]
 
-    def accept(self, picked: list[Token]) -> tuple[list[Token], tuple[int, ...], Finish | None]:
+    def accept(self, answers: Collection[Token | None]) -> tuple[list[Token], tuple[int, ...], Finish | None]:
         """Take the answers to `picks`. Returns those that count, the new ids, and why it ends if it does."""
+        picked: list[Token] = []
         new: list[int] = []
         finish: Finish | None = None
-        for count, token in enumerate(picked, 1):
+        for token in answers:
+            if token is None:
+                self.not_finite = True
+                break
+            picked.append(token)
             if token.position < self.length:  # scored
                 continue
-            missed = count < len(picked) and self.tokens[self.length] != token.id
+            missed = len(picked) < len(answers) and self.tokens[self.length] != token.id
             self.tokens[self.length] = token.id
             self.length += 1
             new.append(token.id)
@@ -93,7 +100,6 @@ class Sequence:
                 finish = self._follow(self.guide, token.id)
                 missed = missed or self._masks[len(new) : len(new) + 1] != [self.guide.mask]
             if finish or missed or self.fault:
-                picked = picked[:count]
                 break
         if not finish and picked and picked[-1].position + 1 == self.end:
             finish = "length"

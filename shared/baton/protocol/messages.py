@@ -116,6 +116,7 @@ class Progress(Record):
     finish: Finish | None = None
     refusal: str | None = None  # why the batcher will not run the sequence
     fault: str | None = None  # why its grammar cannot go on
+    not_finite: bool = False  # the model gave a value that is not finite for its next token
     on_trial: bool = False  # it now runs alone, so if the epoch fails, it is to blame
     tier: Tier | None = None  # the one that it runs in, where that is not the one asked for
     cached: Count = 0  # tokens of its prompt that it did not have to compute
