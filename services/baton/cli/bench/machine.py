@@ -30,9 +30,7 @@ def cpu_flags() -> list[str]:
 def limits(threads: int) -> dict[str, Any]:
     """Measured now: read bandwidth and the arithmetic peaks."""
     if not kernels.available():
-        raise SetupError(
-            "the limits are measured by the kernels: install a C++ compiler and reinstall Baton."
-        )
+        raise SetupError(f"the limits are measured by the kernels, which were not built. {kernels.remedy()}")
     from baton.kernels.limits import measure
 
     return {"cpu": cpu_name(), "threads": threads, **asdict(measure(threads))}

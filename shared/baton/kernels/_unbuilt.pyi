@@ -1,0 +1,1 @@
+CAUSE: str
