@@ -1,11 +1,17 @@
 """Opens a model by name, and loads what a gateway needs of it."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from baton.gateway.model import Model, load_model
-from baton.gateway.options import ModelOptions
+from baton.gateway.options import GatewayOptions, ModelOptions
 from baton.gateway.template import read_template
 from baton.model.checkpoint import open_checkpoint
+
+
+def loader(options: GatewayOptions) -> Callable[[str], Model]:
+    """What a catalog loads the models that batchers announce with."""
+    return lambda name: open_model(options.announced(name))
 
 
 def open_model(options: ModelOptions) -> Model:

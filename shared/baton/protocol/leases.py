@@ -33,6 +33,14 @@ class Hardware(Record):
     speed: Annotated[float, Field(gt=0)] = 1.0  # billions of weights a second, in a product of a few rows
 
 
+class Edition(Record):
+    """Which of a model's files a service has read, beyond the weights that a fingerprint names."""
+
+    text_digest: str = ""  # of the config, the tokenizer, the chat template and the defaults
+    revision: str | None = None  # as --revision gave it
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None  # None for a folder
+
+
 class Assignment(Record):
     worker: Id
     start: Count
@@ -119,6 +127,7 @@ class BatcherLease(Lease):
     pipeline: str
     started: float  # Unix time
     checkpoint: str
+    edition: Edition = Edition()
     state: Literal["forming", "loading", "ready"]
     reason: str
     plan: Plan | None
@@ -140,6 +149,7 @@ class Served(Record):
 class GatewayLease(Lease):
     kind: Literal["gateway"] = "gateway"
     served: Served = Served()
+    missing: Many[str] = ()  # text digests that batchers announce, and for which it has no files
 
 
 @dataclass(frozen=True)
@@ -161,6 +171,12 @@ class Roster:
 
     def plan_for(self, worker: str) -> Plan | None:
         return next((plan for plan in self.plans.values() if worker in plan.workers), None)
+
+    def is_replaced(self, model: str, fingerprint: str) -> bool:
+        """Whether all of a model's batchers have other weights than those that a fingerprint names."""
+        checkpoints = [batcher.checkpoint for batcher in self.batchers if batcher.model == model]
+        weights = fingerprint.rpartition("-")[2]
+        return bool(checkpoints) and not any(each.startswith(weights) for each in checkpoints)
 
     def refusal(self, worker: WorkerLease) -> str | None:
         """Why the batchers of a worker's pool will not use it, even as a spare."""
