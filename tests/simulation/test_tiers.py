@@ -7,11 +7,12 @@ import pytest
 
 from baton.batcher.scheduler import Limits, Scheduler
 from baton.gateway.link_ledger import Ledger, Route
-from baton.gateway.link_state import Terms
+from baton.gateway.link_state import Request, Terms
 from baton.gateway.port import Job
 from baton.protocol.leases import Load
 from baton.protocol.messages import Outcome, Result, Submit
 from baton.protocol.sampling import TIERS, Sampling
+from baton.protocol.tokens import pack
 
 GATEWAY = "0" * 16
 # Seconds for a step of so many rows: memory is the limit, and then arithmetic.
@@ -38,7 +39,7 @@ class Crowd:
                 ticket=ticket,
                 request=str(ticket),
                 sampling=Sampling(max_tokens=tokens),
-                tokens=tuple((ticket >> 3 * i) % 8 for i in range(prompt)),
+                tokens=pack((ticket >> 3 * i) % 8 for i in range(prompt)),
                 prompt_length=prompt,
                 report_from=prompt,
                 tier=tier,
@@ -160,6 +161,7 @@ def test_a_fast_request_goes_to_the_quickest_pipeline_of_its_fingerprint_that_ha
         ]
     )
     requests = [
-        ledger.open(name, Terms("m", "a"), "fast", [Job((1,), Sampling(max_tokens=1))]) for name in "xyz"
+        ledger.open(Request(name, Terms("m", "a"), "fast", [Job((1,), Sampling(max_tokens=1))], ledger))
+        for name in "xyz"
     ]
     assert [request.tracks[0].epoch for request in requests] == ["quick", "quick", "slow"]

@@ -15,7 +15,7 @@ import numpy as np
 from baton.batcher.residents import Residents
 from baton.batcher.scheduler import Limits, Scheduler
 from baton.gateway.link_ledger import Ledger, Route
-from baton.gateway.link_state import Terms
+from baton.gateway.link_state import Request, Terms
 from baton.gateway.port import Job
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.leases import Load
@@ -107,6 +107,7 @@ class World:
             depth=rng.randint(1, 4),
             fast_slots=rng.choice([1, 4]),
             speculate=rng.random() < 0.7,
+            step_cost=rng.choice([8, 2**17]),
         )
         self.tiers = rng.choice([TIERS, ["standard"]])
         self.row_seconds = rng.choice([0.0001, 0.02])
@@ -191,7 +192,9 @@ class World:
             return False
         rng = self.random
         terms = Terms("m", "fake", rng.choice("aab"), rng.choice("cccd"), idle=rng.random() < 0.1)
-        request = self.ledger.open(str(index), terms, rng.choice(self.tiers), [self.jobs[index]])
+        request = self.ledger.open(
+            Request(str(index), terms, rng.choice(self.tiers), [self.jobs[index]], self.ledger)
+        )
 
         def deliver(job, tokens, finish):
             assert self.finishes[index] is None and index not in self.cancelled
@@ -212,15 +215,18 @@ class World:
 
     def _send(self):
         orders = self.ledger.take_orders()
-        if self.epoch in orders:
-            self.orders += [orders[self.epoch]] * self.random.choice([1, 1, 2])  # a retried write
+        for epoch, each in orders:
+            if epoch == self.epoch:
+                self.orders += [each] * self.random.choice([1, 1, 2])  # a retried write
         return bool(orders)
 
     def _obey(self):
         if not self.orders:
             return False
         orders, self.may_plan = self.orders.popleft(), True
-        self.scheduler.submit(GATEWAY, orders.submits)
+        sound, refusals = self.scheduler.screen(orders)
+        assert not refusals
+        self.scheduler.submit(GATEWAY, sound)
         for ticket in orders.cancels:
             self.scheduler.cancel(GATEWAY, ticket)
         return True
@@ -242,7 +248,6 @@ class World:
             assert len(self.in_flight) <= self.limits.depth
             self._check_pages()
         for _, notice in self.scheduler.notices:
-            assert notice.refusal is None
             self.trials += notice.on_trial
             self.deliveries.append(notice)
         self.scheduler.notices.clear()

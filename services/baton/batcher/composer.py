@@ -137,6 +137,8 @@ class Composer:
             return
         turns = self._turns[prefilling[0].tier]
         for sequence in turns.order(prefilling):
+            if flight.announced >= self._limits.step_cost and not sequence.announced:
+                return
             sequence.catch_up()
             limit = min(sequence.pending, most)
             rows = min(limit, max(least, self._affordable(flight, sequence, limit, seconds)))

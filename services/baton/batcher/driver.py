@@ -1,6 +1,7 @@
 """One epoch's streams. Each turn is one round trip: send the steps that are ready, and wait for results or
 orders."""
 
+import asyncio
 import time
 from collections import deque
 
@@ -13,11 +14,13 @@ from baton.bus.interface import Bus, Write
 from baton.protocol.codec import decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys
-from baton.protocol.messages import Delivery, Orders, Progress, Result
+from baton.protocol.messages import Delivery, Orders, Progress, Result, Submit
+from baton.protocol.tokens import TOKEN_BYTES
 
 # A step is overdue after a fixed time plus a multiple of the most that it should cost.
 GRACE_SECONDS, COST_MULTIPLE = 10.0, 4
 FIRST_STEP_SECONDS = 60.0  # the cost that is assumed until a step has been timed
+INLINE_BYTES = 2**14  # larger orders are decoded on a thread, since this loop renews the lease
 
 log = structlog.get_logger()
 
@@ -43,7 +46,7 @@ class Driver:
                 now = time.monotonic()
                 for entry in entries:
                     if entry.stream != self._results:
-                        self._obey(entry.data)
+                        await self._obey(entry.data)
                         continue
                     result = decode(entry.data, Result)
                     scheduler.apply(result, now - self._sent_at.popleft() if self._sent_at else 0)
@@ -53,7 +56,7 @@ class Driver:
                 while step := scheduler.plan():
                     step = profile.sent(step, time.perf_counter()) if profile else step
                     writes.append(Write(self._first_stage, encode(step), step.number))
-                    self._sent_at.append(now)
+                    self._sent_at.append(time.monotonic())
                 if scheduler.notices:  # ahead of the steps, whose tokens they describe
                     writes = self._take_notices() + writes
         except ProtocolError as error:
@@ -70,12 +73,19 @@ class Driver:
             GRACE_SECONDS + COST_MULTIPLE * cost
         )
 
-    def _obey(self, data: bytes) -> None:
+    def _read(self, data: bytes) -> tuple[Orders, list[Submit], list[tuple[str, Progress]]]:
         # Whoever sent unreadable orders waits for their tokens, and only a new epoch has them sent again.
         orders = decode(data, Orders)
-        for each in orders.submits:
-            log.debug("sequence queued", request=each.request, tier=each.tier, tokens=len(each.tokens))
-        self.scheduler.submit(orders.gateway, orders.submits)
+        return orders, *self.scheduler.screen(orders)
+
+    async def _obey(self, data: bytes) -> None:
+        small = len(data) <= INLINE_BYTES
+        orders, sound, refusals = self._read(data) if small else await asyncio.to_thread(self._read, data)
+        for each in sound:
+            tokens = len(each.tokens) // TOKEN_BYTES
+            log.debug("sequence queued", request=each.request, tier=each.tier, tokens=tokens)
+        self.scheduler.notices += refusals
+        self.scheduler.submit(orders.gateway, sound)
         for ticket in orders.cancels:
             self.scheduler.cancel(orders.gateway, ticket)
 

@@ -23,6 +23,7 @@ class Flight:
     parts: list[Part] = field(default_factory=list)
     work: Work = field(default_factory=Work)
     prefill_rows: int = 0
+    announced: int = 0  # the cost of the sequences that it tells the sampler of
     works: dict[Lane, Work] = field(default_factory=dict)  # the step's, as each tier had been added
     is_alone: bool = False  # no other step was in flight when it left
 
@@ -31,6 +32,7 @@ class Flight:
         self.work = self.with_rows(sequence, rows)
         if not sequence.decoding:
             self.prefill_rows += rows
+            self.announced += 0 if sequence.announced else sequence.cost
             sequence.holding.fill(sequence.planned, sequence.planned + rows)
 
     def with_rows(self, sequence: Sequence, rows: int) -> Work:

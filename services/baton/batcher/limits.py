@@ -12,6 +12,7 @@ class Limits:
     depth: int  # steps in flight
     busy_seconds: float = 0.5  # cap on a step while some sequence is decoding
     quiet_seconds: float = 4.0  # and while none is
+    step_cost: int = 2**17  # of the sequences that one step admits, or announces; the last may pass it
     fast_slots: int = 4
     standard_share: float = 0.25
     speculate: bool = False

@@ -26,7 +26,7 @@ class Residents:
         self.running: dict[int, Sequence] = {}  # by slot, oldest first
         self.released: list[int] = []  # slots that the sampler must be told to forget; the caller empties it
         self.preemptions = 0
-        self._most = limits.sequences
+        self._most, self._step_cost = limits.sequences, limits.step_cost
         self._waiting: dict[Lane, Queue] = {tier: Queue() for tier in LANES}
         self._shut_out_since: dict[Lane, int] = {}
         self._slots = count()
@@ -77,7 +77,8 @@ class Residents:
             self.add(sequence)
 
     def admit(self, step: int) -> None:
-        while sequence := self._next(step):
+        cost = 0
+        while cost < self._step_cost and (sequence := self._next(step)):
             if not self._make_room(sequence):
                 return
             self._waiting[sequence.tier].remove(sequence)
@@ -86,6 +87,7 @@ class Residents:
             self.pages.share(sequence.holding, sequence.tokens, sequence.reusable)
             self.pages.extend(sequence.holding, pages_for(len(sequence.tokens)) - len(sequence.pages))
             self.running[sequence.slot] = sequence
+            cost += sequence.cost
 
     def _next(self, step: int) -> Sequence | None:
         heads = [head for queue in self._waiting.values() if (head := queue.next(self.running.values()))]

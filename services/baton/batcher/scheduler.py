@@ -16,10 +16,10 @@ from baton.batcher.guesses import MOST_GUESSES, prices
 from baton.batcher.limits import Limits as Limits
 from baton.batcher.pages import pages_for
 from baton.batcher.residents import Residents
-from baton.batcher.sequence import Sequence, objection
+from baton.batcher.sequence import Sequence, objections
 from baton.protocol.errors import ProtocolError
 from baton.protocol.leases import Load
-from baton.protocol.messages import Chunk, Outcome, Progress, Result, Step, Submit
+from baton.protocol.messages import Chunk, Orders, Outcome, Progress, Result, Step, Submit
 from baton.roofline.work import Work
 
 ONE_TOKEN = Work().plus(64, 1, 1)
@@ -43,8 +43,17 @@ class Scheduler:
         self._arrivals = count()
         self._steps = 0
 
+    def screen(self, orders: Orders) -> tuple[list[Submit], list[tuple[str, Progress]]]:
+        """The submits that may be queued, and notices that refuse the rest. Any thread may call this."""
+        submits = orders.submits
+        judged = list(zip(submits, objections(submits, self.limits.vocab, self.limits.context), strict=True))
+        refusals = [
+            (orders.gateway, Progress(ticket=each.ticket, refusal=why)) for each, why in judged if why
+        ]
+        return [each for each, why in judged if not why], refusals
+
     def submit(self, gateway: str, submits: Iterable[Submit]) -> None:
-        """Queue the sequences that are not here already. A request is fast as a whole, or not at all."""
+        """Queue the screened sequences that are new. A request is fast as a whole, or not at all."""
         new = [each for each in submits if (gateway, each.ticket) not in self._live]
         asked = Counter(each.request for each in new if each.tier == "fast")
         granted, free = set(), self._fast_slots() if asked else 0
@@ -53,9 +62,7 @@ class Scheduler:
                 granted.add(request)
                 free -= size
         for submit in new:
-            if reason := objection(submit, self.limits.vocab, self.limits.context):
-                self.notices.append((gateway, Progress(ticket=submit.ticket, refusal=reason)))
-            elif (gateway, submit.ticket) not in self._live:
+            if (gateway, submit.ticket) not in self._live:
                 sequence = self._live[gateway, submit.ticket] = Sequence.of(
                     gateway, submit, next(self._arrivals)
                 )
@@ -123,7 +130,8 @@ class Scheduler:
         self._flights.append(flight)
         self._steps += 1
         released, residents.released = tuple(residents.released), []
-        admitted = tuple(part.sequence.announce() for part in flight.parts if not part.sequence.announced)
+        new = (part.sequence for part in flight.parts if not part.sequence.announced)
+        admitted = tuple(each.announce() for each in sorted(new, key=lambda each: each.arrival))  # by request
         bar, rate = self._prices(flight)
         chunks = tuple(self._chunk(part, proposes=bar < 1) for part in flight.parts)
         return Step(

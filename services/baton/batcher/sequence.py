@@ -1,26 +1,39 @@
 """A sequence as the batcher sees it. Progress is counters, so a preemption only resets one of them."""
 
+from array import array
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from baton.batcher.pages import pages_for
 from baton.batcher.prefixes import Holding
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.messages import Admission, Chunk, Outcome, Submit
 from baton.protocol.sampling import LANES, Lane, Sampling
+from baton.protocol.tokens import TOKEN_BYTES, unpack
 
 
-def objection(submit: Submit, vocab: int, context: int) -> str | None:
-    """Why a submit must not reach the workers, if there is a reason."""
-    sampling, length, prompt = submit.sampling, len(submit.tokens), submit.prompt_length
-    end = prompt + sampling.max_tokens
-    if end > context:
-        return f"the prompt and max_tokens come to {end} tokens, and the context holds {context}"
-    if not (1 <= prompt <= length <= end and 1 <= submit.report_from <= min(length, end - 1)):
-        return "the sequence has nothing left to compute"
-    highest = max(*submit.tokens, *submit.prediction, *(token for token, _ in sampling.logit_bias), 0)
-    if highest >= vocab:
-        return f"token id {highest} is outside the vocabulary of {vocab}"
-    return None
+def objections(submits: Iterable[Submit], vocab: int, context: int) -> Iterator[str | None]:
+    """For each submit, why it must not reach the workers, if there is a reason."""
+    highest_in = cache(lambda data: max(unpack(data), default=0))
+    bias: tuple[tuple[int, float], ...] = ()
+    highest_bias = 0
+    for submit in submits:
+        sampling, length, prompt = submit.sampling, len(submit.tokens) // TOKEN_BYTES, submit.prompt_length
+        if sampling.logit_bias is not bias:
+            bias = sampling.logit_bias
+            highest_bias = max((token for token, _ in bias), default=0)
+        end = prompt + sampling.max_tokens
+        if end > context:
+            yield f"the prompt and max_tokens come to {end} tokens, and the context holds {context}"
+        elif not (1 <= prompt <= length <= end and 1 <= submit.report_from <= min(length, end - 1)):
+            yield "the sequence has nothing left to compute"
+        elif (
+            highest := max(highest_in(submit.tokens), highest_in(submit.prediction), highest_bias)
+        ) >= vocab:
+            yield f"token id {highest} is outside the vocabulary of {vocab}"
+        else:
+            yield None
 
 
 @dataclass(eq=False, slots=True)
@@ -29,14 +42,14 @@ class Sequence:
     ticket: int
     request: str
     sampling: Sampling
-    tokens: list[int]
+    tokens: "array[int]"
     prompt_length: int
     report_from: int  # the first position that no step has been asked for
     tenant: str
     alone: bool  # until its next token, no step holds it and another
     arrival: int
     tier: Lane
-    prediction: tuple[int, ...]
+    prediction: bytes  # packed
     holding: Holding
     overdue: bool = False  # its tier was shut out for too long, so no higher one displaces it
     served: int = 0  # the last step in which it followed a higher tier
@@ -57,7 +70,7 @@ class Sequence:
             submit.ticket,
             submit.request,
             submit.sampling,
-            list(submit.tokens),
+            unpack(submit.tokens),
             submit.prompt_length,
             submit.report_from,
             submit.tenant,
@@ -96,6 +109,11 @@ class Sequence:
         return self.prompt_length + self.sampling.max_tokens
 
     @property
+    def cost(self) -> int:
+        """The work of admitting it, and of telling the sampler, in tokens."""
+        return len(self.tokens) + len(self.prediction) // TOKEN_BYTES + self.sampling.cost
+
+    @property
     def standing(self) -> int:
         """Those with higher numbers give up their pages first."""
         return 0 if self.overdue else LANES.index(self.tier)
@@ -115,10 +133,11 @@ class Sequence:
             gateway=self.gateway,
             ticket=self.ticket,
             sampling=self.sampling,
-            tokens=tuple(self.tokens),
+            tokens=self.tokens.tobytes(),
             prompt_length=self.prompt_length,
             prediction=self.prediction,
             request=self.request,
+            scope=self.holding.scope,
         )
 
     def advance(self, rows: int, guesses: int, propose: int) -> Chunk:
@@ -146,7 +165,7 @@ class Sequence:
 
     def extend(self, outcome: Outcome) -> None:
         """Take new tokens. All but the last were guessed, so their rows have been computed."""
-        self.tokens += outcome.tokens
+        self.tokens.extend(outcome.tokens)
         self.planned, self.report_from = len(self.tokens) - 1, len(self.tokens)
         self.decoding, self.alone = True, False
         if outcome.draft:

@@ -7,12 +7,13 @@ import socket
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import structlog
 
 from baton.bus.channel import Channel
-from baton.bus.interface import Bus, BusError, Write
+from baton.bus.interface import START, Bus, BusError, Write
 from baton.bus.leases import BEAT_SECONDS, STREAM_SECONDS, Presence, read_roster
 from baton.bus.tasks import cancel
 from baton.gateway import link_status
@@ -23,18 +24,19 @@ from baton.gateway.port import Generation, Job, MeshError, Service
 from baton.protocol.codec import decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys, new_id
-from baton.protocol.leases import GatewayLease, Roster
-from baton.protocol.messages import Delivery
+from baton.protocol.leases import BatcherLease, GatewayLease, Roster
+from baton.protocol.messages import Delivery, Orders
 from baton.protocol.sampling import Sampling, Tier
 
 PATIENCE_SECONDS = 60.0  # how long a job waits for a pipeline to come back
 LEASE_SECONDS = 4.0  # longer than a worker's, since parsing a large body can hold the event loop
+INLINE_TOKENS = 2**13  # more than these are packed on a thread, since this loop renews the lease
 
 log = structlog.get_logger()
 
 
 class MeshLink:
-    """Implements `port.Mesh`. Use it as an async context manager."""
+    """Implements `port.Mesh`. Use it as an async context manager, which raises if one of its loops fails."""
 
     def __init__(
         self, bus: Bus, namespace: str, *, patience: float = PATIENCE_SECONDS, counts: Counts | None = None
@@ -50,13 +52,17 @@ class MeshLink:
         self._has_orders = asyncio.Event()
         self._ledger = Ledger(self._lease.id, self._has_orders.set)
         self._served: dict[str, tuple[Service, float]] = {}  # by model: the latest, and when
-        self._tasks: list[asyncio.Task[None]] = []
+        self._loops = asyncio.TaskGroup()
+        self._tasks: list[asyncio.Task[None]] = []  # the receiver is last
+        self._deaf = False  # the inbox cannot be made or read
+        self._sending_since: float | None = None
 
     async def __aenter__(self) -> Self:
         await self._bus.create([self._inbox], STREAM_SECONDS)
         self._see((await self._presence.renew()).roster)
-        loops = (self._follow, self._receive, self._send, self._keep_deadlines)
-        self._tasks = [asyncio.create_task(loop()) for loop in loops]
+        await self._loops.__aenter__()
+        loops = (self._follow, self._send, self._keep_deadlines, self._receive)
+        self._tasks = [self._loops.create_task(loop()) for loop in loops]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -66,16 +72,24 @@ class MeshLink:
         await cancel(*self._tasks)
         with contextlib.suppress(BusError, TimeoutError):  # the lost lease cancels them too, a little later
             async with asyncio.timeout(BEAT_SECONDS):
-                await self._bus.exchange(self._take_orders())
+                await self._bus.exchange([self._write(*each) for each in self._ledger.take_orders()])
         await self._presence.leave()
+        await self._loops.__aexit__(None, None, None)  # raises what ended a loop, and no other exception
 
     def models(self) -> list[str]:
         """One whose batcher has gone stays for as long as requests would wait for it."""
         recent = (model for model, (_, at) in self._served.items() if time.monotonic() - at <= self._patience)
         return sorted({*recent, *(batcher.model for batcher in self._roster.batchers)})
 
+    def batchers(self, model: str) -> list[BatcherLease]:
+        own = (batcher for batcher in self._roster.batchers if batcher.model == model)
+        return sorted(own, key=lambda batcher: (batcher.pipeline, batcher.started, batcher.id))
+
+    def report_missing(self, digests: Sequence[str]) -> None:
+        self._lease = self._lease.model_copy(update={"missing": tuple(digests)})
+
     def service(self, model: str) -> Service:
-        service = None if self._presence.outage else self._ledger.service(model)
+        service = None if self._outage() else self._ledger.service(model)
         if service is None:
             raise MeshError(self._why_unready(model))
         return service
@@ -86,7 +100,7 @@ class MeshLink:
         return self.service(model)
 
     def is_ready(self) -> bool:
-        return bool(self._ledger.routes) and not self._presence.outage
+        return bool(self._ledger.routes) and not self._outage()
 
     async def roster(self) -> Roster:
         roster = Roster()
@@ -120,7 +134,7 @@ class MeshLink:
         terms = Terms(model, fingerprint or service.fingerprint, tenant, scope)
         # Left bound, so that whatever this request's task logs later names it too.
         structlog.contextvars.bind_contextvars(request=request)
-        state = self._ledger.open(request, terms, tier, jobs)
+        state = await self._open(request, terms, tier, jobs)
         state.observer = pace = Pace(self._counts)
         try:
             yield state
@@ -134,12 +148,27 @@ class MeshLink:
         service = self.offer(model)
         terms = Terms(model, service.fingerprint, tenant, scope, idle=True)
         job = Job(prompt[: service.context - 1], Sampling(max_tokens=1))
-        state = self._ledger.open(request, terms, "flex", [job])
+        state = await self._open(request, terms, "flex", [job])
         try:
             async for _ in state:
                 pass
         finally:
             self._ledger.close(state)
+
+    async def _open(self, name: str, terms: Terms, tier: Tier, jobs: Sequence[Job]) -> Request:
+        make = partial(Request, name, terms, tier, jobs, self._ledger)
+        tokens = sum(len(job.prompt) + len(job.generated) + len(job.prediction) for job in jobs)
+        return self._ledger.open(make() if tokens <= INLINE_TOKENS else await asyncio.to_thread(make))
+
+    def _outage(self) -> str | None:
+        """Why a request sent now would not reach a pipeline, or its tokens would not come back."""
+        if self._presence.outage:
+            return "the bus cannot be reached"
+        if self._deaf:
+            return "the bus does not let this gateway read its tokens"
+        if self._sending_since is not None and time.monotonic() - self._sending_since > LEASE_SECONDS:
+            return "the bus does not take this gateway's requests"
+        return None
 
     def _own_lease(self) -> GatewayLease:
         return self._lease.model_copy(update={"served": self._counts.read()})
@@ -148,13 +177,13 @@ class MeshLink:
         facts = {"request": state.id, "tier": state.tier, "prompt_tokens": prompt_tokens, **pace.report()}
         if state.failure:
             self._counts.abandoned += 1
-            log.warning("request abandoned", reason=state.failure, **facts)
+            log.info("request abandoned", reason=state.failure, **facts)
         else:
             log.info("request cancelled" if state.tracks else "request finished", **facts)
 
     def _why_unready(self, model: str | None) -> str:
-        if self._presence.outage:
-            return "the bus cannot be reached"
+        if outage := self._outage():
+            return outage
         if model and self._ledger.service(model):
             return "none has this request's fingerprint and context"
         return link_status.why_unready(self._roster, model)
@@ -162,26 +191,46 @@ class MeshLink:
     def _see(self, roster: Roster, *, interrupted: bool = False) -> None:
         self._roster = roster
         self._ledger.see(link_status.routes(roster), interrupted=interrupted)
+        for request in self._ledger.stranded():
+            if roster.is_replaced(request.terms.model, request.terms.fingerprint):
+                request.abandon("the model's weights were replaced while this request ran; send it again")
         for model in {route.model for route in self._ledger.routes}:
             if service := self._ledger.service(model):
                 self._served[model] = (service, time.monotonic())
 
-    def _take_orders(self) -> list[Write]:
-        self._has_orders.clear()
-        orders = self._ledger.take_orders()
-        return [Write(self._keys.requests(epoch), encode(each)) for epoch, each in orders.items()]
+    def _write(self, epoch: str, orders: Orders) -> Write:
+        return Write(self._keys.requests(epoch), encode(orders))
 
     async def _send(self) -> None:
         """The bus's reply is the acknowledgement: what an epoch's stream has taken is lost only with it."""
         channel = Channel(self._bus)
         while True:
             await self._has_orders.wait()
-            await channel.send(self._take_orders())
+            self._has_orders.clear()
+            for epoch, orders in self._ledger.take_orders():
+                write = partial(self._write, epoch, orders)
+                small = sum(each.cost for each in orders.submits) <= INLINE_TOKENS
+                writes = [write() if small else await asyncio.to_thread(write)]
+                self._sending_since = time.monotonic()
+                try:
+                    await channel.send(writes)
+                except ProtocolError as error:
+                    log.warning("the bus refused a request", reason=str(error))
+                    self._ledger.fail(orders, "the bus refused this request; the gateway's log has the cause")
+                self._sending_since = None
 
     async def _receive(self) -> None:
         channel = Channel(self._bus, plain=self._inbox)
         while True:
-            for entry in await channel.receive():
+            try:
+                entries = await channel.receive()
+            except ProtocolError as error:
+                log.warning("cannot read the inbox", reason=str(error))
+                self._deaf = True
+                return
+            for index, entry in enumerate(entries):
+                if index:  # each is at most one step's tokens
+                    await asyncio.sleep(0)
                 try:
                     delivery = decode(entry.data, Delivery)
                 except ProtocolError as error:
@@ -192,23 +241,34 @@ class MeshLink:
                     self._ledger.take(progress)
 
     async def _follow(self) -> None:
-        interrupted = False
         while True:
             beat = await self._presence.beat()
-            interrupted |= beat.interrupted
-            if interrupted:
-                try:
-                    await self._bus.create([self._inbox], STREAM_SECONDS)
-                except BusError:
-                    continue
+            interrupted = beat.interrupted or self._deaf
+            if interrupted and not await self._renew_inbox():
+                continue
             self._see(beat.roster, interrupted=interrupted)
-            interrupted = False
+
+    async def _renew_inbox(self) -> bool:
+        """It may be on another Redis by now, whose entry ids say nothing about those read before."""
+        await cancel(self._tasks[-1])
+        try:
+            await self._bus.delete([self._inbox])
+            await self._bus.create([self._inbox], STREAM_SECONDS)
+            await self._bus.exchange(after={self._inbox: START})
+        except BusError as error:
+            if not self._deaf:
+                log.warning("cannot make the inbox; trying again at each beat", reason=str(error))
+            self._deaf = True
+            return False
+        self._deaf = False
+        self._tasks[-1] = self._loops.create_task(self._receive())
+        return True
 
     async def _keep_deadlines(self) -> None:
         """On a clock of its own, because no roster arrives while the bus is away."""
         while True:
             await asyncio.sleep(min(1.0, self._patience / 4))
-            outage = self._presence.outage is not None
+            outage = self._outage() is not None
             for request in self._ledger.overdue(time.monotonic(), self._patience, outage=outage):
                 reason = self._why_unready(request.terms.model)
                 request.abandon(f"gave up after {self._patience:g} s without a pipeline: {reason}")

@@ -5,21 +5,27 @@ submitted again under a new ticket with its tokens so far. Every job ends in a f
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, groupby
 
 from baton.gateway.link_affinity import Affinity, chain, preference
-from baton.gateway.link_state import Request, Terms, Track
-from baton.gateway.port import GrammarError, Job, NotFiniteError, Service
+from baton.gateway.link_state import Request, Track
+from baton.gateway.port import GrammarError, NotFiniteError, Service
 from baton.protocol.leases import Load
 from baton.protocol.messages import Orders, Progress, Submit
-from baton.protocol.sampling import Tier
 
 MOST_STRIKES = 3  # failed epochs in which a job ran alone
 MOST_FAILURES = 16  # failed epochs of any kind with no token between: a job might kill a batcher unannounced
 AS_QUICK = 1.2  # pipelines whose measured speeds are within this factor count as equal
 MOST_DETOUR = 8  # sequences more than another's that a pipeline may have, and still get what it has cached
+BUNDLE_COST = 2**16  # tokens, of the requests that travel in one message
+MOST_HASHED = 2**17  # tokens of one request that are compared with the prefixes sent before
+MOST_UNREAD_BYTES = 64 * 2**20  # of tokens that wait for their clients, over all requests
+TOO_SLOW = (
+    f"The client reads too slowly: the server keeps {MOST_UNREAD_BYTES // 2**20} MiB for unread tokens, "
+    "and this request held the most."
+)
 NOT_FINITE = (
     "The model computed a value that is not finite (NaN or infinity), so it has no next token. "
     "Its weights may be damaged, or its activations overflow on this input."
@@ -39,13 +45,29 @@ class Route:
 
 @dataclass
 class _Unsent:
-    submits: list[Submit] = field(default_factory=list)
+    submits: dict[int, Submit] = field(default_factory=dict)  # by ticket
     cancels: list[int] = field(default_factory=list)
+
+
+def _bundles(submits: Iterable[Submit]) -> Iterator[list[Submit]]:
+    bundle: list[Submit] = []
+    cost = 0
+    for _, group in groupby(submits, key=lambda submit: submit.request):
+        request = list(group)
+        own = sum(submit.cost for submit in request)
+        if bundle and cost + own > BUNDLE_COST:
+            yield bundle
+            bundle, cost = [], 0
+        bundle += request
+        cost += own
+    if bundle:
+        yield bundle
 
 
 class Ledger:
     def __init__(self, gateway: str, on_orders: Callable[[], None]) -> None:
         self.routes: Sequence[Route] = ()
+        self.unread: Counter[str] = Counter()  # bytes, by tenant
         self._gateway = gateway
         self._on_orders = on_orders
         self._requests: dict[Request, None] = {}  # in order of arrival
@@ -65,19 +87,18 @@ class Ledger:
         fingerprint = routes[0].fingerprint
         return Service(fingerprint, max(each.context for each in routes if each.fingerprint == fingerprint))
 
-    def open(self, name: str, terms: Terms, tier: Tier, jobs: Sequence[Job]) -> Request:
-        request = Request(name, terms, tier, jobs, self._withdraw)
+    def open(self, request: Request) -> Request:
         self._requests[request] = None
         for track in list(request.tracks.values()):
             if track.has_work:
-                self._place(track)
+                self.place(track)
             else:
                 request.deliver(track.index, [], "length")
         return request
 
     def close(self, request: Request) -> None:
         del self._requests[request]
-        request.abandon()
+        request.drop()
 
     def abandon(self, failure: str) -> None:
         for request in self._requests:
@@ -94,8 +115,8 @@ class Ledger:
             if track.epoch and not interrupted:
                 track.failures += 1
                 track.strikes += track.on_trial
-            self._withdraw(track)
-            self._place(track)
+            self.withdraw(track)
+            self.place(track)
 
     def take(self, progress: Progress) -> None:
         track = self._submitted.get(progress.ticket)
@@ -115,18 +136,33 @@ class Ledger:
         elif progress.on_trial:
             track.on_trial = True
         elif not track.accept(progress):
-            self._withdraw(track)
-            self._place(track)
+            self.withdraw(track)
+            self.place(track)
         elif track.index not in track.request.tracks:
-            self._withdraw(track, finished=True)
+            self.withdraw(track, finished=True)
+        if self.unread.total() > MOST_UNREAD_BYTES:
+            self._drop_slowest()
 
-    def take_orders(self) -> dict[str, Orders]:
-        """By epoch."""
+    def take_orders(self) -> list[tuple[str, Orders]]:
+        """Each with its epoch. A request is never split, and a large one goes by itself."""
         unsent, self._unsent = self._unsent, defaultdict(_Unsent)
-        return {
-            epoch: Orders(gateway=self._gateway, submits=tuple(each.submits), cancels=tuple(each.cancels))
-            for epoch, each in unsent.items()
-        }
+        orders = []
+        for epoch, each in unsent.items():
+            if each.cancels:
+                orders.append((epoch, Orders(gateway=self._gateway, cancels=tuple(each.cancels))))
+            for submits in _bundles(each.submits.values()):
+                orders.append((epoch, Orders(gateway=self._gateway, submits=tuple(submits))))
+        return orders
+
+    def fail(self, orders: Orders, failure: str) -> None:
+        """These orders cannot be sent."""
+        for submit in orders.submits:
+            if track := self._submitted.get(submit.ticket):
+                track.request.abandon(failure)
+
+    def stranded(self) -> set[Request]:
+        """The requests with a job that no pipeline has."""
+        return {track.request for track in self._tracks() if track.epoch is None}
 
     def overdue(self, now: float, patience: float, *, outage: bool) -> set[Request]:
         """The requests with a job that has had no pipeline for `patience` seconds. Call it regularly."""
@@ -139,9 +175,17 @@ class Ledger:
         return late
 
     def _tracks(self) -> list[Track]:
-        return [track for request in self._requests for track in request.tracks.values()]
+        return [
+            track for request in self._requests if not request.paused for track in request.tracks.values()
+        ]
 
-    def _place(self, track: Track) -> None:
+    def _drop_slowest(self) -> None:
+        """The tenant with the most unread loses the request with the most."""
+        ((tenant, _),) = self.unread.most_common(1)
+        own = (request for request in self._requests if request.terms.tenant == tenant)
+        max(own, key=lambda request: request.unread_bytes).drop(TOO_SLOW)
+
+    def place(self, track: Track) -> None:
         """Submit a track to a pipeline that can continue it, if there is one."""
         request = track.request
         if track.index not in request.tracks:  # a sibling has just failed the request
@@ -160,7 +204,7 @@ class Ledger:
             submit = track.submit(next(self._tickets), epoch)
             self._submitted[submit.ticket] = track
             self._own[epoch] += 1
-            self._unsent[epoch].submits.append(submit)
+            self._unsent[epoch].submits[submit.ticket] = submit
             self._on_orders()
 
     def _choose(self, track: Track, routes: list[Route]) -> Route:
@@ -170,7 +214,7 @@ class Ledger:
         """
         if len(routes) == 1:
             return routes[0]
-        hashes = chain(track.request.terms.scope, track.tokens)
+        hashes = chain(track.request.terms.scope, track.opening(MOST_HASHED // len(track.request.tracks)))
 
         def burden(route: Route) -> tuple[int, int, int]:
             held = self._affinity.blocks(route.epoch, hashes)
@@ -187,13 +231,13 @@ class Ledger:
         self._affinity.note(route.epoch, hashes)
         return route
 
-    def _withdraw(self, track: Track, *, finished: bool = False) -> None:
+    def withdraw(self, track: Track, *, finished: bool = False) -> None:
         """Forget a track's ticket, so that whatever still comes for it is dropped."""
         if track.ticket is None or track.epoch is None:
             return
         del self._submitted[track.ticket]
         self._own -= Counter([track.epoch])
-        if not finished:
+        if not finished and not self._unsent[track.epoch].submits.pop(track.ticket, None):
             self._unsent[track.epoch].cancels.append(track.ticket)
             self._on_orders()
         track.ticket = track.epoch = None

@@ -5,15 +5,20 @@ needs to continue it. Tokens are taken in position order only, so the client see
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+import contextlib
+from array import array
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from baton.gateway.port import Job, MeshError, Update
 from baton.protocol.messages import Progress, Submit
 from baton.protocol.sampling import Finish, Tier, Token
+from baton.protocol.tokens import TOKEN_BYTES, pack, unpack
 
-MOST_UNREAD = 2**18  # tokens and their alternatives, of one request
+BYTES_A_TOKEN, BYTES_AN_ALTERNATIVE = 640, 112  # in memory, while they are unread
+BATCH_BYTES = 2**18  # handed to the reader at a time; it makes several times as much of them
 SUSPECT_AFTER = 2  # failed epochs without a token
 
 
@@ -36,21 +41,36 @@ class Observer(Protocol):
         ...
 
 
+class Router(Protocol):
+    """The ledger, as its requests see it."""
+
+    unread: Counter[str]  # bytes, by tenant
+
+    def place(self, track: "Track") -> None: ...
+
+    def withdraw(self, track: "Track") -> None: ...
+
+
+def _size(token: Token) -> int:
+    return BYTES_A_TOKEN + BYTES_AN_ALTERNATIVE * len(token.top)
+
+
 class Track:
     """One job."""
 
-    def __init__(self, request: "Request", index: int, job: Job) -> None:
+    def __init__(self, request: "Request", index: int, job: Job, prompt: bytes, prediction: bytes) -> None:
         self.request = request
         self.index = index
         self._job = job
-        self._generated = list(job.generated)
+        self._prompt, self._prediction = prompt, prediction  # packed, and shared with other tracks
+        self._generated = array("I", job.generated)
         scores_prompt = job.sampling.score_prompt and not job.generated
         self._next = 1 if scores_prompt else len(job.prompt) + len(job.generated)  # position
         self.ticket: int | None = None  # with `epoch`: where it is submitted, if anywhere
         self.epoch: str | None = None
         # Since its last token: epochs that failed under it, and those of them in which it ran alone.
         self.failures = self.strikes = 0
-        self.on_trial = self._was_submitted = False
+        self.on_trial = self.was_submitted = False
         self.stranded_at: float | None = None  # since when no pipeline could take it
 
     @property
@@ -58,9 +78,10 @@ class Track:
         """The most tokens that it can come to."""
         return len(self._job.prompt) + self._job.sampling.max_tokens
 
-    @property
-    def tokens(self) -> tuple[int, ...]:
-        return (*self._job.prompt, *self._generated)
+    def opening(self, most: int) -> "array[int]":
+        """Its first tokens."""
+        tokens = unpack(self._prompt[: most * TOKEN_BYTES])
+        return tokens + self._generated[: most - len(tokens)]
 
     @property
     def has_work(self) -> bool:
@@ -69,9 +90,9 @@ class Track:
     def submit(self, ticket: int, epoch: str) -> Submit:
         self.ticket, self.epoch, self.stranded_at = ticket, epoch, None
         self.on_trial = False
-        if self._was_submitted and self.request.observer:
+        if self.was_submitted and self.request.observer:
             self.request.observer.replayed()
-        self._was_submitted = True
+        self.was_submitted = True
         if not self._generated:
             self.request.cached_tokens.pop(self.index, None)
         terms = self.request.terms
@@ -79,13 +100,13 @@ class Track:
             ticket=ticket,
             request=self.request.id,
             sampling=self._job.sampling,
-            tokens=self.tokens,
+            tokens=self._prompt + self._generated.tobytes(),
             prompt_length=len(self._job.prompt),
             report_from=self._next,
             tenant=terms.tenant,
             scope=terms.scope,
             tier="idle" if terms.idle else self.request.tier,
-            prediction=self._job.prediction,
+            prediction=self._prediction,
             alone=self.failures >= SUSPECT_AFTER,
         )
 
@@ -97,7 +118,7 @@ class Track:
         if tokens:
             self._next += len(tokens)
             generated = [token.id for token in tokens if token.position >= len(self._job.prompt)]
-            self._generated += generated
+            self._generated.extend(generated)
             if generated and self.request.observer:
                 self.request.observer.generated(self.index, self.request.tier, len(generated))
             self.failures = self.strikes = 0
@@ -110,16 +131,12 @@ class Track:
 
 
 class Request:
-    """A request's jobs, and the updates that its handler has not yet read. This is `port.Generation`."""
+    """A request's jobs, and the updates that its handler has not yet read. This is `port.Generation`.
 
-    def __init__(
-        self,
-        request: str,
-        terms: Terms,
-        tier: Tier,
-        jobs: Sequence[Job],
-        withdraw: Callable[[Track], None],
-    ) -> None:
+    Making one takes time in proportion to its prompts, and may be done on any thread.
+    """
+
+    def __init__(self, request: str, terms: Terms, tier: Tier, jobs: Sequence[Job], router: Router) -> None:
         self.id = request
         self.terms = terms
         self.fingerprint = terms.fingerprint
@@ -128,18 +145,25 @@ class Request:
         self.tier = tier
         self.observer: Observer | None = None
         self.failure: str | None = None
-        self.tracks = {index: Track(self, index, job) for index, job in enumerate(jobs)}  # unfinished
+        self.paused = False
+        self.unread_bytes = 0
+        runs = {id(run): run for job in jobs for run in (job.prompt, job.prediction)}
+        packed = {name: pack(run) for name, run in runs.items()}
+        self.tracks = {  # unfinished
+            index: Track(self, index, job, packed[id(job.prompt)], packed[id(job.prediction)])
+            for index, job in enumerate(jobs)
+        }
         self._error = MeshError
-        self._withdraw = withdraw
-        self._unread: dict[int, tuple[list[Token], Finish | None]] = {}
-        self._backlog = 0
+        self._router = router
+        self._unread: dict[int, tuple[deque[Token], Finish | None]] = {}
         self._arrived = asyncio.Event()
 
     async def __aiter__(self) -> AsyncIterator[Sequence[Update]]:
         while True:
             if self._unread:
-                unread, self._unread, self._backlog = self._unread, {}, 0
-                yield [Update(job, tuple(tokens), finish) for job, (tokens, finish) in unread.items()]
+                yield self._take_batch()
+                if self._unread:  # a reader that is behind must not hold up the others
+                    await asyncio.sleep(0)
             elif self.failure:
                 raise self._error(self.failure)
             elif self.tracks:
@@ -152,21 +176,33 @@ class Request:
         return self.cached_tokens.get(job, 0)
 
     def deliver(self, job: int, tokens: list[Token], finish: Finish | None) -> None:
-        earlier = self._unread[job][0] if job in self._unread else []
-        earlier += tokens
-        self._unread[job] = (earlier, finish)
+        waiting = self._unread[job][0] if job in self._unread else deque()
+        waiting += tokens
+        self._unread[job] = (waiting, finish)
         if finish:
             del self.tracks[job]
-        self._backlog += sum(1 + len(token.top) for token in tokens)
-        if self._backlog > MOST_UNREAD and self.tracks:
-            self._unread.clear()
-            self.abandon(f"the client reads too slowly: over {MOST_UNREAD} tokens were waiting for it")
+        self._count(sum(map(_size, tokens)))
         self._arrived.set()
 
+    async def pause(self, seconds: float) -> None:
+        self.paused = True
+        for track in self.tracks.values():
+            self._router.withdraw(track)
+            track.was_submitted = False  # going on is not a recovery
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not self.failure:
+                    self._arrived.clear()
+                    await self._arrived.wait()
+        self.paused = False
+        for track in list(self.tracks.values()):
+            self._router.place(track)
+
     def stop(self, job: int) -> None:
-        self._unread.pop(job, None)
+        if job in self._unread:
+            self._count(-sum(map(_size, self._unread.pop(job)[0])))
         if track := self.tracks.pop(job, None):
-            self._withdraw(track)
+            self._router.withdraw(track)
         self._arrived.set()
 
     def abandon(self, failure: str | None = None, kind: type[MeshError] = MeshError) -> None:
@@ -174,5 +210,34 @@ class Request:
         if self.tracks:
             self.failure, self._error = failure, kind
         while self.tracks:
-            self._withdraw(self.tracks.popitem()[1])
+            self._router.withdraw(self.tracks.popitem()[1])
         self._arrived.set()
+
+    def drop(self, failure: str | None = None) -> None:
+        """As `abandon`, and the unread tokens go too."""
+        self._unread.clear()
+        self._count(-self.unread_bytes)
+        self.failure = self.failure or failure
+        self.abandon(self.failure)
+
+    def _take_batch(self) -> list[Update]:
+        """Jobs take turns: one that has more goes to the back."""
+        updates, size = [], 0
+        while self._unread and size < BATCH_BYTES:
+            job = next(iter(self._unread))
+            waiting, finish = self._unread.pop(job)
+            tokens = []
+            while waiting and size < BATCH_BYTES:
+                tokens.append(waiting.popleft())
+                size += _size(tokens[-1])
+            if waiting:
+                self._unread[job] = waiting, finish
+            updates.append(Update(job, tuple(tokens), None if waiting else finish))
+        self._count(-size)
+        return updates
+
+    def _count(self, size: int) -> None:
+        self.unread_bytes += size
+        unread, tenant = self._router.unread, self.terms.tenant
+        if left := unread.pop(tenant, 0) + size:
+            unread[tenant] = left

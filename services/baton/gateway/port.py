@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from baton.protocol.leases import Roster
+from baton.protocol.leases import BatcherLease, Roster
 from baton.protocol.sampling import Finish, Sampling, Tier, Token
 
 
@@ -70,6 +70,10 @@ class Generation(Protocol):
         """Whatever has arrived, until every job has finished or been stopped. Raises `MeshError`."""
         ...
 
+    async def pause(self, seconds: float) -> None:
+        """Generate nothing for a while, or until the request fails. No token changes."""
+        ...
+
     def stop(self, job: int) -> None:
         """Cancel one job; no later batch holds an update for it."""
         ...
@@ -78,6 +82,14 @@ class Generation(Protocol):
 class Mesh(Protocol):
     def models(self) -> list[str]:
         """The models that batchers announce."""
+        ...
+
+    def batchers(self, model: str) -> list[BatcherLease]:
+        """Those that announce a model, the first in line for new requests first."""
+        ...
+
+    def report_missing(self, digests: Sequence[str]) -> None:
+        """Tell the batchers which of their text digests this gateway has no files for."""
         ...
 
     def service(self, model: str) -> Service:

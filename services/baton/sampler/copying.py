@@ -28,7 +28,7 @@ class Copier:
         self._seen = sequence.prompt_length
         self._lookup = Lookup(spell(sequence.tokens[: self._seen].tolist()))
         self._trail: Follower | None = None
-        self._follower = Reviser(spell(sequence.prediction)) if sequence.prediction else None
+        self._follower = Reviser(spell(sequence.prediction.tolist())) if len(sequence.prediction) else None
         self._lookup_rates = Rates(LOOKUP_PRIORS)
         self._trail_rates = Rates(FOLLOWER_PRIORS)
         self._follower_rates = Rates(FOLLOWER_PRIORS)

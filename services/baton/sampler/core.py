@@ -108,7 +108,7 @@ class Sampler:
         if sampling.grammar and sampling.max_tokens:
             if self._grammars is None:
                 raise ValueError("this sampler has no grammars")
-            generated = admission.tokens[admission.prompt_length :]
+            generated = sequence.tokens[sequence.prompt_length : sequence.length].tolist()
             sequence.coming = self._grammars.start(sampling.grammar, sampling.stop_tokens, generated)
 
     def _await_grammars(self, chunks: list[Chunk], seconds: float) -> None:

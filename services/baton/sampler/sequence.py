@@ -20,14 +20,17 @@ class Sequence:
         self.gateway = admission.gateway
         self.ticket = admission.ticket
         self.sampling = admission.sampling
-        self.prediction = admission.prediction
+        self.prediction = np.frombuffer(admission.prediction, np.int32)
         self.prompt_length = admission.prompt_length
-        self.length = len(admission.tokens)
+        tokens = np.frombuffer(admission.tokens, np.int32)
+        self.length = len(tokens)
         self.end = self.prompt_length + self.sampling.max_tokens
         if not self.prompt_length <= self.length <= self.end <= context:
             raise ValueError(f"slot {admission.slot} does not fit a context of {context} tokens")
+        if min(tokens.min(initial=0), self.prediction.min(initial=0)) < 0:
+            raise ValueError(f"slot {admission.slot} has a token id that is too large")
         self.tokens = np.empty(self.end, np.int32)  # past `length`: the guesses being checked
-        self.tokens[: self.length] = admission.tokens
+        self.tokens[: self.length] = tokens
         self.coming: Future[Guide] | None = None  # its grammar, until that is ready
         self.guide: Guide | None = None
         self.fault: str | None = None  # why its grammar cannot go on, which ends it

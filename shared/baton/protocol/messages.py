@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from baton.protocol.sampling import Count, Finish, Lane, Many, Record, Sampling, Tier, Token, TokenId
+from baton.protocol.sampling import Count, Finish, Lane, Many, Record, Tier, Token, TokenId
+from baton.protocol.sharing import SequenceRecord, Sharing
 
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Serial = Annotated[int, Field(ge=0, lt=2**63)]
@@ -20,20 +21,16 @@ Seconds = Annotated[float, Field(ge=0)]
 # Gateway to batcher
 
 
-class Submit(Record):
+class Submit(SequenceRecord):
     """A sequence, new or to be continued."""
 
     ticket: Serial
     request: str  # shared by the sequences of one request
-    sampling: Sampling
-    tokens: Many[TokenId]  # the prompt, then whatever has been generated
-    prompt_length: Count
     report_from: Count  # the first position that the gateway lacks
     tenant: Tenant = ""  # stands for an API key; tenants get fair shares
     scope: Tenant = ""  # pages are shared only within one
     alone: bool = False  # it is suspected of ending epochs, so it runs with no other until its next token
     tier: Lane = "standard"
-    prediction: Many[TokenId] = ()  # what the client expects the output to be
 
 
 class Orders(Record):
@@ -41,24 +38,21 @@ class Orders(Record):
 
     kind: Literal["orders"] = "orders"
     gateway: Id
-    submits: Many[Submit] = ()
+    submits: Sharing[Submit] = ()
     cancels: Many[Serial] = ()  # tickets
 
 
 # Batcher to the stages, and on to the sampler
 
 
-class Admission(Record):
+class Admission(SequenceRecord):
     """All that the sampler must know of a sequence. It rides in the slot's first step."""
 
     slot: Serial
     gateway: Id
     ticket: Serial
-    sampling: Sampling
-    tokens: Many[TokenId]
-    prompt_length: Count
-    prediction: Many[TokenId] = ()
     request: str = ""  # for the logs
+    scope: Tenant = ""  # compiled grammars are shared only within one
 
 
 class Chunk(Record):
@@ -77,7 +71,7 @@ class Step(Record):
     kind: Literal["step"] = "step"
     number: Serial  # from 1 in each epoch; also the entry id
     chunks: Many[Chunk]
-    admitted: Many[Admission] = ()
+    admitted: Sharing[Admission] = ()
     released: Many[Serial] = ()  # slots that were cancelled or preempted
     bar: Chance = 0.0  # a guess that is less likely than this is not worth its row
     rate: Annotated[float, Field(ge=0)] = 0.0  # tokens/s over this step's sequences: what time is worth

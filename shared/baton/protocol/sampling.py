@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, FailFast, Field
 
 MAX_TOP_LOGPROBS = 20
+GRAMMAR_CHARS_A_TOKEN = 8
 
 T = TypeVar("T")
 Many = Annotated[
@@ -50,6 +51,11 @@ class Sampling(Record):
     grammar: str = (
         ""  # llguidance Lark, for the generated text; stop tokens are allowed only where it may end
     )
+
+    @property
+    def cost(self) -> int:
+        """What each sequence's copy of it counts as, in tokens."""
+        return len(self.logit_bias) + len(self.grammar) // GRAMMAR_CHARS_A_TOKEN
 
     @property
     def penalises(self) -> bool:

@@ -9,13 +9,16 @@ from baton.protocol.codec import VERSION, decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.messages import Admission, Chunk, Delivery, Progress, Result, Step
 from baton.protocol.sampling import Sampling, Token
+from baton.protocol.tokens import pack
 
 SAMPLING = Sampling(max_tokens=3, seed=2**64 - 1, temperature=1e-300, logit_bias=((7, -0.1),))
 STEP = Step(
     number=1,
     chunks=(Chunk(slot=0, position=0, tokens=(1, 2), pages=(4,), wanted=1),),
     admitted=(
-        Admission(slot=0, gateway="a" * 16, ticket=9, sampling=SAMPLING, tokens=(1, 2), prompt_length=2),
+        Admission(
+            slot=0, gateway="a" * 16, ticket=9, sampling=SAMPLING, tokens=pack((1, 2)), prompt_length=2
+        ),
     ),
     residual=bytes(range(256)),
 )

@@ -18,6 +18,7 @@ from baton.protocol.errors import ProtocolError
 from baton.protocol.leases import BatcherLease, GatewayLease, WorkerLease
 from baton.protocol.messages import Admission, Chunk, Delivery, Orders, Progress, Result, Step, Submit
 from baton.protocol.sampling import Sampling, Token
+from baton.protocol.tokens import pack
 from baton.sampler.core import Sampler
 from baton.sampler.draft_model import DraftModel
 from baton.stage.core import forward
@@ -33,7 +34,7 @@ STEP = Step(
     number=1,
     chunks=tuple(Chunk(slot=s, position=0, tokens=(1, 2), pages=(s,), wanted=2) for s in (0, 1)),
     admitted=tuple(
-        Admission(slot=s, gateway=ID, ticket=s, sampling=SAMPLING, tokens=(1, 2), prompt_length=2)
+        Admission(slot=s, gateway=ID, ticket=s, sampling=SAMPLING, tokens=pack((1, 2)), prompt_length=2)
         for s in (0, 1)
     ),
     residual=np.linspace(-1, 1, 4 * HIDDEN, dtype=np.float32).tobytes(),
@@ -46,15 +47,16 @@ GUESSING = STEP.model_copy(
             for s in (0, 1)
         ),
         "admitted": tuple(
-            each.model_copy(update={"sampling": LONGER, "prediction": (3, 4, 5)}) for each in STEP.admitted
+            each.model_copy(update={"sampling": LONGER, "prediction": pack((3, 4, 5))})
+            for each in STEP.admitted
         ),
         "bar": 0.1,
     }
 )
-SUBMIT = Submit(ticket=1, request="r", sampling=SAMPLING, tokens=(1,), prompt_length=1, report_from=1)
+SUBMIT = Submit(ticket=1, request="r", sampling=SAMPLING, tokens=pack((1,)), prompt_length=1, report_from=1)
 MESSAGES = [
     STEP.model_copy(update={"residual": b"1234"}),
-    Orders(gateway=ID, submits=(SUBMIT,), cancels=(2,)),
+    Orders(gateway=ID, submits=(SUBMIT, SUBMIT), cancels=(2,)),
     Result(number=1, outcomes=(), busy=(0.1,)),
     Delivery(progress=(Progress(ticket=1, tokens=(Token(position=2, id=5, top=((5, -0.1),)),)),)),
     GatewayLease(id=ID, model="m", host="h", pid=1),

@@ -1,7 +1,7 @@
 """Which replica gets a request whose prefix may be cached."""
 
 from baton.gateway.link_ledger import MOST_DETOUR, Ledger, Route
-from baton.gateway.link_state import Terms
+from baton.gateway.link_state import Request, Terms
 from baton.gateway.port import Job
 from baton.protocol.leases import Load
 from baton.protocol.sampling import Sampling
@@ -20,9 +20,8 @@ def gateway():
 
 
 def send(ledger, prompt, scope=""):
-    request = ledger.open(
-        "r", Terms("m", "f", scope=scope), "standard", [Job(prompt, Sampling(max_tokens=1))]
-    )
+    jobs = [Job(prompt, Sampling(max_tokens=1))]
+    request = ledger.open(Request("r", Terms("m", "f", scope=scope), "standard", jobs, ledger))
     return request.tracks[0].epoch
 
 

@@ -7,8 +7,9 @@ from baton.batcher.cost import CostModel
 from baton.batcher.pages import PageAllocator
 from baton.batcher.scheduler import Limits, Scheduler
 from baton.protocol.errors import ProtocolError
-from baton.protocol.messages import Outcome, Result, Submit
+from baton.protocol.messages import Orders, Outcome, Result, Submit
 from baton.protocol.sampling import Sampling
+from baton.protocol.tokens import pack
 from baton.roofline.work import Work
 
 GATEWAY = "0" * 16
@@ -29,12 +30,14 @@ class Bench:
             ticket=len(self.lengths) - 1,
             request=request,
             sampling=Sampling(max_tokens=max_tokens),
-            tokens=(1,) * length,
+            tokens=pack((1,) * length),
             prompt_length=length,
             report_from=length,
             **{"scope": f"{len(self.lengths):x}"} | fields,
         )
-        self.scheduler.submit(GATEWAY, [submit])
+        sound, refusals = self.scheduler.screen(Orders(gateway=GATEWAY, submits=[submit]))
+        self.scheduler.notices += refusals
+        self.scheduler.submit(GATEWAY, sound)
 
     def finish(self, step):
         outcomes = [Outcome(slot=c.slot, tokens=(2,), finished=False) for c in step.chunks if c.wanted]
@@ -95,7 +98,7 @@ def test_the_youngest_is_preempted_and_comes_back_with_all_its_tokens():
     assert (step.released, [chunk.slot for chunk in step.chunks]) == ((1,), [0])
     bench.scheduler.cancel(GATEWAY, 0)
     [admission] = bench.step().admitted
-    assert (admission.ticket, admission.tokens) == (1, (1,) * 16 + (2,) * 17)
+    assert (admission.ticket, admission.tokens) == (1, pack((1,) * 16 + (2,) * 17))
 
 
 @pytest.mark.parametrize("limits", [{"step_rows": 8}, {"pages": 12, "context": 192}])

@@ -9,6 +9,7 @@ from baton import kernels
 from baton.model.checkpoint import open_checkpoint
 from baton.protocol.messages import Admission, Chunk, Step
 from baton.protocol.sampling import Sampling
+from baton.protocol.tokens import pack
 from baton.sampler.core import Sampler
 from baton.sampler.draft_model import DraftModel
 from baton.stage.core import forward
@@ -73,9 +74,9 @@ class Pipeline:
             gateway="a" * 16,
             ticket=slot,
             sampling=sampling,
-            tokens=prompt,
+            tokens=pack(prompt),
             prompt_length=len(prompt),
-            prediction=prediction,
+            prediction=pack(prediction),
         )
         for number in range(sampling.max_tokens):
             chunk = Chunk(
