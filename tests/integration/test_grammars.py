@@ -16,6 +16,7 @@ from tokenizers import Tokenizer, decoders, models
 from baton.batcher import scheduler
 from baton.bus import connect
 from baton.gateway import grammar_probe
+from baton.gateway.access import Key
 from baton.gateway.errors import ApiError, as_api_error
 from baton.gateway.grammar import check, rule
 from baton.gateway.model import load_model
@@ -248,7 +249,7 @@ def nested(depth):
 )
 async def test_a_constraint_that_cannot_be_enforced_is_refused_with_the_reason(model, constraint, reason):
     with pytest.raises(ApiError, match=reason) as caught:
-        await check(model, lark(constraint), "p")
+        await check(model, lark(constraint), "p", Key())
     assert (caught.value.status, caught.value.param) == (400, "p")
 
 
@@ -256,5 +257,5 @@ async def test_large_schemas_are_within_the_limits(model):
     fields = {f"field {n}": {"type": "string", "description": "words " * 20} for n in range(2000)}
     wide = {"type": "object", "properties": fields, "required": list(fields)}
     enum = {"enum": [f"value {n}" for n in range(5000)]}
-    await check(model, lark(JsonSchema({"anyOf": [wide, enum, nested(90)]}, "p")), "p")
-    await check(model, lark(Choices(tuple(f"label {n}" for n in range(10_000)), "p")), "p")
+    await check(model, lark(JsonSchema({"anyOf": [wide, enum, nested(90)]}, "p")), "p", Key())
+    await check(model, lark(Choices(tuple(f"label {n}" for n in range(10_000)), "p")), "p", Key())

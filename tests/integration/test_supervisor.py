@@ -119,7 +119,7 @@ def test_sigterm_lets_a_reply_finish_and_a_second_signal_does_not_wait(model):
         (stage,), (sampler,) = server.workers("stage"), server.workers("sampler")
         body = {"model": server.model, "prompt": "the", "max_tokens": 400, "ignore_eos": True}
         with ThreadPoolExecutor() as pool, socket.create_connection(("127.0.0.1", server.port)) as slow:
-            slow.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
+            slow.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: [::1]\r\nContent-Length: 9\r\n\r\n{")
             stage.suspend()
             reply = pool.submit(server.request, "/v1/completions", body)
             wait_for(lambda: server.mesh()["running"])

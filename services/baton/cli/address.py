@@ -4,6 +4,10 @@ import asyncio
 import errno
 import socket
 from contextlib import ExitStack, closing
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+import psutil
 
 from baton.protocol.errors import SetupError
 
@@ -40,6 +44,17 @@ def url_of(host: str, port: int) -> str:
     """The URL at which this machine reaches a gateway that listens on `host`."""
     host = LOOPBACK.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def is_this_machine(url: str) -> bool:
+    """By its address, or as `localhost`. Any other name could lead elsewhere by the time that it is used."""
+    try:
+        host = urlsplit(url).hostname or ""
+        if host == "localhost" or (address := ip_address(host)).is_loopback or address.is_unspecified:
+            return True
+    except ValueError:
+        return False
+    return any(own.address == str(address) for each in psutil.net_if_addrs().values() for own in each)
 
 
 async def is_healthy(host: str, port: int, path: str = "/health") -> bool:

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import aiohttp
 
-from baton.cli.address import url_of
+from baton.cli.address import is_this_machine, url_of
 from baton.cli.settings import ClientSettings
+from baton.gateway.own_key import read_key
 from baton.protocol.errors import SetupError
 
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -30,6 +31,17 @@ def base_url(settings: ClientSettings) -> str:
     return (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
 
 
+def key_of(settings: ClientSettings) -> str | None:
+    """The key given, or for a server on this machine the one that it has kept."""
+    if settings.api_key:
+        return settings.api_key.get_secret_value()
+    url = base_url(settings)
+    if "@" not in url and is_this_machine(url):  # a password in the URL takes the key's header
+        with suppress(OSError, SetupError):  # a server that wants a key will say so
+            return read_key(settings.data_dir)
+    return None
+
+
 def error_text(body: Any) -> str:
     try:
         return printable(str(body["error"]["message"]))
@@ -42,7 +54,7 @@ def reaching(settings: ClientSettings) -> Iterator[tuple[str, dict[str, str]]]:
     """The server's URL and the headers for it. What goes wrong inside is put in the user's terms."""
     url = base_url(settings)
     shown = re.sub(r"//.*@", "//", url)
-    headers = {"Authorization": f"Bearer {settings.api_key.get_secret_value()}"} if settings.api_key else {}
+    headers = {"Authorization": f"Bearer {key}"} if (key := key_of(settings)) else {}
     try:
         yield url, headers
     except (_Refusal, aiohttp.WSServerHandshakeError) as error:

@@ -2,12 +2,14 @@
 
 import argparse
 import difflib
+import os
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
-from baton.cli.settings import SECRET, Settings, variable
+from baton.cli.settings import SECRET, ServiceSettings, Settings, variable
+from baton.cli.variables import find_mistake
 
 S = TypeVar("S", bound=Settings)
 
@@ -64,7 +66,7 @@ def read_settings(
     filed = filed or {}
     given = {name: arguments[name] for name in kind.model_fields if arguments.get(name) is not None}
     try:
-        return kind(**{name: value for name, (value, _) in filed.items()} | given)
+        settings = kind(**{name: value for name, (value, _) in filed.items()} | given)
     except ValidationError as error:
         problem = error.errors()[0]
         field = str(problem["loc"][0])
@@ -78,3 +80,6 @@ def read_settings(
         raise UsageError(
             f"{source}{'' if field in SECRET else value}: {reason[0].lower()}{reason[1:]}."
         ) from None
+    if isinstance(settings, ServiceSettings) and (mistake := find_mistake(settings, os.environ)):
+        raise UsageError(mistake)
+    return settings

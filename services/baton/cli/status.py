@@ -35,15 +35,18 @@ def _totals(pipeline: dict[str, Any]) -> list[str]:
 
 def render(mesh: dict[str, Any]) -> str:
     state = "ready" if mesh["ready"] else f"not ready ({mesh['reason']})"
-    lines = [f"{state}: {mesh['running']} running, {mesh['waiting']} waiting"]
+    counted = "running" in mesh  # among several keys, only an admin's is told of load
+    lines = [f"{state}: {mesh['running']} running, {mesh['waiting']} waiting" if counted else state]
     for pipeline in mesh["pipelines"]:
         line = "pipeline {name} of {model}: {state}".format_map(pipeline)
         if pipeline["state"] != "ready" and pipeline["reason"]:
             line += f" ({pipeline['reason']})"
         if pipeline["pages"]:
-            line += ", context {context} tokens, {pages_used} of {pages} KV pages in use".format_map(pipeline)
+            line += ", context {context} tokens".format_map(pipeline)
+        if pipeline["pages"] and counted:
+            line += ", {pages_used} of {pages} KV pages in use".format_map(pipeline)
             line += ", {pages_cached} cached, free fast slots: {fast_slots}".format_map(pipeline)
-        lines += [line, *_totals(pipeline)]
+        lines += [line, *_totals(pipeline)] if counted else [line]
     members = mesh["gateways"] + mesh["workers"]
     columns = [*COLUMNS, "model"] if len({each["model"] for each in mesh["workers"]}) > 1 else COLUMNS
     rows = [[column.upper() for column in columns]]

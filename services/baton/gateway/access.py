@@ -8,6 +8,7 @@ import hmac
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -20,11 +21,12 @@ from baton.protocol.sampling import TIERS, Tier
 from baton.protocol.toml_file import read_toml
 
 RATES = ("requests_per_minute", "tokens_per_minute")
-FIELDS = ("key", "name", *RATES, "tiers", "default_tier", "cache_group")
+FIELDS = ("key", "name", *RATES, "tiers", "default_tier", "cache_group", "admin")
 TENANT_ROUNDS = 10_000  # slows the guessing of a weak key from its tenant id
 # A key's drafts have allowances of their own, which are these multiples of its rates.
 DRAFTS_A_REQUEST = 200
 DRAFT_TOKENS_A_TOKEN = 4
+LOG_LINES_A_MINUTE = 60
 
 
 class Allowance:
@@ -46,9 +48,26 @@ class Allowance:
         return Allowance(self.per_minute and self.per_minute * factor)
 
 
+class LogLines:
+    """Limits how often one kind of line is logged."""
+
+    def __init__(self, per_minute: int = LOG_LINES_A_MINUTE) -> None:
+        self._allowance = Allowance(per_minute)
+        self._skipped = 0
+
+    def take(self, now: float) -> int | None:
+        """None for a line that must be skipped, or else how many were since the last."""
+        if self._allowance.wait(now) > 1e-6:  # above rounding error
+            self._skipped += 1
+            return None
+        self._allowance.spend(1, now)
+        skipped, self._skipped = self._skipped, 0
+        return skipped
+
+
 @dataclass(frozen=True, eq=False)
 class Key:
-    """Who is asking. With no digest it is everyone, on a gateway that has no keys."""
+    """Who is asking. With no digest it is everyone who has shown no key."""
 
     digest: bytes = field(default=b"", repr=False)
     name: str = ""
@@ -57,6 +76,17 @@ class Key:
     tiers: tuple[Tier, ...] = TIERS
     default_tier: Tier = "standard"
     cache_group: str | None = None
+    admin: bool = False
+
+    @property
+    def label(self) -> str:
+        """What the log knows the key by."""
+        return self.name or (f"key-{self.tenant[:8]}" if self.digest else "none")
+
+    @cached_property
+    def log_lines(self) -> defaultdict[tuple[int, str | None], LogLines]:
+        """By status and code, so that a flood of one refusal hides no other."""
+        return defaultdict(LogLines)
 
     @cached_property
     def tenant(self) -> str:
@@ -111,12 +141,16 @@ class Key:
 class Keyring:
     def __init__(self, keys: Sequence[Key] = ()) -> None:
         self.keys = keys
-        self._everyone = Key()
+        self.anonymous = Key()
+
+    def sees_all(self, key: Key) -> bool:
+        """Whether it may read counts that include other keys' requests."""
+        return key.admin or len(self.keys) <= 1
 
     def identify(self, authorization: str, api_key: str = "") -> Key:
         """The key in an Authorization header, or else in an x-api-key header. Raises a 401."""
         if not self.keys:
-            return self._everyone
+            return self.anonymous
         scheme, _, secret = authorization.partition(" ")
         offered = [_digest(text.strip()) for text in (secret if scheme.lower() == "bearer" else "", api_key)]
         # Digests of one length, all compared: the time taken says nothing about any key.
@@ -174,6 +208,9 @@ def _read_entry(entry: dict[str, object], where: str) -> Key:
     group = entry.get("cache_group")
     if not (group is None or (isinstance(group, str) and group)):
         raise StartError(f"{where}: `cache_group` must be a name in quotes. Leave it out to share with none.")
+    admin = entry.get("admin", False)
+    if not isinstance(admin, bool):
+        raise StartError(f"{where}: `admin` must be true or false, without quotes.")
     allowances = []
     for rate in RATES:
         value = entry.get(rate)
@@ -182,7 +219,7 @@ def _read_entry(entry: dict[str, object], where: str) -> Key:
         allowances.append(Allowance(value))
     requests, tokens = allowances
     digest = _checked(secret, f"{where}: `key`")
-    return Key(digest, name, requests, tokens, *_read_tiers(entry, where), group)
+    return Key(digest, name, requests, tokens, *_read_tiers(entry, where), group, admin)
 
 
 def _read_tiers(entry: dict[str, object], where: str) -> tuple[tuple[Tier, ...], Tier]:

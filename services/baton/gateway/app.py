@@ -1,40 +1,38 @@
 """The HTTP application: the routes, who may use them and until when, and one shape for every error."""
 
-import logging
-import os
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
-
+import structlog
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from baton.gateway import openapi, playground
-from baton.gateway.access import Keyring
+from baton.gateway.access import Key, Keyring
 from baton.gateway.admission import Queue
 from baton.gateway.anthropic import errors as anthropic
 from baton.gateway.anthropic.routes import AnthropicRoutes
 from baton.gateway.cors import Cors, is_preflight
 from baton.gateway.counts import Counts
 from baton.gateway.engine import Engine
-from baton.gateway.errors import ApiError, StartError, as_api_error, quote
+from baton.gateway.errors import ApiError, as_api_error, quote
+from baton.gateway.link_status import without_counts
 from baton.gateway.live import handshake
 from baton.gateway.live.session import LiveRoute
 from baton.gateway.metrics import scrape
 from baton.gateway.openai.replies import error_body
 from baton.gateway.openai.routes import OpenAiRoutes
+from baton.gateway.port import MeshError
+from baton.gateway.refusals import report
 from baton.gateway.responses.routes import ResponsesRoutes
-from baton.gateway.responses.store import STORE_SECONDS
+from baton.gateway.responses.storage import Storage
+from baton.gateway.sites import Sites
 from baton.gateway.tokenize_routes import TokenizeRoutes
 from baton.gateway.traffic import Traffic
 from baton.gateway.wire import KEY, deliver, json_response, limit_unsent
 
-OPEN_PATHS = (*playground.PATHS, openapi.PATH, "/health", "/health/live")
+PROBE_PATHS = ("/health", "/health/live")
+OPEN_PATHS = (*playground.PATHS, openapi.PATH, *PROBE_PATHS)
 PATHS_WHILE_DRAINING = ("/health/live", "/v1/mesh", "/metrics")
 # Probes and scrapes would drown the counts, and keep an idle gateway's lease changing.
 UNCOUNTED_PATHS = ("/health", *PATHS_WHILE_DRAINING)
-BACKLOG = 2048
-CLOSING_SECONDS = 0.5
 
 
 def build_app(
@@ -42,23 +40,37 @@ def build_app(
     keyring: Keyring,
     queue: Queue,
     traffic: Traffic,
-    origins: Collection[str] = (),
+    sites: Sites | None = None,
     counts: Counts | None = None,
-    response_seconds: float = STORE_SECONDS,
+    storage: Storage | None = None,
 ) -> web.Application:
-    cors = Cors(origins)
+    sites = sites or Sites()
+    cors = Cors(sites.origins)
 
     async def health(request: web.Request) -> web.Response:
-        engine.catalog.check_health()
+        try:
+            engine.catalog.check_health()
+        except MeshError:
+            # The reason names hosts and paths.
+            if request[KEY].digest if keyring.keys else sites.knows_host(request):
+                raise
+            raise MeshError("the server is not ready") from None
         return json_response({"status": "ok"})
 
     async def live(request: web.Request) -> web.Response:
         return json_response({"status": "ok"})
 
     async def mesh(request: web.Request) -> web.Response:
-        return json_response(await engine.catalog.describe())
+        status = await engine.catalog.describe()
+        return json_response(status if keyring.sees_all(request[KEY]) else without_counts(status))
 
     async def metrics(request: web.Request) -> web.Response:
+        if not keyring.sees_all(request[KEY]):
+            raise ApiError(
+                "/metrics counts every key's requests, so it needs one with `admin = true` in the keys file.",
+                status=403,
+                code="admin_only",
+            )
         return await scrape(engine.catalog.mesh)
 
     async def count(request: web.Request, response: web.StreamResponse) -> None:
@@ -66,16 +78,32 @@ def build_app(
             resource = request.match_info.route.resource  # its pattern: a client cannot add labels
             counts.responses[resource.canonical if resource else "other"][str(response.status)] += 1
 
+    def identify(request: web.Request) -> Key:
+        """Raises a 401 or a 403. An open path holds no secret, so any site may link to it."""
+        if keyring.keys:
+            try:
+                return keyring.identify(
+                    handshake.authorization(request), request.headers.get("x-api-key", "")
+                )
+            except ApiError:
+                if request.path in OPEN_PATHS:
+                    return keyring.anonymous
+                raise
+        if request.path not in PROBE_PATHS:  # a load balancer probes under a name of its own
+            sites.check_host(request)
+        if request.path not in OPEN_PATHS:
+            sites.check_origin(request)
+        return keyring.anonymous
+
     @web.middleware
     async def serve(request: web.Request, handler: Handler) -> web.StreamResponse:
+        request[KEY] = keyring.anonymous
         with traffic.count():
             try:
                 if is_preflight(request):
                     return cors.preflight(request)
-                if request.path not in OPEN_PATHS:
-                    request[KEY] = keyring.identify(
-                        handshake.authorization(request), request.headers.get("x-api-key", "")
-                    )
+                request[KEY] = identify(request)
+                structlog.contextvars.bind_contextvars(key=request[KEY].label)
                 if request.path not in PATHS_WHILE_DRAINING:
                     traffic.check_open()
                 response = await handler(request)
@@ -92,41 +120,11 @@ def build_app(
         [web.get("/v1/mesh", mesh), web.get("/metrics", metrics), web.get(openapi.PATH, openapi.serve)]
     )
     app.add_routes(AnthropicRoutes(engine, queue).table(beside=OpenAiRoutes(engine, queue).table()))
-    ResponsesRoutes(engine, queue, traffic, response_seconds).install(app)
+    ResponsesRoutes(engine, queue, traffic, storage or Storage()).install(app)
     app.add_routes(TokenizeRoutes(engine.catalog, queue).table())
-    app.add_routes(LiveRoute(engine, queue, traffic, origins).table())
+    app.add_routes(LiveRoute(engine, queue, traffic, sites).table())
     app.add_routes(playground.table())
     return app
-
-
-@asynccontextmanager
-async def listen(app: web.Application, host: str, port: int) -> AsyncIterator[list[tuple[str, int]]]:
-    """Serve `app` and give the addresses that it got."""
-    logger = logging.getLogger("baton.http")
-    logger.addFilter(_hide_request)
-    # Cancelling the handler is how a client that hangs up stops its generation.
-    runner = web.AppRunner(
-        app, handler_cancellation=True, access_log=None, logger=logger, shutdown_timeout=CLOSING_SECONDS
-    )
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
-            raise StartError(
-                f"Cannot listen on {host}:{port}: {reason}. Choose another --port or --host."
-            ) from error
-        yield [(address[0], address[1]) for address in runner.addresses]
-    finally:
-        await runner.cleanup()
-
-
-def _hide_request(record: logging.LogRecord) -> bool:
-    """The HTTP parser's errors quote the line at fault, which may hold a key."""
-    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
-        record.msg, record.args, record.exc_info = f"malformed HTTP: {type(error).__name__}", (), None
-    return True
 
 
 def _refusal(request: web.Request, failure: Exception) -> web.Response:
@@ -134,13 +132,13 @@ def _refusal(request: web.Request, failure: Exception) -> web.Response:
     if isinstance(failure, web.HTTPMethodNotAllowed):
         headers["Allow"] = allowed = ", ".join(sorted(failure.allowed_methods))
         message = f"{quote(request.path)} takes {allowed}, not {request.method}."
-        error = ApiError(message, status=405, code="method_not_allowed")
+        failure = ApiError(message, status=405, code="method_not_allowed")
     elif isinstance(failure, web.HTTPNotFound):
         hint = "An OpenAI client's base URL ends in /v1, and an Anthropic client's does not."
         message = f"There is no route {quote(request.path)}. {hint}"
-        error = ApiError(message, status=404, code="not_found")
-    else:
-        error = as_api_error(failure)
+        failure = ApiError(message, status=404, code="not_found")
+    # Probes poll through every start and recovery, which the mesh logs itself.
+    error = as_api_error(failure) if request.path in PROBE_PATHS else report(failure, request[KEY])
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     elif error.status in (429, 503):

@@ -2,14 +2,10 @@
 
 import reprlib
 
-import structlog
-
-from baton.gateway.port import GrammarError, MeshError
+from baton.gateway.port import GrammarError, MeshError, NotFiniteError
 from baton.protocol.errors import SetupError
 
 QUOTE_CHARS = 120
-
-log = structlog.get_logger()
 
 
 class StartError(SetupError):
@@ -53,14 +49,15 @@ class ContextExceeded(ApiError):
 
 
 def as_api_error(error: Exception) -> ApiError:
-    """What to tell the client. A fault of the gateway's own goes to the log instead."""
+    """What to tell the client, who learns nothing of a fault of the gateway's own."""
     if isinstance(error, ApiError):
         return error
     if isinstance(error, GrammarError):
         return ApiError(str(error), code="invalid_grammar")
+    if isinstance(error, NotFiniteError):
+        return ApiError(str(error), status=500, code="not_finite")
     if isinstance(error, MeshError):
         return ApiError(str(error), status=503, code="mesh_unavailable")
-    log.error("request failed", exc_info=error)
     return ApiError("The gateway failed on this request; its log has the cause.", status=500, code="internal")
 
 

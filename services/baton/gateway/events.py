@@ -7,13 +7,15 @@ keep-alive. A watcher beside the stream sends it: a token costs no timer and no 
 import asyncio
 from collections.abc import AsyncIterable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import orjson
 from aiohttp import web
 
-from baton.gateway.errors import ApiError, as_api_error
-from baton.gateway.wire import open_events, send
+from baton.gateway.errors import ApiError
+from baton.gateway.refusals import report
+from baton.gateway.wire import KEY, open_events, send
 
 KEEP_ALIVE_SECONDS = 10.0
 
@@ -21,6 +23,14 @@ KEEP_ALIVE_SECONDS = 10.0
 def named_event(body: dict[str, Any]) -> bytes:
     """An event that is named after its body's `type`."""
     return b"event: %b\ndata: %b\n\n" % (body["type"].encode(), orjson.dumps(body))
+
+
+def hang_up_if_failed(request: web.Request, task: asyncio.Task[None]) -> None:
+    """Called when a task that works for a request ends. Dropping the connection cancels the rest."""
+    if not task.cancelled() and isinstance(failure := task.exception(), Exception):
+        report(failure, request[KEY])
+        if request.transport:
+            request.transport.abort()
 
 
 async def stream_events(
@@ -55,6 +65,7 @@ async def stream_events(
     with suppress(ConnectionError):  # the client has gone
         await response.prepare(request)
         watcher = asyncio.create_task(watch())
+        watcher.add_done_callback(partial(hang_up_if_failed, request))
         try:
             async for batch in batches:
                 if batch:
@@ -64,7 +75,7 @@ async def stream_events(
         except ConnectionError:
             raise
         except Exception as error:
-            end = failed(as_api_error(error)) + end
+            end = failed(report(error, request[KEY])) + end
         finally:
             watcher.cancel()
         await send(request, response, end, last=True)

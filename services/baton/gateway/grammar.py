@@ -8,13 +8,14 @@ import asyncio
 import hashlib
 import json
 import sys
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from llguidance import regex_to_lark
 
 from baton.gateway import grammar_probe
+from baton.gateway.access import Key
 from baton.gateway.errors import ApiError
 from baton.gateway.grammar_schema import prepare
 from baton.gateway.model import Model
@@ -23,8 +24,9 @@ from baton.gateway.request import Choices, JsonSchema, Regex
 MAX_GRAMMAR_BYTES = 2**20
 MAX_CHOICES = 10_000
 MOST_PROBES = 4  # at a time
+PROBES_A_KEY = 3  # so that one key's backlog leaves a turn for the others
 PROBE_PATIENCE = 60.0  # seconds on the clock; the limit that counts is the probe's own, in CPU time
-VERDICTS = 4096
+VERDICTS = 1024  # for each key or cache group
 
 
 def rule(constraint: JsonSchema | Regex | Choices) -> str:
@@ -46,7 +48,7 @@ def rule(constraint: JsonSchema | Regex | Choices) -> str:
     return "/" + "|".join("".join(map(_escape, option)) for option in constraint.options) + "|[^\\s\\S]/"
 
 
-async def check(model: Model, lark: str, param: str) -> None:
+async def check(model: Model, lark: str, param: str, key: Key, salt: str | None = None) -> None:
     """Raises a 400 with the reason unless the sampler can compile `lark`."""
     data = lark.encode(errors="replace")
     if len(data) > MAX_GRAMMAR_BYTES:
@@ -55,28 +57,37 @@ async def check(model: Model, lark: str, param: str) -> None:
         loop = asyncio.get_running_loop()
         if loop not in _judges:
             _judges[loop] = _Judge()
-        reason = await _judges[loop].verdict(data, model.vocab)
+        reason = await _judges[loop].verdict(data, model.vocab, key, salt)
     if reason:
         raise ApiError(f"`{param}` cannot be enforced: {reason}", param=param, code="invalid_grammar")
 
 
 class _Judge:
-    """Compiles each new grammar once, in a process that may run out of time, memory or stack."""
+    """Compiles each new grammar once, in a process that may run out of time, memory or stack.
+
+    A known verdict comes sooner, so verdicts are shared only within a scope, as cached pages are.
+    """
 
     def __init__(self) -> None:
-        self._verdicts: OrderedDict[tuple[bytes, int], str] = OrderedDict()
+        self._verdicts: defaultdict[str, OrderedDict[tuple[str, bytes, int], str]] = defaultdict(OrderedDict)
         self._turns = asyncio.Semaphore(MOST_PROBES)
+        self._shares: defaultdict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(PROBES_A_KEY)
+        )
 
-    async def verdict(self, data: bytes, vocab: int) -> str:
-        key = hashlib.sha256(data).digest(), vocab
-        if key not in self._verdicts:
-            async with self._turns:
-                if key not in self._verdicts:
-                    self._verdicts[key] = await _probe(data, vocab)
-        self._verdicts.move_to_end(key)
-        if len(self._verdicts) > VERDICTS:
-            self._verdicts.popitem(last=False)
-        return self._verdicts[key]
+    async def verdict(self, data: bytes, vocab: int, key: Key, salt: str | None) -> str:
+        known, asked = (
+            self._verdicts[key.scope(None)],
+            (key.scope(salt), hashlib.sha256(data).digest(), vocab),
+        )
+        if asked not in known:
+            async with self._shares[key.tenant], self._turns:
+                if asked not in known:
+                    known[asked] = await _probe(data, vocab)
+        known.move_to_end(asked)
+        if len(known) > VERDICTS:
+            known.popitem(last=False)
+        return known[asked]
 
 
 _judges: WeakKeyDictionary[asyncio.AbstractEventLoop, _Judge] = WeakKeyDictionary()

@@ -85,4 +85,21 @@ def describe(roster: Roster) -> dict[str, Any]:
     }
 
 
+def without_counts(status: dict[str, Any]) -> dict[str, Any]:
+    """The part of the mesh's status that no request changes. A new field is left out until it is listed."""
+    return {
+        name: [_layout(each) for each in value] if isinstance(value, list) else value
+        for name, value in status.items()
+        if name in ("ready", "reason", "workers", "unreadable", "gateways", "pipelines")
+    }
+
+
+def _layout(entry: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in entry.items() if name in _LAYOUT_FIELDS}
+
+
 _PLAN_FIELDS = ("epoch", "fingerprint", "context", "pages", "depth")
+_LAYOUT_FIELDS = {
+    *("id", "host", "pid", "model", "role", "pipeline", "layers", "state", "reason"),
+    *("device", "threads", "speed", "name", "batcher", "recoveries", *_PLAN_FIELDS),
+}

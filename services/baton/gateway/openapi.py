@@ -65,7 +65,7 @@ OPERATIONS = {
     "POST /tokenize": Operation("Text or messages to tokens", TokenizeBody),
     "POST /detokenize": Operation("Tokens to text", DetokenizeBody),
     "GET /v1/mesh": Operation("The pipelines and their services"),
-    "GET /metrics": Operation("Prometheus metrics of the whole mesh", None, ("text/plain",)),
+    "GET /metrics": Operation("Prometheus metrics, for an admin key", None, ("text/plain",)),
     "GET /health": Operation("Whether a pipeline can generate", needs_key=False),
     "GET /health/live": Operation("Whether the gateway runs", needs_key=False),
     "GET /": Operation("The playground", None, ("text/html",), needs_key=False),

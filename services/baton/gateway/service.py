@@ -2,25 +2,31 @@
 
 import asyncio
 import resource
+import socket
 from contextlib import AsyncExitStack, suppress
 from ipaddress import ip_address
 
 import structlog
 
 from baton.bus.interface import Bus
-from baton.bus.tasks import cancel, run_until
-from baton.gateway.access import load_keys
+from baton.bus.tasks import run_until
+from baton.gateway.access import Keyring, load_keys
 from baton.gateway.admission import Queue
-from baton.gateway.app import build_app, listen
+from baton.gateway.app import build_app
 from baton.gateway.catalog import Catalog
+from baton.gateway.connections import listen
 from baton.gateway.counts import Counts
 from baton.gateway.engine import Engine
+from baton.gateway.errors import StartError
 from baton.gateway.link import MeshLink
-from baton.gateway.live.handshake import read_origins
-from baton.gateway.opening import open_model
+from baton.gateway.opening import loader, open_model
 from baton.gateway.options import GatewayOptions
+from baton.gateway.own_key import FILE, keep_key
 from baton.gateway.record import Records
+from baton.gateway.responses.storage import Storage
+from baton.gateway.sites import Sites, read_origins
 from baton.gateway.traffic import Traffic
+from baton.protocol.errors import SetupError
 from baton.protocol.keys import Keys
 
 OPEN_FILES = (65_536, 10_240)  # the second is the most that some systems grant
@@ -35,8 +41,8 @@ async def run(
 
     `StartError` and `ModelError` carry a message for the user.
     """
-    keyring = load_keys(options.api_keys, options.keys_file)
-    origins = read_origins(options.origins)
+    sites = Sites(read_origins(options.origins), options.allow_host, options.host)
+    keyring = await asyncio.to_thread(_open_keyring, options)
     own = [await asyncio.to_thread(open_model, each) for each in options.models]
     if not options.model and (options.aliases or options.chat_template):
         log.warning("--alias and --chat-template do nothing, since this gateway was given no model")
@@ -46,23 +52,45 @@ async def run(
     link = MeshLink(bus, options.namespace, patience=options.recovery_seconds, counts=counts)
     # The link closes first, so that running requests are told why they end before their connections go.
     async with AsyncExitStack() as http, link as mesh:
-        catalog = Catalog(
-            mesh, own[0] if own else None, lambda name: open_model(options.announced(name)), own[1:]
-        )
+        catalog = Catalog(mesh, own[0] if own else None, loader(options), own[1:])
         engine = Engine(catalog, Records(bus, Keys(options.namespace), options.resume_seconds))
-        app = build_app(engine, keyring, queue, traffic, origins, counts, options.response_seconds)
+        app = build_app(engine, keyring, queue, traffic, sites, counts, Storage.of(options))
         addresses = await http.enter_async_context(listen(app, options.host, options.port))
-        http.push_async_callback(cancel, asyncio.create_task(catalog.watch()))
         log.info("listening", host=options.host, port=addresses[0][1])
-        if not keyring.keys and not all(ip_address(host).is_loopback for host, _ in addresses):
-            log.warning(
-                "listening beyond loopback with no API key: anyone who can reach this port can use it. "
-                "Set --api-key or --keys-file",
-                host=options.host,
-            )
-        await stop.wait()
+        await run_until(stop, _watch(catalog))
         traffic.draining.set()
         await run_until(hurry or asyncio.Event(), _drain(traffic, options.drain_seconds))
+
+
+def _open_keyring(options: GatewayOptions) -> Keyring:
+    """Beyond loopback it has a key, unless the operator has said otherwise."""
+    keyring = load_keys(options.api_keys, options.keys_file)
+    if keyring.keys or _is_loopback(options.host):
+        return keyring
+    if options.no_api_key:
+        log.warning("listening beyond loopback with no API key: anyone who can reach this port can use it")
+        return keyring
+    if options.data_dir is None:
+        raise StartError("A server beyond loopback needs --api-key, or a --data-dir to keep its own in.")
+    key = keep_key(options.data_dir)
+    with suppress(OSError):  # the file has it too
+        print(f"Baton's API key is {key} (kept in {options.data_dir / FILE})", flush=True)
+    return load_keys([key])
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return all(ip_address(address[0]).is_loopback for *_, address in socket.getaddrinfo(host, None))
+    except (OSError, UnicodeError):
+        return False
+
+
+async def _watch(catalog: Catalog) -> None:
+    try:
+        await catalog.watch()
+    except Exception as error:
+        log.exception("the watch on models failed")
+        raise SetupError("the gateway stopped, since it could not watch its models.") from error
 
 
 async def _drain(traffic: Traffic, seconds: float) -> None:

@@ -12,12 +12,14 @@ import openai
 from baton.bus import MemoryBus
 from baton.gateway.access import Keyring
 from baton.gateway.admission import Queue
-from baton.gateway.app import build_app, listen
+from baton.gateway.app import build_app
 from baton.gateway.catalog import Catalog
+from baton.gateway.connections import listen
 from baton.gateway.engine import Engine
 from baton.gateway.model import Model, load_model
 from baton.gateway.port import MeshError, Service, Update
 from baton.gateway.record import Records
+from baton.gateway.sites import Sites
 from baton.gateway.traffic import Traffic
 from baton.protocol.keys import Keys
 from baton.protocol.sampling import Token
@@ -100,7 +102,14 @@ class ScriptedMesh:
         self.hits = {}  # cached tokens, by job
         self.warmed, self.warming = [], 0  # each draft's full pages and scope; how many still run
         self.jobs, self.stopped = [], set()
+        self.leases, self.missing = [], ()
         self.left = asyncio.Event()
+
+    def batchers(self, model):
+        return [each for each in self.leases if each.model == model]
+
+    def report_missing(self, digests):
+        self.missing = tuple(digests)
 
     def models(self):
         return self.names
@@ -206,11 +215,13 @@ class Gateway:
 
 
 @asynccontextmanager
-async def serve(model, keyring=None, queue=None, loader=None, resume_seconds=600, origins=()):
+async def serve(
+    model, keyring=None, queue=None, loader=None, resume_seconds=600, origins=(), hosts=(), storage=None
+):
     mesh, queue, traffic = ScriptedMesh(), queue or Queue(), Traffic()
     records = Records(MemoryBus(), Keys("test"), resume_seconds)
     engine = Engine(Catalog(mesh, model, loader), records)
-    app = build_app(engine, keyring or Keyring(), queue, traffic, origins)
+    app = build_app(engine, keyring or Keyring(), queue, traffic, Sites(origins, hosts), storage=storage)
     async with listen(app, "127.0.0.1", 0) as [(_, port)]:
         url = f"http://127.0.0.1:{port}"
         client = openai.AsyncOpenAI(

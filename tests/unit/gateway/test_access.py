@@ -2,13 +2,9 @@
 
 import asyncio
 import re
-from contextlib import nullcontext
 
 import pytest
-from structlog.testing import capture_logs
 
-from baton.bus import MemoryBus
-from baton.gateway import service
 from baton.gateway.access import load_keys
 from baton.gateway.admission import Queue
 from baton.gateway.errors import StartError
@@ -53,6 +49,7 @@ def test_the_file_loads_as_editors_save_it(tmp_path, encoding, newline):
         (FILE + 'requests_per_minute = "sk-secret"', "entry 2: `requests_per_minute`"),
         (FILE + "requests_per_minute = 0", "entry 2: `requests_per_minute`"),
         (FILE + '[[keys]]\nkey = "sk-secret"', "entry 3: `key` is the same as in entry 1"),
+        (FILE + 'admin = "false"', "entry 2: `admin`"),
         ("tokens_per_minute = 5\n" + FILE, "outside"),
     ],
 )
@@ -93,17 +90,3 @@ async def test_a_malformed_header_does_not_put_its_key_in_the_log(gateway, caplo
     writer.close()
     assert "malformed HTTP" in caplog.text
     assert "secret" not in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("address", "keys", "warns"),
-    [("0.0.0.0", (), True), ("0.0.0.0", ("sk-secret",), False), ("::1", (), False)],
-)
-async def test_listening_beyond_loopback_with_no_key_warns(monkeypatch, address, keys, warns):
-    monkeypatch.setattr(service, "listen", lambda *_: nullcontext([(address, 8000)]))
-    options, stop = service.GatewayOptions("test", api_keys=keys), asyncio.Event()
-    stop.set()
-    with capture_logs() as logs:
-        await service.run(MemoryBus(), options, stop)
-    assert ("no API key" in str(logs)) == warns
-    assert "secret" not in f"{logs} {options}"

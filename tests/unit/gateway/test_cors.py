@@ -1,7 +1,7 @@
 """Which pages may read the gateway's replies."""
 
 from baton.gateway.access import load_keys
-from baton.gateway.live.handshake import read_origins
+from baton.gateway.sites import read_origins
 from tests.unit.gateway.rig import CHAT, HELLO, bearer, serve
 
 SITE = "https://app.example"

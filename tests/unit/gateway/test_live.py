@@ -13,7 +13,7 @@ from baton.gateway.access import Allowance, Key, Keyring, load_keys
 from baton.gateway.admission import Queue
 from baton.gateway.errors import StartError
 from baton.gateway.live import drafts, session
-from baton.gateway.live.handshake import read_origins
+from baton.gateway.sites import read_origins
 from tests.unit.gateway.rig import CHAT, HELLO, LIVE, bearer, send, serve, turn, until
 
 STORY = "Once upon a time there was a word. " * 6

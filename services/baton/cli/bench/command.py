@@ -16,7 +16,7 @@ from baton.cli.bench.load import Failure, Load, Target, run_load
 from baton.cli.bench.plot import check_plot, plot_sweep
 from baton.cli.bench.settings import BenchSettings
 from baton.cli.bench.summary import Percentiles, Summary, summarise
-from baton.cli.client import base_url, call, printable
+from baton.cli.client import base_url, call, key_of, printable
 from baton.cli.cores import usable_cores
 from baton.cli.flags import UsageError
 from baton.protocol.errors import SetupError
@@ -101,7 +101,7 @@ async def _sweep(settings: BenchSettings) -> tuple[str, list[Summary]]:
     target = Target(
         url=_checked_url(settings),
         model=settings.model or await _first_model(settings),
-        api_key=settings.api_key.get_secret_value() if settings.api_key else None,
+        api_key=key_of(settings),
         extra=settings.extra or {},
         vocab=settings.vocab if settings.prompts == "ids" else None,
         timeout=settings.timeout,

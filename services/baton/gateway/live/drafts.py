@@ -7,9 +7,12 @@ queue is full or the mesh is away; only a draft that is invalid is answered.
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from typing import Any
+
+import structlog
 
 from baton.bus.tasks import cancel
 from baton.gateway.access import Key
@@ -47,12 +50,18 @@ class Prefix:
 
 class Drafts:
     def __init__(
-        self, engine: Engine, queue: Queue, key: Key, refuse: Callable[[ApiError], Awaitable[None]]
+        self,
+        engine: Engine,
+        queue: Queue,
+        key: Key,
+        refuse: Callable[[Exception], Awaitable[None]],
+        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
         self._engine = engine
         self._queue = queue
         self._key = key
         self._refuse = refuse
+        self._spawn = spawn  # starts a task whose failure ends the socket
         self._waiting: tuple[object, Place] | None = None  # a request, not yet validated
         self._room = ExitStack()  # its place in the queue
         self._sent = Prefix()
@@ -66,7 +75,7 @@ class Drafts:
             place = self._room.enter_context(self._queue.occupy(self._key, self._queue.drafts, bytes=size))
             self._waiting = request, place
             if not self._preparing or self._preparing.done():
-                self._preparing = asyncio.create_task(self._work())
+                self._preparing = self._spawn(self._work())
 
     async def stop(self) -> None:
         """Cancel every draft so far. What they have computed stays cached."""
@@ -92,15 +101,17 @@ class Drafts:
                 with self._room.pop_all():
                     await self._prepare(request, place)
             except Exception as failure:
-                if (error := as_api_error(failure)).status != 503:
-                    await self._refuse(error)
+                if as_api_error(failure).status != 503:
+                    await self._refuse(failure)
             finally:
                 now = time.monotonic()
                 self._rest_until = now + max(DRAFT_SECONDS, REST_FACTOR * (now - began))
 
     async def _prepare(self, value: object, place: Place) -> None:
         body = await place.off_loop(place.held["bytes"], lambda: validate(value, ChatBody))
-        name, request = self._engine.catalog.resolve(body.model), body.to_request()
+        structlog.contextvars.bind_contextvars(model=body.model)
+        name = self._engine.catalog.resolve(body.model)
+        request = await place.off_loop(place.held["bytes"], body.to_request)
         self._key.choose_tier(request.tier)
         _, plan = await self._engine.plan(name, request, place)
         prompt = plan.jobs[0].prompt
@@ -112,7 +123,7 @@ class Drafts:
             self._key.draft_tokens.spend(new, self._queue.clock())
             self._sent = prefix
             if rows:
-                self._warming = asyncio.create_task(self._warm(prefix, prompt[: rows + 1]))
+                self._warming = self._spawn(self._warm(prefix, prompt[: rows + 1]))
 
     async def _warm(self, prefix: Prefix, prompt: tuple[int, ...]) -> None:
         name, mesh = f"draft-{secrets.token_hex(12)}", self._engine.catalog.mesh

@@ -8,26 +8,29 @@ import asyncio
 from typing import cast
 
 from baton.gateway.admission import Place
+from baton.gateway.connections import Relay
 from baton.gateway.errors import ApiError
 
-UNCOUNTED_BYTES = 2**18  # like any connection's read buffer
+UNCOUNTED_BYTES = 2**14  # so that a full queue still lets pongs and cancels through
+FRAME_BYTES = 14  # the longest header
 
 
-class Meter(asyncio.Protocol):
-    """Stands between a transport and its protocol. Once `overflow` is set, it passes on no more bytes."""
+class Meter(Relay):
+    """Once `overflow` is set, it passes on no more bytes."""
 
     def __init__(self, transport: asyncio.Transport, place: Place) -> None:
+        super().__init__(cast(asyncio.Protocol, transport.get_protocol()))
         self.overflow = asyncio.Event()
         self._place = place
         self._unread = 0
         self._closed = False
-        self._inner = cast(asyncio.Protocol, transport.get_protocol())
         transport.set_protocol(self)
 
-    def clear(self) -> None:
-        """A whole message has been read."""
-        self._unread = 0
-        self._place.release(**self._place.held)
+    def release(self, size: int) -> None:
+        """A message of this size has been read. What came behind it stays counted."""
+        self._unread = max(0, self._unread - size - FRAME_BYTES)
+        if (freed := -self._uncounted()) > 0:
+            self._place.release(bytes=freed)
 
     def close(self) -> None:
         """Its place is about to go. The socket has only its closing handshake left to read."""
@@ -35,22 +38,13 @@ class Meter(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._unread += len(data)
-        if self._unread > UNCOUNTED_BYTES and not (self._closed or self.overflow.is_set()):
+        if (more := self._uncounted()) > 0 and not (self._closed or self.overflow.is_set()):
             try:
-                self._place.hold(bytes=len(data))
+                self._place.hold(bytes=more)
             except ApiError:
                 self.overflow.set()
         if not self.overflow.is_set():
-            self._inner.data_received(data)
+            super().data_received(data)
 
-    def eof_received(self) -> bool | None:
-        return self._inner.eof_received()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._inner.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self._inner.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._inner.resume_writing()
+    def _uncounted(self) -> int:
+        return max(0, self._unread - UNCOUNTED_BYTES) - self._place.held["bytes"]

@@ -5,27 +5,30 @@ A submit is a request like any other, and ends in exactly one `done` or `error`.
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Coroutine
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
 import orjson
-from aiohttp import WSCloseCode, WSMsgType, web
+import structlog
+from aiohttp import WebSocketError, WSCloseCode, WSMsgType, web
 
 from baton.bus.tasks import cancel
 from baton.gateway import events
 from baton.gateway.access import Allowance
 from baton.gateway.admission import Place, Queue
 from baton.gateway.engine import Engine, Output
-from baton.gateway.errors import ApiError, as_api_error
+from baton.gateway.errors import ApiError
 from baton.gateway.live import handshake
 from baton.gateway.live.drafts import Drafts
 from baton.gateway.live.meter import Meter
 from baton.gateway.openai.replies import ChatReply, Json, error_body
 from baton.gateway.openai.requests import ChatBody
 from baton.gateway.openai.turn import chunks, start
+from baton.gateway.refusals import report
+from baton.gateway.sites import Sites
 from baton.gateway.traffic import Traffic
 from baton.gateway.wire import KEY, MAX_BODY_BYTES, WRITE_BYTES, Body, parse_json, unless_stalled, validate
 
@@ -52,13 +55,14 @@ class LiveRoute:
     engine: Engine
     queue: Queue
     traffic: Traffic
-    origins: Collection[str]
+    sites: Sites
 
     def table(self) -> list[web.RouteDef]:
         return [web.get(handshake.PATH, self._open, allow_head=False)]
 
     async def _open(self, request: web.Request) -> web.StreamResponse:
-        handshake.check(request, self.origins)
+        self.sites.check_origin(request)  # with keys too, since CORS does not cover sockets
+        handshake.check_protocols(request)
         socket: Socket = web.WebSocketResponse(
             protocols=[handshake.PROTOCOL],
             heartbeat=PING_SECONDS,
@@ -92,7 +96,9 @@ class Session:
         self._socket = socket
         self._place = place  # of the message that is arriving
         self._meter = meter
-        self._drafts = Drafts(route.engine, route.queue, place.key, partial(self._refuse, draft=True))
+        self._drafts = Drafts(
+            route.engine, route.queue, place.key, partial(self._refuse, draft=True), self._spawn
+        )
         self._reply: asyncio.Task[None] | None = None  # until it has no more to send than its ending
         self._tasks: set[asyncio.Task[Any]] = set()
         self._active = time.monotonic()
@@ -106,6 +112,11 @@ class Session:
             return done.pop().result()
         finally:
             await asyncio.shield(self._stop(endings))  # a hang-up may cancel this at any point
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(partial(events.hang_up_if_failed, self._request))
+        return task
 
     async def _stop(self, endings: list[asyncio.Task[Farewell]]) -> None:
         await cancel(*endings, *self._tasks)
@@ -124,7 +135,9 @@ class Session:
 
     async def _overflow(self) -> Farewell:
         await self._meter.overflow.wait()
-        return WSCloseCode.TRY_AGAIN_LATER, "The server is busy: too many large messages are arriving."
+        reason = "The server is busy: too many large messages are arriving."
+        report(ApiError(reason, status=429, code="queue_full"), self._place.key)
+        return WSCloseCode.TRY_AGAIN_LATER, reason
 
     async def _read(self) -> Farewell:
         messages, volume = Allowance(MESSAGES_A_MINUTE), Allowance(BYTES_A_MINUTE)
@@ -136,16 +149,18 @@ class Session:
                 try:
                     await self._take(frame.data)
                 except Exception as failure:
-                    await self._refuse(as_api_error(failure))
+                    await self._refuse(failure)
                 del frame  # or an idle socket would keep its last message
                 await asyncio.sleep(max(messages.wait(now), volume.wait(now)))
+            if isinstance(frame.data, WebSocketError):  # aiohttp has closed the socket
+                report(_bad_frame(frame.data), self._place.key)
         return WSCloseCode.OK, ""
 
     async def _take(self, data: bytes) -> None:
         try:
             message = await self._place.off_loop(len(data), lambda: validate(parse_json(data), Message))
         finally:
-            self._meter.clear()
+            self._meter.release(len(data))
         if message.type == "draft":
             self._drafts.offer(message.request, len(data))
         elif message.type == "submit":
@@ -157,7 +172,7 @@ class Session:
                     code="reply_in_progress",
                 )
             await self._drafts.stop()
-            self._reply = asyncio.create_task(self._answer(message.request, len(data)))
+            self._reply = self._spawn(self._answer(message.request, len(data)))
             self._tasks.add(self._reply)
             self._reply.add_done_callback(self._tasks.discard)
         else:
@@ -173,12 +188,13 @@ class Session:
             with self._route.queue.admit(self._place.key) as place:
                 place.hold(bytes=size)
                 body = await place.off_loop(size, lambda: validate(value, ChatBody))
+                structlog.contextvars.bind_contextvars(model=body.model)
                 async with start(self._route.engine, body, ChatReply, place) as output:
                     await self._stream(output)
         except ConnectionError:
             pass  # the reader sees it too, and ends the session
         except Exception as failure:
-            ending = _error(as_api_error(failure))
+            ending = _error(report(failure, self._place.key))
         self._reply, self._active = None, time.monotonic()
         await self._end(ending)
 
@@ -193,7 +209,7 @@ class Session:
                     sent = time.monotonic()
                     await self._end(reply.keep_alive())
 
-        watcher = asyncio.create_task(keep_alive())
+        watcher = self._spawn(keep_alive())
         try:
             async for batch in chunks(output, reply):
                 for _, chunk in batch:
@@ -202,8 +218,8 @@ class Session:
         finally:
             watcher.cancel()
 
-    async def _refuse(self, error: ApiError, *, draft: bool = False) -> None:
-        await self._end(_error(error) | ({"draft": True} if draft else {}))
+    async def _refuse(self, failure: Exception, *, draft: bool = False) -> None:
+        await self._end(_error(report(failure, self._place.key)) | ({"draft": True} if draft else {}))
 
     async def _end(self, message: Json) -> None:
         with suppress(ConnectionError):
@@ -212,6 +228,13 @@ class Session:
     async def _send(self, message: Json) -> None:
         async with unless_stalled(self._request):
             await self._socket.send_frame(orjson.dumps(message), WSMsgType.TEXT)
+
+
+def _bad_frame(error: WebSocketError) -> ApiError:
+    if error.code == WSCloseCode.MESSAGE_TOO_BIG:
+        message = f"A message is over the limit of {MAX_BODY_BYTES // 2**20} MiB."
+        return ApiError(message, status=413, code="request_too_large")
+    return ApiError("A frame is malformed.", code="invalid_frame")
 
 
 def _error(error: ApiError) -> Json:

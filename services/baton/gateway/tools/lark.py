@@ -35,7 +35,8 @@ async def reply_grammar(model: Model, request: Request, reading: Reading, place:
         lark = await place.off_loop(
             size, lambda: compose(model.vocabulary.special, request, reading, some, loose)
         )
-        await check(model, lark, constraint.param if constraint and not some else "tools")
+        param = constraint.param if constraint and not some else "tools"
+        await check(model, lark, param, place.key, request.cache_salt)
         return lark
 
     async def faulty(some: Sequence[Tool]) -> list[str]:

@@ -80,19 +80,22 @@ function pipelineView(pipeline, members) {
   );
   let samples = [];
   const show = (now, own) => {
-    const tokens = Object.values(now.tiers).reduce((sum, tier) => sum + tier.tokens, 0);
-    const time = performance.now();
-    samples = [...samples, { tokens, time }].slice(-RATE_SAMPLES);
-    const used = now.pages ? now.pages_used / now.pages : 0;
+    const counted = "tiers" in now; // among several keys, only an admin's is told of load
+    const used = counted && now.pages ? now.pages_used / now.pages : 0;
     state.dataset.state = now.state;
     write(state, now.state[0].toUpperCase() + now.state.slice(1));
     write(reason, now.state === "ready" ? "" : now.reason);
     element.classList.toggle("working", now.state === "ready" && now.running > 0);
-    batcher.show("ready", used, `KV ${percent(used)} used`);
+    batcher.show("ready", used, counted ? `KV ${percent(used)} used` : now.state);
     own.forEach(({ state, load, host, device, threads }, index) => {
-      workers[index].show(state, load, state === "ready" ? `${percent(load)} busy` : state);
+      workers[index].show(state, load ?? 0, counted && state === "ready" ? `${percent(load)} busy` : state);
       workers[index].element.title = `${host} · ${device} · ${plural(threads, "thread")}`;
     });
+    row.element.hidden = !counted;
+    if (!counted) return;
+    const tokens = Object.values(now.tiers).reduce((sum, tier) => sum + tier.tokens, 0);
+    const time = performance.now();
+    samples = [...samples, { tokens, time }].slice(-RATE_SAMPLES);
     row.set({
       rate: samples.length > 1 ? count((1000 * (tokens - samples[0].tokens)) / (time - samples[0].time)) : null,
       running: count(now.running),

@@ -1,0 +1,67 @@
+"""Finds what would start a service with settings that were not meant, and above all with no key.
+
+An environment is shared with other programs and other roles, so an unknown `BATON_` variable is a mistake
+only where it looks like a setting, or where it may have been meant to close a server that has no key.
+"""
+
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+
+from baton.cli import settings
+from baton.cli.bench.settings import BenchSettings
+from baton.cli.plan.settings import PlanSettings
+from baton.cli.settings import PREFIX, FrontSettings, GatewaySettings, ServiceSettings, variable
+from baton.cli.verify.settings import VerifySettings
+
+_KINDS = (
+    *(settings.ServeSettings, GatewaySettings, settings.StageSettings, settings.HealthSettings),
+    *(settings.ChatSettings, settings.StatusSettings, BenchSettings, PlanSettings, VerifySettings),
+)
+SETTINGS = frozenset(variable(field) for kind in _KINDS for field in kind.model_fields)  # in any case
+OTHERS = frozenset({"BATON_CACHE", "BATON_TORCH", "BATON_UV", "BATON_VENV"})  # in this case only
+KEYS = tuple(map(variable, ("api_key", "keys_file", "config")))
+# What Kubernetes sets for each Service whose name begins with `baton`.
+_SERVICE_LINK = re.compile(r"BATON_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_(TCP|UDP|SCTP)\w*)?)")
+
+
+def find_mistake(chosen: ServiceSettings, environment: Mapping[str, str]) -> str | None:
+    """A message for the user, which gives no variable's value."""
+    is_open = False
+    if isinstance(chosen, FrontSettings):
+        if chosen.no_api_key and (chosen.api_key or chosen.keys_file):
+            given = "--api-key" if chosen.api_key else "--keys-file"
+            return f"--no-api-key and {given} are both set, as flags, variables or in a file. Drop one."
+        is_open = not (chosen.api_key or chosen.keys_file or chosen.no_api_key)
+    values: dict[str, str] = {}
+    for name, value in sorted(environment.items()):
+        upper = name.upper()
+        if not value or name in OTHERS:
+            continue
+        if upper in SETTINGS:
+            if values.setdefault(upper, value) != value:
+                return f"{upper} is set twice, in capitals and otherwise, to different values. Unset one."
+            if upper == variable("config") and is_open and isinstance(chosen, GatewaySettings):
+                return (
+                    f"{name} is set, but only `baton serve` reads that file, so a key in it would not apply. "
+                    "Give this gateway --api-key or --keys-file, or unset the variable."
+                )
+        elif _SERVICE_LINK.fullmatch(name):
+            continue
+        elif meant := _meant(upper):
+            return f"the variable {name!r} is not a setting. Did you mean {meant}?"
+        elif is_open and upper.startswith(PREFIX):
+            return (
+                f"the variable {name!r} is not a setting, and this server has no key. "
+                f"Give a key as {variable('api_key')}, unset the variable, or pass --no-api-key."
+            )
+    return None
+
+
+def _meant(name: str) -> str | None:
+    if not name.startswith(PREFIX):  # the prefix may be what is misspelt
+        return next(iter(get_close_matches(re.sub(r"\W", "_", name), KEYS, 1, 0.9)), None)
+    known = [each.removeprefix(PREFIX) for each in SETTINGS | OTHERS]
+    return next(
+        (PREFIX + each for each in get_close_matches(name.removeprefix(PREFIX), known, 1, 0.85)), None
+    )
