@@ -194,23 +194,51 @@ def _stored(values, dtype):
     return values.astype("<f2" if dtype == "f16" else "<f4")
 
 
-def _write_tokenizer(folder, vocab_size):
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-
-    # Byte-level tokenizers show a printable byte as itself, and number the others from U+0100.
-    printable = set(pre_tokenizers.ByteLevel.alphabet())
+def byte_alphabet():
+    """Byte-level tokenizers show a printable byte as itself, and number the others from U+0100."""
     stand_ins = iter(range(256, 512))
-    tokens = [*CONTROL_TOKENS, *(chr(b) if chr(b) in printable else chr(next(stand_ins)) for b in range(256))]
+    return [chr(b) if chr(b).isprintable() and b != 32 else chr(next(stand_ins)) for b in range(256)]
+
+
+def byte_level(add_prefix_space=False):
+    return {
+        "type": "ByteLevel",
+        "add_prefix_space": add_prefix_space,
+        "trim_offsets": True,
+        "use_regex": True,
+    }
+
+
+def bpe(pieces, merges=(), **changes):
+    options = dict.fromkeys(("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix"))
+    options |= dict.fromkeys(("fuse_unk", "byte_fallback", "ignore_merges"), False) | changes
+    return {"type": "BPE", **options, "vocab": {piece: i for i, piece in enumerate(pieces)}, "merges": merges}
+
+
+def added_token(number, content, special=True, **changes):
+    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": not special}
+    return {"id": number, "content": content, **flags, "special": special} | changes
+
+
+def tokenizer_json(model, added_tokens, **steps):
+    """A `tokenizer.json` as published models have it. Release 1.x of the library writes a later format."""
+    empty = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
+    start = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added_tokens}
+    return start | empty | steps | {"model": model}
+
+
+def _write_tokenizer(folder, vocab_size):
+    tokens = [*CONTROL_TOKENS, *byte_alphabet()]
     if vocab_size < len(tokens):
         raise ValueError(f"the tokenizer needs a vocab_size of {len(tokens)}; pass tokenizer=False")
     letters = "etaoinshrdlcumwfgypbvkjxqz"
     merges = [(first, second) for second in letters for first in "Ġ" + letters][: vocab_size - len(tokens)]
     tokens += ["".join(pair) for pair in merges]
-    tokenizer = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, merges))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(list(CONTROL_TOKENS))
-    tokenizer.save(str(folder / "tokenizer.json"))
+    added = [added_token(*each) for each in enumerate(CONTROL_TOKENS)]
+    tokenizer = tokenizer_json(
+        bpe(tokens, merges), added, pre_tokenizer=byte_level(), decoder=byte_level(True)
+    )
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer, indent=2, ensure_ascii=False), "utf-8")
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "bos_token": "<|im_start|>",

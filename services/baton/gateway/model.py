@@ -1,21 +1,22 @@
 """A served model as the gateway knows it: names, limits, vocabulary, chat template and defaults."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from tokenizers import Tokenizer
 
 from baton.gateway.errors import StartError, quote
 from baton.gateway.template import ChatTemplate, configured_template, read_template, read_text
 from baton.gateway.tools.habits import Habits, study
 from baton.gateway.vocabulary import Vocabulary
-from baton.model.spelling import mark_special, named_tokens
+from baton.model.errors import ModelError
+from baton.model.tokenizer import Tokenizer, named_tokens, read_tokenizer
+from baton.protocol.leases import Edition
 
 Files = Callable[[str], Path | None]
 
@@ -44,6 +45,7 @@ class Model:
     named_tokens: Mapping[str, str]
     eos: tuple[int, ...]
     defaults: Defaults
+    edition: Edition = field(default_factory=Edition)  # the files that it was read from
 
     @cached_property
     def habits(self) -> Habits:
@@ -68,11 +70,10 @@ def load_model(
     """Blocks on the checkpoint's small files. `template` replaces the model's own."""
     config = _read_json(files("tokenizer_config.json"))
     named = named_tokens(config, _read_json(files("special_tokens_map.json")))
-    tokenizer = _read_tokenizer(files("tokenizer.json"), name)
-    mark_special(tokenizer, named.values())
+    tokenizer = _read_tokenizer(files("tokenizer.json"), name, named.values())
 
     generation = _read_json(files("generation_config.json"))
-    eos: list[object] = [tokenizer.token_to_id(named["eos_token"])] if "eos_token" in named else []
+    eos: list[object] = [tokenizer.id_of(named["eos_token"])] if "eos_token" in named else []
     for source in (generation, _read_json(files("config.json"))):
         ids = source.get("eos_token_id")
         eos += ids if isinstance(ids, list) else [ids]
@@ -113,14 +114,13 @@ def _defaults(generation: Mapping[str, Any]) -> Defaults:
         ) from error
 
 
-def _read_tokenizer(path: Path | None, name: str) -> Tokenizer:
+def _read_tokenizer(path: Path | None, name: str, special: Collection[str]) -> Tokenizer:
     if path is None:
         raise StartError(f"{name} has no tokenizer.json. transformers' `save_pretrained` writes one.")
-    text = read_text(path)
     try:
-        return Tokenizer.from_str(text)
-    except Exception as error:  # the library raises nothing narrower
-        raise StartError(f"{path} is not a valid tokenizer: {error}") from error
+        return read_tokenizer(path, special)
+    except ModelError as error:
+        raise StartError(str(error)) from error
 
 
 def _read_json(path: Path | None) -> dict[str, Any]:

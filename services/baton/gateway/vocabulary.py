@@ -13,9 +13,10 @@ import re
 import secrets
 from collections.abc import Collection, Iterable, Sequence
 
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken
 
 from baton.model.spelling import Spelling
+from baton.model.tokenizer import Tokenizer
 
 SLICE_CHARS = 32_768
 SEAM_TOKENS = 16  # allowance for the tokens that cutting a text in two can add
@@ -26,10 +27,8 @@ _CLOSING = re.compile(r"[>\]]")
 
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer) -> None:
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
         self._tokenizer = tokenizer
-        self._added: dict[int, AddedToken] = tokenizer.get_added_tokens_decoder()
+        self._added = tokenizer.added
         self.special: dict[str, int] = {t.content: i for i, t in self._added.items() if t.special}
         self.special_ids = frozenset(self.special.values())
 
@@ -44,7 +43,7 @@ class Vocabulary:
         self._insides = {inside for text in texts for inside in _insides(text)}
         self._longest = max(map(len, texts), default=0)
         # The unknown token also stands for characters that the vocabulary lacks.
-        unknown = self.special.get(getattr(tokenizer.model, "unk_token", None) or "<unk>")
+        unknown = self.special.get(tokenizer.unknown)
         self._control_ids = frozenset(control.keys() - {unknown})
 
         # Digits pass unchanged through a template's filters.
@@ -52,20 +51,17 @@ class Vocabulary:
         # A twin that shares the model but knows control tokens only by secret names.
         secret = _secret_digits()
         self._names = {t.content: f"<{secret}:{i}>" for i, t in control.items()}
-        self._twin = Tokenizer(tokenizer.model)
-        self._twin.normalizer = tokenizer.normalizer
-        self._twin.pre_tokenizer = tokenizer.pre_tokenizer
         renamed = {
             i: AddedToken(self._names[t.content], lstrip=t.lstrip, rstrip=t.rstrip, normalized=False)
             if i in control
             else t
             for i, t in self._added.items()
         }
-        self._twin.add_tokens(list(renamed.values()))
-        self._from_twin = {self._twin.token_to_id(t.content): i for i, t in renamed.items()}
+        self._twin = tokenizer.with_added(renamed.values())
+        self._from_twin = {self._twin.id_of(t.content): i for i, t in renamed.items()}
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
-        return _encode(self._tokenizer, text, add_special_tokens)
+        return self._tokenizer.encode(text, add_special_tokens)
 
     def far_exceeds(self, text: str, limit: int) -> bool:
         """Whether `text` is well past `limit` tokens, at a cost bounded by the limit and not the text."""
@@ -118,18 +114,26 @@ class Vocabulary:
                 return ids
         renamed = self._control.sub(lambda m: m[0] if is_marked(m) else self._names[m[0]], text)
         ids = []
-        for i in _encode(self._twin, renamed, False):
+        for i in self._twin.encode(renamed):
             if i in self._from_twin:
                 ids.append(self._from_twin[i])
             elif i in self._control_ids:  # the model itself can spell this control token
-                ids.extend(t.id for c in self._added[i].content for t in self._twin.model.tokenize(c))
+                ids.extend(t for c in self._added[i].content for t in self._spell_out(c))
             else:
                 ids.append(i)
         return ids
 
+    def _spell_out(self, character: str) -> list[int]:
+        """As one token, or else as its bytes, or else as the unknown token."""
+        for pieces in ([character], [f"<0x{b:02X}>" for b in character.encode()], [self._tokenizer.unknown]):
+            ids = [i for i in map(self._tokenizer.id_of, pieces) if i is not None]
+            if len(ids) == len(pieces):
+                return ids
+        return []
+
     def piece(self, token: int) -> str:
         """The token as the tokenizer's file writes it; empty for an id that only the model has."""
-        return self._tokenizer.id_to_token(token) or ""
+        return self._tokenizer.piece(token)
 
     def bytes_of(self, token: int) -> bytes:
         """The bytes that a token adds in the middle of a text."""
@@ -142,12 +146,6 @@ class Vocabulary:
         """A whole text, special tokens included."""
         text = b"".join(map(self.bytes_of, tokens)).decode(errors="replace")
         return text.removeprefix(" ") if self.pads_start else text
-
-
-def _encode(tokenizer: Tokenizer, text: str, add_special_tokens: bool) -> list[int]:
-    # Only the batch calls release the GIL.
-    ids: list[int] = tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
-    return ids
 
 
 def _insides(token: str) -> set[str]:

@@ -6,11 +6,11 @@ from functools import lru_cache
 from threading import Lock
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
-from tokenizers import Tokenizer
 
 from baton.model.checkpoint import Checkpoint
 from baton.model.fields import read_object
-from baton.model.spelling import Spelling, mark_special, named_tokens
+from baton.model.spelling import Spelling
+from baton.model.tokenizer import named_tokens, read_tokenizer
 from baton.protocol.grammar import PREAMBLE
 from baton.sampler.guide import GrammarFault, Guide
 
@@ -29,17 +29,20 @@ class Grammars:
         self._loaded: tuple[LLTokenizer, list[bytes]] | None = None
         self._compiled = lru_cache(KEPT)(self._compile)
 
-    def start(self, grammar: str, stop_tokens: Sequence[int], generated: Sequence[int]) -> Future[Guide]:
+    def start(
+        self, grammar: str, stop_tokens: Sequence[int], generated: Sequence[int], scope: str = ""
+    ) -> Future[Guide]:
         """A guide that has followed `generated`. Whatever goes wrong is the future's exception."""
-        return self._pool.submit(self._guide, grammar, stop_tokens, generated)
+        return self._pool.submit(self._guide, grammar, stop_tokens, generated, scope)
 
-    def _guide(self, grammar: str, stop_tokens: Sequence[int], generated: Sequence[int]) -> Guide:
-        guide = Guide(self._compiled(grammar).deep_copy(), self._tokens()[1], stop_tokens)
+    def _guide(self, grammar: str, stop_tokens: Sequence[int], generated: Sequence[int], scope: str) -> Guide:
+        guide = Guide(self._compiled(scope, grammar).deep_copy(), self._tokens()[1], stop_tokens)
         for token in generated:
             guide.advance(token)
         return guide
 
-    def _compile(self, grammar: str) -> LLMatcher:
+    def _compile(self, scope: str, grammar: str) -> LLMatcher:
+        """`scope` only divides the cache, so that no key can tell by timing which grammars another used."""
         limits = LLParserLimits(verbose_errors=False)
         return LLMatcher(self._tokens()[0], PREAMBLE + grammar, log_level=0, limits=limits)
 
@@ -69,11 +72,9 @@ def _spell(checkpoint: Checkpoint) -> list[bytes]:
     path = checkpoint.file("tokenizer.json")
     if path is None:
         raise GrammarFault("the sampler's copy of the model has no tokenizer.json")
-    tokenizer = Tokenizer.from_file(str(path))
     files = map(checkpoint.file, ("tokenizer_config.json", "special_tokens_map.json"))
     config, special_map = (read_object(file) if file else {} for file in files)
-    mark_special(tokenizer, named_tokens(config, special_map).values())
-    spelling = Spelling(tokenizer)
+    spelling = Spelling(read_tokenizer(path, named_tokens(config, special_map).values()))
     spelt = list(map(spelling.spell, range(checkpoint.spec.vocab)))
     return [
         SPECIAL + data if token in spelling.special_ids else b"" if SPECIAL in data else data

@@ -1,9 +1,10 @@
 """A made-up model for each tool format: a template, markers, and a reply that calls two tools."""
 
+import json
 from dataclasses import dataclass
 
 from tests.unit.gateway.rig import load
-from tests.unit.gateway.styles import STYLES, write_style
+from tests.unit.gateway.styles import write_style
 
 WEATHER = {
     "name": "weather",
@@ -128,8 +129,6 @@ FAMILIES = {
 
 
 def load_family(folder, family, source=None):
-    write_style(folder, "unmarked", chat_template=source or family.template)
-    tokenizer, _ = STYLES["unmarked"]()
-    tokenizer.add_special_tokens(list(family.special))
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return load(folder, vocab=tokenizer.get_vocab_size(), context=8192)
+    write_style(folder, "unmarked", family.special, chat_template=source or family.template)
+    last = json.loads((folder / "tokenizer.json").read_text())["added_tokens"][-1]
+    return load(folder, vocab=last["id"] + 1, context=8192)

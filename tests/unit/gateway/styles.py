@@ -2,7 +2,7 @@
 
 import json
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tests.tiny import added_token, bpe, byte_alphabet, byte_level, tokenizer_json
 
 LETTERS = [chr(code) for code in range(0x21, 0x7F)]
 
@@ -29,43 +29,72 @@ PIPES = """{{ bos_token }}
 """
 
 
+BRACKET_TOKENS = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]"]
+BRACKET_CONFIG = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": BRACKETS}
+
+
+def bracket_tokens(size):
+    """The first three are also the model's; the others come after its `size` pieces."""
+    return list(map(added_token, [0, 1, 2, size, size + 1], BRACKET_TOKENS))
+
+
+def metaspace(split=True):
+    return {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": split}
+
+
+def replace(old, new):
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}
+
+
+def starting_with(text, number):
+    start = {"SpecialToken": {"id": text, "type_id": 0}}
+    first, second = ({"Sequence": {"id": name, "type_id": i}} for i, name in enumerate("AB"))
+    tokens = {text: {"id": text, "ids": [number], "tokens": [text]}}
+    return {
+        "type": "TemplateProcessing",
+        "single": [start, first],
+        "pair": [first, second],
+        "special_tokens": tokens,
+    }
+
+
 def sentencepiece(legacy):
     pieces = ["<unk>", "<s>", "</s>", *(f"<0x{b:02X}>" for b in range(256)), "▁", *LETTERS, "▁a", "▁b", "▁ab"]
-    vocab = {piece: i for i, piece in enumerate(pieces)}
-    merges = [("▁", "a"), ("▁", "b"), ("▁a", "b")]
-    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True))
-    if legacy:
-        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-    else:
-        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
-    tokenizer.decoder = decoders.Sequence(steps)
-    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "[INST]", "[/INST]"])
-    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
-    return tokenizer, {"bos_token": "<s>", "eos_token": "</s>", "chat_template": BRACKETS}
+    model = bpe(pieces, [("▁", "a"), ("▁", "b"), ("▁a", "b")], unk_token="<unk>", byte_fallback=True)
+    spaces = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, replace(" ", "▁")]}
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    decoders = [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip]
+    tokenizer = tokenizer_json(
+        model,
+        bracket_tokens(len(pieces)),
+        normalizer=spaces if legacy else None,
+        pre_tokenizer=None if legacy else metaspace(split=False),
+        post_processor=starting_with("<s>", 1),
+        decoder={"type": "Sequence", "decoders": decoders},
+    )
+    return tokenizer, BRACKET_CONFIG
 
 
 def unigram():
     """Its model can spell a control token with no help from the added tokens."""
     pieces = [(piece, 0.0) for piece in ("<unk>", "<s>", "</s>")] + [(c, -5.0) for c in ["▁", *LETTERS]]
-    tokenizer = Tokenizer(models.Unigram(pieces, unk_id=0))
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
-    tokenizer.decoder = decoders.Metaspace(prepend_scheme="first")
-    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "[INST]", "[/INST]"])
-    return tokenizer, {"bos_token": "<s>", "eos_token": "</s>", "chat_template": BRACKETS}
+    model = {"type": "Unigram", "unk_id": 0, "vocab": pieces, "byte_fallback": False}
+    added = bracket_tokens(len(pieces))
+    return tokenizer_json(model, added, pre_tokenizer=metaspace(), decoder=metaspace()), BRACKET_CONFIG
 
 
 def unmarked():
     """Byte-level, with turn tokens that are not marked special and are matched after NFKC."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
-    tokenizer.normalizer = normalizers.NFKC()
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<|begin|>", AddedToken("<|end|>", rstrip=True, normalized=False)])
-    tokenizer.add_tokens(["<|system|>", "<|user|>", "<|assistant|>", "<think>", "</think>", "café", "    "])
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single="<|begin|> $A", special_tokens=[("<|begin|>", 256)]
+    plain = ["<|system|>", "<|user|>", "<|assistant|>", "<think>", "</think>", "café", "    "]
+    added = [added_token(256, "<|begin|>"), added_token(257, "<|end|>", rstrip=True)]
+    added += [added_token(i, text, special=False) for i, text in enumerate(plain, 258)]
+    tokenizer = tokenizer_json(
+        bpe(sorted(byte_alphabet())),
+        added,
+        normalizer={"type": "NFKC"},
+        pre_tokenizer=byte_level(),
+        post_processor=starting_with("<|begin|>", 256),
+        decoder=byte_level(True),
     )
     templates = [{"name": "tool_use", "template": "{{ messages }}"}, {"name": "default", "template": PIPES}]
     bos = {"__type": "AddedToken", "content": "<|begin|>", "normalized": False}
@@ -80,9 +109,16 @@ STYLES = {
 }
 
 
-def write_style(folder, style, **changes):
+def write_style(folder, style, special=(), **changes):
+    """`special` names more special tokens, and `changes` are to `tokenizer_config.json`."""
     tokenizer, config = STYLES[style]()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    config |= {"tokenizer_class": "PreTrainedTokenizerFast"} | changes
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    for text in special:
+        added.setdefault(text, max(added.values()) + 1)
+    kept = [token for token in tokenizer["added_tokens"] if token["content"] not in special]
+    tokens = kept + [added_token(added[text], text) for text in special]
+    tokenizer["added_tokens"] = sorted(tokens, key=lambda token: token["id"])
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    config = config | {"tokenizer_class": "PreTrainedTokenizerFast"} | changes
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     return folder

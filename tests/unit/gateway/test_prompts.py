@@ -6,12 +6,12 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer
 
 from baton.gateway.errors import ApiError, StartError
 from baton.gateway.plan import encode_prompt
 from baton.gateway.request import Conversation, Message, RawText
 from baton.gateway.template import ChatTemplate, TemplateFailure, read_template
+from baton.model.tokenizer import read_tokenizer
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, load, serve
 from tests.unit.gateway.styles import STYLES, write_style
 
@@ -43,7 +43,7 @@ def model(folder):
 
 @pytest.fixture(scope="module")
 def tokenizer(folder):
-    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return read_tokenizer(folder / "tokenizer.json")
 
 
 def turns(*texts):
@@ -56,7 +56,7 @@ def encode(model, messages):
 
 
 def markup(tokenizer):
-    added = tokenizer.get_added_tokens_decoder()
+    added = tokenizer.added
     return {i: t.content for i, t in added.items() if t.content[0] in "<[" and t.content != "<unk>"}
 
 
@@ -113,7 +113,7 @@ def test_token_bytes_join_up_to_what_the_tokenizer_decodes(model, tokenizer):
     for text in TEXTS:
         tokens = [t for t in model.vocabulary.encode(text) if model.vocabulary.piece(t) != "<unk>"]
         expected = tokenizer.decode(tokens)
-        if "café" in text and tokenizer.token_to_id("café"):  # the library garbles this added token
+        if "café" in text and tokenizer.id_of("café"):  # the library garbles this added token
             expected = text
         assert model.vocabulary.decode(tokens) == expected
 

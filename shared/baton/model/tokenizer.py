@@ -1,0 +1,115 @@
+"""A model's `tokenizer.json`, giving the same tokens on releases 0.x and 1.x of the tokenizers library.
+
+The two share the file's format and little of their editing API, so edits are made to the JSON before the
+library reads it. Only `Tokenizer.__init__` tells them apart. Encoding releases the GIL and may run on any
+thread.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+import tokenizers
+from tokenizers import AddedToken
+
+from baton.model.errors import ModelError
+from baton.model.fields import read_object
+
+_TOKEN_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class Tokenizer:
+    def __init__(self, loaded: Any, steps: dict[str, Any], unknown: str) -> None:
+        """`loaded` is the library's tokenizer, and `steps` its JSON less the model and the added tokens."""
+        self.unknown = unknown  # the token for characters that the vocabulary lacks
+        self._model, self._steps = loaded.model, steps
+        self.added: Mapping[int, AddedToken]
+        if hasattr(loaded, "compile"):  # 1.x, where a tokenizer only describes the one that does the work
+            # Its pool would compete with the kernels' threads, and does not heed TOKENIZERS_PARALLELISM.
+            tokenizers.set_max_threads(1)  # type: ignore[attr-defined, unused-ignore]
+            self._ready = loaded.compile()
+            self._encode, self.added = self._ready.encode_batch, self._ready.added_tokens
+        else:
+            self._ready = loaded
+            self._encode, self.added = loaded.encode_batch_fast, loaded.get_added_tokens_decoder()
+        self._added_ids = {token.content: i for i, token in self.added.items()}
+
+    def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        # In 0.x only the batch calls release the GIL.
+        ids: list[int] = self._encode([text], add_special_tokens=add_special_tokens)[0].ids
+        return ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._ready.decode(tokens, skip_special_tokens=False))
+
+    def piece(self, token: int) -> str:
+        """The token as the vocabulary writes it; empty for an id that it lacks."""
+        return self._ready.id_to_token(token) or ""
+
+    def id_of(self, piece: str) -> int | None:
+        # 1.x knows an added token by its normalized text alone.
+        return self._added_ids[piece] if piece in self._added_ids else self._ready.token_to_id(piece)
+
+    def with_added(self, tokens: Iterable[AddedToken]) -> "Tokenizer":
+        """One with these added tokens in place of its own. The two share the model, which is the bulk."""
+        loaded = _load(self._steps | {"model": {"type": "BPE", "vocab": {}, "merges": []}})
+        loaded.model = self._model
+        loaded.add_tokens(list(tokens))
+        return Tokenizer(loaded, self._steps, self.unknown)
+
+    def join(self, pieces: Sequence[str]) -> str:
+        """What the decoder makes of some pieces, whether or not the vocabulary has them."""
+        vocab = {piece: i for i, piece in enumerate(dict.fromkeys(pieces))}
+        model = {"type": "WordLevel", "vocab": vocab, "unk_token": pieces[0]}
+        steps = {key: self._steps[key] for key in ("version", "decoder") if key in self._steps}
+        probe = Tokenizer(_load(steps | {"model": model}), steps, pieces[0])
+        return probe.decode([vocab[piece] for piece in pieces])
+
+
+def read_tokenizer(path: Path, special: Collection[str] = ()) -> Tokenizer:
+    """Never truncates or pads. The tokens in `special` are special even where the file does not say so."""
+    document = read_object(path) | {"truncation": None, "padding": None}
+    steps = {key: value for key, value in document.items() if key not in ("model", "added_tokens")}
+    try:
+        _mark_special(document, special)
+        unknown = document["model"].get("unk_token") or "<unk>"
+        text = orjson.dumps(document).decode()
+        del document  # so that the library can reuse its memory
+        return Tokenizer(tokenizers.Tokenizer.from_str(text), steps, unknown)
+    except KeyError as error:
+        raise ModelError(f"{path} is not a valid tokenizer: it has no {error}.") from error
+    except Exception as error:  # the library raises nothing narrower
+        raise ModelError(f"{path} is not a valid tokenizer: {error}") from error
+
+
+def _vocabulary(document: Mapping[str, Any]) -> dict[str, int]:
+    """The model's pieces and their ids, without the added tokens."""
+    listed = document["model"]["vocab"]  # a Unigram model has a list of pieces and their scores
+    return listed if isinstance(listed, dict) else {entry[0]: i for i, entry in enumerate(listed)}
+
+
+def named_tokens(config: Mapping[str, Any], special_map: Mapping[str, Any]) -> dict[str, str]:
+    """BOS, EOS and the like, from `tokenizer_config.json` and `special_tokens_map.json`."""
+    roles = {**special_map, **{key: value for key, value in config.items() if value is not None}}
+    return {role: text for role in _TOKEN_ROLES if (text := _token_text(roles.get(role)))}
+
+
+def _token_text(value: object) -> str | None:
+    text = value.get("content") if isinstance(value, dict) else value
+    return text if isinstance(text, str) else None
+
+
+def _mark_special(document: dict[str, Any], texts: Collection[str]) -> None:
+    added = {token["content"]: token for token in document.setdefault("added_tokens", [])}
+    for text in texts:
+        if text not in added and (token := _vocabulary(document).get(text)) is not None:
+            added[text] = {"id": token, "content": text, **dict.fromkeys(_FLAGS, False)}
+            document["added_tokens"].append(added[text])
+        if text in added:
+            added[text]["special"] = True
+
+
+def _load(document: Mapping[str, Any]) -> Any:
+    return tokenizers.Tokenizer.from_str(orjson.dumps(document).decode())
