@@ -4,9 +4,8 @@ A request is in the lane of arrivals until its tier is known, and then in that t
 limits and its own threads, so no tier is refused or kept waiting here because of another.
 Live sockets, and their drafts, have a lane each.
 
-Each measure has a limit. A key may pass it while it holds no more than an equal share among the keys that
-are waiting, up to twice the limit in all; a key's only request may take the total to three times.
-So the total is bounded, and a key that fills a lane shuts out nobody but itself.
+Beside the lanes is one quota of memory, for what a request keeps until it ends: its parsed body, its prompts,
+and its reply until that is sent.
 """
 
 import asyncio
@@ -14,19 +13,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import closing, contextmanager
 from typing import TypeVar
 
 from baton.gateway.access import Key
+from baton.gateway.cost import MAX_REQUEST_TOKENS, MAX_SEQUENCES
 from baton.gateway.errors import ApiError
-from baton.gateway.plan import MAX_REQUEST_TOKENS, MAX_SEQUENCES
 from baton.gateway.port import Job
+from baton.gateway.quota import Quota
+from baton.gateway.rates import TokenAccount
 from baton.protocol.sampling import TIERS, Tier
 
 MAX_QUEUED_BYTES = 64 * 2**20
+MAX_KEPT_BYTES = 256 * 2**20
+FREE_BYTES = 2**16  # that each request keeps outside that quota, so that a small one is never refused by it
 MAX_SOCKETS = 1024
 SEQUENCES_A_REQUEST = 16
 INLINE_BYTES = 4096  # below this, a hop to another thread costs more than the work
+BULK_BYTES = 2**20  # above this, one piece of work at a time: each holds the GIL, and many times its size
 
 T = TypeVar("T")
 
@@ -38,6 +42,7 @@ class Queue:
         self.tiers = {tier: Lane(tier, max_queue) for tier in TIERS}
         self.sockets = Lane("WebSocket", MAX_SOCKETS)
         self.drafts = Lane("draft", MAX_SOCKETS)
+        self.memory = Quota("memory for requests and replies", {"bytes": MAX_KEPT_BYTES})
 
     @property
     def total(self) -> Counter[str]:
@@ -50,54 +55,60 @@ class Queue:
         key.check_rates(self.clock())
         with self.occupy(key, self.arrivals, requests=1) as place:
             key.requests.spend(1, self.clock())
+            place.account.refusable = True
             yield place
 
     @contextmanager
     def occupy(self, key: Key, lane: "Lane", **amounts: int) -> Iterator["Place"]:
-        """A place that costs the key none of its rates. Raises a 429 where the lane is full."""
+        """A place that the key's rates cannot refuse. Raises a 429 where the lane is full."""
         place = Place(self, key, lane)
         place.hold(**amounts)
-        try:
-            yield place
-        finally:
-            place.release(**place.held)
+        with closing(place.account), closing(place.memory):
+            try:
+                yield place
+            finally:
+                place.release(**place.held)
 
 
-class Lane:
+class Lane(Quota):
     def __init__(self, name: str, max_queue: int) -> None:
-        self.total: Counter[str] = Counter()
-        self.threads = ThreadPoolExecutor(thread_name_prefix=name)  # started only as they are needed
-        self._name = name
-        self._held: dict[Key, Counter[str]] = {}
-        self._limits = {
+        limits = {
             "requests": max_queue,
             "sequences": max(MAX_SEQUENCES, SEQUENCES_A_REQUEST * max_queue),
             "tokens": MAX_REQUEST_TOKENS,
             "bytes": MAX_QUEUED_BYTES,
         }
+        super().__init__(f"queue of {name} requests", limits)
+        self.threads = ThreadPoolExecutor(thread_name_prefix=name)  # started only as they are needed
+        self.bulk_thread = ThreadPoolExecutor(1, thread_name_prefix=f"{name}-bulk")
 
-    def take(self, key: Key, amounts: dict[str, int]) -> None:
-        own = self._held.get(key, Counter())
-        waiting = len(self._held) + (key not in self._held)
-        alone = own["requests"] + amounts.get("requests", 0) == 1
-        for measure, amount in amounts.items():
-            limit, wanted = self._limits[measure], own[measure] + amount
-            stretch = 3 if alone and wanted <= limit else 2 if wanted * waiting <= limit else 1
-            if self.total[measure] + amount > stretch * limit:
-                raise ApiError(
-                    f"The server is busy: its queue of {self._name} requests is at its limit of "
-                    f"{limit} {measure}. Try again shortly.",
-                    status=429,
-                    code="queue_full",
-                    retry_after=1,
-                )
-        self._held.setdefault(key, own).update(amounts)
-        self.total.update(amounts)
 
-    def give_back(self, key: Key, amounts: Counter[str]) -> None:
-        self.total -= amounts
-        if rest := self._held.pop(key, Counter()) - amounts:
-            self._held[key] = rest
+class Memory:
+    """One request's part of the quota of memory."""
+
+    def __init__(self, quota: Quota, key: Key) -> None:
+        self._quota = quota
+        self._key = key
+        self._kept = -FREE_BYTES
+
+    def keep(self, size: int) -> None:
+        """Count `size` bytes more until the request ends. Raises a 429, or a 413 if no wait could help."""
+        kept = self._kept + size
+        if kept > MAX_KEPT_BYTES:
+            raise ApiError(
+                f"This request's body, prompts and reply need more than {MAX_KEPT_BYTES // 2**20} MiB of the "
+                "server's memory, which is the limit. Split the request, or stream the reply.",
+                status=413,
+                code="request_too_large",
+            )
+        if kept > 0:
+            self._quota.take(self._key, {"bytes": min(size, kept)})
+        self._kept = kept
+
+    def close(self) -> None:
+        if self._kept > 0:
+            self._quota.give_back(self._key, Counter(bytes=self._kept))
+        self._kept = -FREE_BYTES
 
 
 class Place:
@@ -106,6 +117,8 @@ class Place:
     def __init__(self, queue: Queue, key: Key, lane: Lane) -> None:
         self.key = key
         self.held: Counter[str] = Counter()
+        self.account = TokenAccount(key, queue.clock)
+        self.memory = Memory(queue.memory, key)
         self._queue = queue
         self._lane = lane
         self._unstarted: dict[int, int] = {}  # tokens, by job
@@ -133,18 +146,24 @@ class Place:
         self._lane.give_back(self.key, self.held)
         self._lane = lane
 
-    def beside(self, **amounts: int) -> AbstractContextManager["Place"]:
-        """A place in the same lane, for a step of this request's."""
-        return self._queue.occupy(self.key, self._lane, **amounts)
+    @contextmanager
+    def beside(self, **amounts: int) -> Iterator["Place"]:
+        """A place in the same lane and on the same account, for a step of this request's."""
+        with self._queue.occupy(self.key, self._lane, **amounts) as place:
+            place.account = self.account
+            yield place
 
     async def off_loop(self, size: int, work: Callable[[], T]) -> T:
         """Do work on `size` bytes of input without stalling other streams."""
         if size <= INLINE_BYTES:
             return work()
-        return await asyncio.get_running_loop().run_in_executor(self._lane.threads, work)
+        threads = self._lane.bulk_thread if size > BULK_BYTES else self._lane.threads
+        return await asyncio.get_running_loop().run_in_executor(threads, work)
 
     def enqueue(self, jobs: Sequence[Job]) -> None:
-        sizes = [len(job.prompt) + len(job.generated) + len(job.prediction) for job in jobs]
+        sizes = [
+            len(job.prompt) + len(job.generated) + len(job.prediction) + job.sampling.cost for job in jobs
+        ]
         if (total := sum(sizes)) > MAX_REQUEST_TOKENS:  # a resumed request has grown, and must still fit
             sizes = [size * MAX_REQUEST_TOKENS // total for size in sizes]
         self.hold(sequences=len(jobs), tokens=sum(sizes))
@@ -155,5 +174,5 @@ class Place:
         if (size := self._unstarted.pop(job, None)) is not None:
             self.release(requests=self.held["requests"], bytes=self.held["bytes"], sequences=1, tokens=size)
 
-    def spend(self, tokens: int) -> None:
-        self.key.tokens.spend(tokens, self._queue.clock())
+    def keep(self, size: int) -> None:
+        self.memory.keep(size)

@@ -26,7 +26,7 @@ from baton.gateway.responses.storage import Storage
 from baton.gateway.sites import Sites
 from baton.gateway.tokenize_routes import TokenizeRoutes
 from baton.gateway.traffic import Traffic
-from baton.gateway.wire import KEY, deliver, json_response, limit_unsent
+from baton.gateway.wire import KEY, QUEUE, deliver, json_response, limit_unsent
 
 PROBE_PATHS = ("/health", "/health/live")
 OPEN_PATHS = (*playground.PATHS, openapi.PATH, *PROBE_PATHS)
@@ -114,6 +114,7 @@ def build_app(
             return await deliver(request, response)
 
     app = web.Application(middlewares=[serve])
+    app[QUEUE] = queue
     app.on_response_prepare.extend([limit_unsent, cors.mark, count])
     app.add_routes([web.get("/health", health), web.get("/health/live", live)])
     app.add_routes(

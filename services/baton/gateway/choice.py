@@ -5,6 +5,7 @@ count all end at the token that completes a stop string. Text that has been rele
 Stop strings apply to the answer alone, not to reasoning or calls.
 """
 
+from array import array
 from bisect import bisect_left
 from codecs import utf_8_decode
 from collections.abc import Iterable
@@ -83,7 +84,9 @@ class Choice:
         self._vocabulary = vocabulary
         self._job = job
         self._scored = request.logprobs is not None
-        self._echo = prompt if request.echo else None  # until it has been sent
+        self._prompt = prompt
+        self._echoes = request.echo  # until its first delta
+        self._echo: str | None = None
         # A reply or an echo starts a text; a bare completion continues one, and keeps its first space.
         starts_text = request.echo or plan.reading.trim_space
         self._characters = Characters(vocabulary.pads_start and starts_text)
@@ -91,14 +94,19 @@ class Choice:
         self._reader = Reader(plan.reading, self._symbols, f"{name}:{index}")
         self._stops = StopStrings(request.stop)
         self._length = 0  # characters so far, held ones included
-        self._prompt_offsets: list[int] = []
+        self._prompt_offsets = array("I")
+
+    def read_echo(self) -> str:
+        """The prompt as its first delta will have it. Takes time in proportion to it, and only once."""
+        if self._echo is None:
+            self._echo = self._read_prompt(self._prompt)
+        return self._echo
 
     def advance(self, update: Update) -> Delta:
-        delta = Delta(update.job, "", [], None)
-        scores = delta.scores
-        if self._echo is not None:
-            delta.text = self._read_prompt(self._echo)
-            self._echo = None
+        scores: list[tuple[Token, int]] = []
+        delta = Delta(update.job, "", scores, None)
+        if self._echoes:
+            delta.text, self._echo, self._echoes = self.read_echo(), "", False
             if self._scored:  # nothing predicts the first token
                 scores.append((Token(position=0, id=self._job.prompt[0]), 0))
         vocabulary, stops, reader = self._vocabulary, self._stops, self._reader
@@ -164,5 +172,5 @@ class Choice:
             return "".join(parts)
         # A normalizer may have changed the text's length.
         self._length = len(written)
-        self._prompt_offsets = [min(offset, self._length) for offset in self._prompt_offsets]
+        self._prompt_offsets = array("I", (min(offset, self._length) for offset in self._prompt_offsets))
         return written

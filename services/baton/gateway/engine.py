@@ -1,6 +1,7 @@
 """What every dialect calls: run a request on the mesh and give back its output, with no HTTP in sight."""
 
 import secrets
+import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any
 from baton.gateway.admission import Place
 from baton.gateway.catalog import Catalog
 from baton.gateway.choice import Choice
+from baton.gateway.gathering import Gatherer
 from baton.gateway.model import Model
 from baton.gateway.plan import Plan, plan_request
 from baton.gateway.port import Generation, Job, Update
@@ -17,11 +19,17 @@ from baton.gateway.receipt import write_receipt
 from baton.gateway.record import Head, Journal, Records, first_position, stored_updates
 from baton.gateway.request import Delta, Request, Stamp, Usage
 from baton.gateway.tools.lark import reply_grammar
-from baton.gateway.tools.reader import add_piece
 from baton.model.matching import count_predicted
 from baton.protocol.sampling import Tier
+from baton.protocol.tokens import TOKEN_BYTES
 
 BYTES_A_MATCH = 16  # rough, to judge the work of aligning one token with a prediction
+BYTES_AN_ECHO = 16  # and of echoing one
+# What a running request keeps in memory.
+BYTES_A_SEQUENCE = 8192
+BYTES_A_PROMPT_TOKEN = 16
+BYTES_A_RECORD_BYTE = 12  # of a resumed stream, once decoded
+BYTES_A_KEPT_TOKEN = 128  # for a receipt, or to compare with a prediction
 
 
 class Output:
@@ -39,12 +47,13 @@ class Output:
         self.stamp = stamp
         self.tier = tier  # the one that the latest deltas really ran in
         self.journal = journal
-        self._place = place
+        self.place = place
         self._choices = [Choice(model.vocabulary, plan, index, stamp.id) for index in range(len(plan.jobs))]
         self._following = [first_position(job) for job in plan.jobs]
         self._replayed: list[Delta] = []
         self._running = list(range(len(plan.jobs)))  # the choice for each of the generation's jobs
         self._generation: Generation | None = None
+        self._keeps_tokens = plan.receipt is not None or plan.request.prediction is not None
         self._predicted: tuple[int, int] | None = None
         self._cached: dict[int, int] = {}  # tokens, for each choice that has begun
 
@@ -63,6 +72,14 @@ class Output:
     def guesses(self) -> tuple[int, int]:
         """Draft tokens checked and accepted. Unlike usage, they depend on load, and no record has them."""
         return self._generation.guesses if self._generation else (0, 0)
+
+    @property
+    def receipt_work(self) -> int:
+        """For `Place.off_loop`."""
+        if self.plan.receipt is None:
+            return 0
+        usage = self.usage
+        return TOKEN_BYTES * (usage.prompt_tokens + usage.completion_tokens)
 
     def receipt(self) -> dict[str, Any]:
         """The field that a finished reply gains, or nothing where no receipt was asked for."""
@@ -95,7 +112,7 @@ class Output:
                 yield deltas
         if self.plan.request.prediction is not None:
             tokens = sum(len(job.prediction) for job in self.plan.jobs) + self.usage.completion_tokens
-            self._predicted = await self._place.off_loop(BYTES_A_MATCH * tokens, self._count_predicted)
+            self._predicted = await self.place.off_loop(BYTES_A_MATCH * tokens, self._count_predicted)
 
     async def _live(self, generation: Generation) -> AsyncIterator[list[Delta]]:
         async for arrived in generation:
@@ -110,31 +127,44 @@ class Output:
                 choice = self._choices[index]
                 if choice.finished:
                     continue
-                self._place.start(job)
+                self.place.start(job)
                 if index not in self._cached:
                     self._cached[index] = generation.cached(job)
                     if self.journal:
                         self.journal.note_cached(index, self._cached[index])
+                    if self.plan.request.echo:
+                        await self._read_echo(index)
                 if self.journal:  # a prompt that was partly scored is scored again from its start
                     tokens = tuple(t for t in update.tokens if t.position >= self._following[index])
                     updates.append(update := Update(index, tokens, update.finish))
                 before = choice.generated
                 deltas += self._advance(update)
-                self._place.spend(choice.generated - before)
+                self._charge(choice.generated - before)
                 if choice.finished and not update.finish:
                     generation.stop(job)
             if self.journal:
                 await self.journal.add(updates)
             if deltas:
                 yield deltas
+            while (seconds := self.place.account.pause()) and not all(c.finished for c in self._choices):
+                await generation.pause(seconds)
 
     async def collect(self) -> list[Delta]:
         """Each choice as one delta, with one piece for each call."""
-        parts: list[list[Delta]] = [[] for _ in self._choices]
+        choices = [Gatherer(index) for index in range(len(self._choices))]
         async for deltas in self:
-            for delta in deltas:
-                parts[delta.index].append(delta)
-        return [_joined(index, deltas) for index, deltas in enumerate(parts)]
+            self.place.keep(sum(choices[delta.index].add(delta) for delta in deltas))
+        return [choice.whole() for choice in choices]
+
+    async def _read_echo(self, index: int) -> None:
+        tokens = len(self.plan.jobs[index].prompt)
+        text = await self.place.off_loop(BYTES_AN_ECHO * tokens, self._choices[index].read_echo)
+        self.place.keep(sys.getsizeof(text) + TOKEN_BYTES * tokens)
+
+    def _charge(self, tokens: int) -> None:
+        self.place.account.spend(tokens)
+        if self._keeps_tokens:
+            self.place.keep(BYTES_A_KEPT_TOKEN * tokens)
 
     def _count_predicted(self) -> tuple[int, int]:
         counts = [count_predicted(self.plan.jobs[0].prediction, choice.said) for choice in self._choices]
@@ -155,14 +185,14 @@ class Output:
                 yield delta
 
 
-def _joined(index: int, deltas: Sequence[Delta]) -> Delta:
-    whole = Delta(index, "".join(d.text for d in deltas), [], None, "".join(d.reasoning for d in deltas))
-    for delta in deltas:
-        whole.scores += delta.scores
-        whole.finish, whole.stop = delta.finish, delta.stop
-        for piece in delta.calls:
-            add_piece(whole.calls, piece)
-    return whole
+def _footprint(plan: Plan) -> int:
+    """Bytes. Choices share their prompt, and all share the rest."""
+    first, prompts = plan.jobs[0], zip(plan.request.prompts, plan.jobs[:: plan.request.n], strict=True)
+    size = BYTES_A_SEQUENCE * len(plan.jobs) + len(first.sampling.grammar)
+    size += 3 * BYTES_A_PROMPT_TOKEN * len(first.prediction)
+    for prompt, job in prompts:  # ids that the client gave were counted with the body
+        size += len(job.prompt) * (TOKEN_BYTES if prompt is job.prompt else BYTES_A_PROMPT_TOKEN)
+    return size
 
 
 @dataclass(frozen=True)
@@ -208,6 +238,7 @@ class Engine:
         tier = journal.tier or asked
         place.join(tier)
         place.hold(bytes=journal.size)
+        place.keep(BYTES_A_RECORD_BYTE * journal.size)
         plan = head.plan()
         output = Output(await self.catalog.model(head.model), plan, head.stamp, place, tier, journal)
         jobs = await place.off_loop(journal.size, lambda: output.replay(stored_updates(plan, journal.fields)))
@@ -222,6 +253,8 @@ class Engine:
         async with AsyncExitStack() as stack:
             if jobs:
                 place.enqueue(jobs)
+                place.keep(_footprint(output.plan))
+                place.account.open(output.usage.prompt_tokens, jobs)
                 generation = self.catalog.mesh.generate(
                     output.model.name,
                     stamp.id,
@@ -232,7 +265,6 @@ class Engine:
                     scope=scope,
                 )
                 output.follow(await stack.enter_async_context(generation))
-                place.spend(output.usage.prompt_tokens)
             if output.journal:
                 await stack.enter_async_context(output.journal.kept())
             yield output

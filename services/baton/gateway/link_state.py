@@ -194,6 +194,8 @@ class Request:
                 while not self.failure:
                     self._arrived.clear()
                     await self._arrived.wait()
+        if self.failure:
+            raise self._error(self.failure)
         self.paused = False
         for track in list(self.tracks.values()):
             self._router.place(track)

@@ -7,19 +7,18 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from baton.gateway.cost import MAX_SEQUENCES, Cost
 from baton.gateway.errors import ApiError, ContextExceeded
 from baton.gateway.infill import infill_text
 from baton.gateway.model import Model
 from baton.gateway.port import Job
-from baton.gateway.request import Conversation, Infill, Prompt, RawText, Request
+from baton.gateway.request import Choices, Conversation, Infill, Prompt, RawText, Regex, Request
 from baton.gateway.template import ChatTemplate
 from baton.gateway.tools.formats import END_THINK, THINK
 from baton.gateway.tools.prompt import reading_of, render
 from baton.gateway.tools.reader import Reading, Thought
-from baton.protocol.sampling import Count, Record, Sampling
+from baton.protocol.sampling import GRAMMAR_CHARS_A_TOKEN, Count, Record, Sampling
 
-MAX_SEQUENCES = 1024
-MAX_REQUEST_TOKENS = 2**22  # prompt and prediction tokens over all of a request's sequences
 MAX_PREDICTION_TOKENS = 2**18
 
 
@@ -40,10 +39,32 @@ class Plan:
     receipt: ReceiptTerms | None = None
 
     def under(self, grammar: str) -> "Plan":
+        """Raises a 400 if the grammar takes the request past its limit."""
+        if not grammar:
+            return self
+        cost = _grammar_cost(self.request, len(grammar))
+        for prompt, job in zip(self.request.prompts, self.jobs[:: self.request.n], strict=True):
+            cost.add_jobs(job, self.request.n, _param(prompt), runs_to_limit=self.request.ignore_eos)
         jobs = (
             replace(job, sampling=job.sampling.model_copy(update={"grammar": grammar})) for job in self.jobs
         )
-        return replace(self, jobs=tuple(jobs)) if grammar else self
+        return replace(self, jobs=tuple(jobs))
+
+
+def _grammar_cost(request: Request, characters: int) -> Cost:
+    cost, param = Cost(), request.constraint.param if request.constraint else "tools"
+    cost.add(param, len(request.prompts) * request.n * (characters // GRAMMAR_CHARS_A_TOKEN))
+    return cost
+
+
+def _least_grammar(request: Request) -> int:
+    """Characters. Known before a grammar is written or compiled, which takes far longer."""
+    match request.constraint:
+        case Choices(options):
+            return sum(map(len, options))
+        case Regex(pattern):
+            return len(pattern) // 2
+    return 0
 
 
 def plan_request(
@@ -55,11 +76,12 @@ def plan_request(
         raise ApiError(
             f"The prompts times `n` make {sequences} sequences; the limit is {MAX_SEQUENCES}.", param="n"
         )
+    cost = _grammar_cost(request, _least_grammar(request))
     seed = spare_seed if request.seed is None else request.seed
     sampling = _sampling(model, request, seed)
     prediction = _prediction(model, request.prediction or "")
     jobs: list[Job] = []
-    total = 0
+    ids: dict[int, int] = {}
     reading = Reading()
     date = None
     for prompt in request.prompts:
@@ -77,15 +99,11 @@ def plan_request(
         if room < (0 if request.max_tokens == 0 else 1):
             raise ContextExceeded(context, len(tokens), param)
         check_ids(model, tokens, param)
-        total += (len(tokens) + len(prediction)) * request.n
-        if total > MAX_REQUEST_TOKENS:
-            what = "prompts and their predictions" if prediction else "prompts"
-            raise ApiError(
-                f"The {what} times `n` pass the limit of {MAX_REQUEST_TOKENS} tokens. Split the request.",
-                param=param,
-            )
+        if not isinstance(prompt, tuple):  # one object for each id takes a quarter of the memory
+            tokens = tuple(map(ids.setdefault, tokens, tokens))
         max_tokens = room if request.max_tokens is None else min(room, request.max_tokens)
         jobs += choice_jobs(tokens, sampling, max_tokens, request.n, prediction)
+        cost.add_jobs(jobs[-1], request.n, param, runs_to_limit=request.ignore_eos)
     terms = ReceiptTerms(context=context, date=date, scored=request.logprobs is not None)
     return Plan(request, seed, tuple(jobs), reading, terms if request.receipt else None)
 

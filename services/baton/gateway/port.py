@@ -71,7 +71,7 @@ class Generation(Protocol):
         ...
 
     async def pause(self, seconds: float) -> None:
-        """Generate nothing for a while, or until the request fails. No token changes."""
+        """Generate nothing for a while. No token changes. Raises `MeshError` if the request fails."""
         ...
 
     def stop(self, job: int) -> None:

@@ -1,9 +1,9 @@
 """The one request and the one stream of output that every HTTP dialect translates to and from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from baton.protocol.sampling import Finish, Record, Tier, Token
 
@@ -154,6 +154,14 @@ class CallPiece:
     arguments: str
 
 
+class Scores(Protocol):
+    """Tokens, each with its offset in its choice's text."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[tuple[Token, int]]: ...
+
+
 @dataclass(slots=True)
 class Delta:
     """What one choice adds: reasoning, then text, then calls.
@@ -163,7 +171,7 @@ class Delta:
 
     index: int  # prompt number * n + choice
     text: str
-    scores: list[tuple[Token, int]]  # each token and its offset in the choice's text, if logprobs were asked
+    scores: Scores  # if logprobs were asked
     finish: Ending | None
     reasoning: str = ""
     calls: list[CallPiece] = field(default_factory=list)

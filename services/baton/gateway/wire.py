@@ -3,28 +3,32 @@
 import asyncio
 import json
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext, suppress
 from typing import Annotated, Any, TypeVar
 
 import orjson
+import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, from_json
 
 from baton.gateway.access import Key
-from baton.gateway.admission import Place
-from baton.gateway.errors import ApiError, quote
-from baton.gateway.nodes import check_nodes
+from baton.gateway.admission import Memory, Place, Queue
+from baton.gateway.errors import QUOTE_CHARS, ApiError, quote
+from baton.gateway.nodes import MAX_NODES, check_nodes
 
 MAX_BODY_BYTES = 16 * 2**20
 MAX_NESTING = 200  # the parser's own
 STALL_SECONDS = 30.0  # of silence from a sender, or of a reader that takes nothing
 BODY_SECONDS = 300.0
 WRITE_BYTES = 2**15
+COUNTED_BYTES = 2**18  # a larger write counts against its key's memory until the reader has taken it
+BYTES_A_VALUE, BYTES_A_NODE = 40, 120  # once parsed
 
 KEY = web.RequestKey("key", Key)
+QUEUE = web.AppKey("queue", Queue)
 
 
 def _whole(value: object) -> object:
@@ -60,7 +64,7 @@ async def read_body(request: web.Request, schema: type[B], place: Place) -> B:
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise too_large
     place.hold(bytes=request.content_length or 0)
-    data = bytearray()
+    data, weight = bytearray(), Weight()
     now = asyncio.get_running_loop().time
     deadline = now() + BODY_SECONDS
     try:
@@ -71,13 +75,34 @@ async def read_body(request: web.Request, schema: type[B], place: Place) -> B:
                     raise too_large
                 if len(data) > place.held["bytes"]:  # chunked or compressed
                     place.hold(bytes=len(data) - place.held["bytes"])
+                weight.add(chunk)
                 patience.reschedule(min(deadline, now() + STALL_SECONDS))
     except TimeoutError:
         message = f"The request body paused for {STALL_SECONDS:g} s, or took over {BODY_SECONDS:g} s in all."
         raise ApiError(message, status=408, code="request_timeout") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
         raise ApiError("The request body is cut short, or does not match its Content-Encoding.") from error
-    return await place.off_loop(len(data), lambda: validate(parse_json(data), schema))
+    place.keep(weight.bytes)
+    value = await place.off_loop(len(data), lambda: parse_json(data))
+    if isinstance(value, dict) and isinstance(model := value.get("model"), str):
+        structlog.contextvars.bind_contextvars(model=model[:QUOTE_CHARS])
+    return await place.off_loop(len(data), lambda: validate(value, schema))
+
+
+class Weight:
+    """At most how much memory some JSON takes once parsed. Marks inside its strings count too."""
+
+    def __init__(self) -> None:
+        self._text = self._values = self._nodes = 0
+
+    def add(self, data: bytes) -> None:
+        self._text += len(data) * (2 if data.isascii() else 5)
+        self._values += data.count(b",")
+        self._nodes += data.count(b'"') // 2 + data.count(b"[") + data.count(b"{")
+
+    @property
+    def bytes(self) -> int:
+        return self._text + BYTES_A_VALUE * self._values + BYTES_A_NODE * min(self._nodes, MAX_NODES)
 
 
 def parse_json(data: bytes | bytearray) -> object:
@@ -114,6 +139,45 @@ def json_response(body: Any, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
 
 
+def json_pieces(value: Any) -> Iterator[bytes]:
+    """JSON, a little at a time. An iterator in it, or in a dictionary in it, is an array."""
+    if isinstance(value, Iterator):
+        yield b"["
+        for index, item in enumerate(value):
+            yield b"," * bool(index)
+            yield from json_pieces(item)
+        yield b"]"
+    elif _is_lazy(value):
+        for index, (key, item) in enumerate(value.items()):
+            yield b"%b%b:" % (b"," if index else b"{", orjson.dumps(key))
+            yield from json_pieces(item)
+        yield b"}"
+    else:
+        yield orjson.dumps(value)
+
+
+def _is_lazy(value: object) -> bool:
+    return any(map(_is_lazy, value.values())) if isinstance(value, dict) else isinstance(value, Iterator)
+
+
+async def send_json(request: web.Request, body: Any, headers: Mapping[str, str]) -> web.StreamResponse:
+    """A reply that is never whole in memory: `body` is as for `json_pieces`, and made as it is taken."""
+    response, data = web.StreamResponse(headers=headers), bytearray()
+    response.content_type = "application/json"
+    with suppress(ConnectionError):
+        for piece in json_pieces(body):
+            data += piece
+            if len(data) >= WRITE_BYTES:
+                await response.prepare(request)
+                await _write(request, response, bytes(data))
+                data.clear()
+                await asyncio.sleep(0)  # a quick reader never makes a write wait
+        if not response.prepared:
+            return web.Response(body=bytes(data), headers=response.headers)
+        await _write(request, response, bytes(data), last=True)
+    return response
+
+
 def event(body: Any) -> bytes:
     return b"data: %b\n\n" % orjson.dumps(body)
 
@@ -132,7 +196,27 @@ def open_events(name: str) -> web.StreamResponse:
 async def send(
     request: web.Request, response: web.StreamResponse, data: bytes, *, last: bool = False
 ) -> None:
-    """Write to a prepared response. Raises `ConnectionError` if the reader has gone, or takes nothing."""
+    """Write to a prepared response. Raises `ConnectionError` if the reader has gone, or takes nothing.
+
+    Raises an `ApiError`, and writes nothing, if the key has no room in memory for so much.
+    """
+    if len(data) <= COUNTED_BYTES:
+        await _write(request, response, data, last=last)
+    else:
+        with _kept(request, len(data)):
+            await _write(request, response, data, last=last)
+
+
+@contextmanager
+def _kept(request: web.Request, size: int) -> Iterator[None]:
+    with closing(Memory(request.app[QUEUE].memory, request[KEY])) as memory:
+        memory.keep(size)
+        yield
+
+
+async def _write(
+    request: web.Request, response: web.StreamResponse, data: bytes, *, last: bool = False
+) -> None:
     for start in range(0, len(data), WRITE_BYTES):
         async with unless_stalled(request):
             await response.write(data[start : start + WRITE_BYTES])
@@ -154,15 +238,19 @@ async def unless_stalled(request: web.Request) -> AsyncIterator[None]:
 
 
 async def deliver(request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
-    """Send a large reply as a stream is sent, so that a reader who stalls cannot keep it in memory."""
+    """Send a large reply as a stream is sent, so that a reader who stalls cannot keep it in memory.
+
+    Raises an `ApiError`, and writes nothing, if the key has no room in memory for it.
+    """
     body = response.body if isinstance(response, web.Response) else None
     if not isinstance(body, bytes) or len(body) <= WRITE_BYTES or request.method == "HEAD":
         return response
     response = web.StreamResponse(status=response.status, headers=response.headers)
     response.content_length = len(body)
-    with suppress(ConnectionError):
+    counted = len(body) > COUNTED_BYTES and KEY in request
+    with _kept(request, len(body)) if counted else nullcontext(), suppress(ConnectionError):
         await response.prepare(request)
-        await send(request, response, body, last=True)
+        await _write(request, response, body, last=True)
     return response
 
 

@@ -86,7 +86,7 @@ async def test_a_full_queue_answers_429_before_any_event(smol):
 
 def post(path, body, length=None):
     data = json.dumps(body).encode()
-    return f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length or len(data)}\r\n\r\n".encode() + data
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(data)}\r\n\r\n".encode() + data
 
 
 async def test_a_body_that_stalls_is_dropped(gateway, monkeypatch):
@@ -157,4 +157,4 @@ async def test_stopping_drains(smol_folder, monkeypatch, unused_tcp_port, end):
     assert text.endswith("data: [DONE]\n\n")
     assert ("shutting down" in text) == (end != "finish")
     assert len(mesh.jobs[0].prompt) + mesh.jobs[0].sampling.max_tokens == 64
-    assert "warning" not in [line["log_level"] for line in logs]
+    assert ("warning" in [line["log_level"] for line in logs]) == (end != "finish")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from baton.gateway import plan
+from baton.gateway import cost, plan
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO
 
 TEXT = "The quick brown fox jumps over the lazy dog, and then it runs far away into the dark forest."
@@ -61,7 +61,7 @@ async def test_a_long_prediction_is_counted_too(gateway):
 
 async def test_a_bad_prediction_is_named(gateway, monkeypatch):
     monkeypatch.setattr(plan, "MAX_PREDICTION_TOKENS", 100)
-    monkeypatch.setattr(plan, "MAX_REQUEST_TOKENS", 1000)
+    monkeypatch.setattr(cost, "MAX_REQUEST_TOKENS", 1000)
     gateway.say("Hi")
     await gateway.post(CHAT, messages=HELLO, **predict("1" * 100))
     for fields, message in [

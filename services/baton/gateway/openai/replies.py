@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from baton.gateway.engine import Output
@@ -14,6 +15,8 @@ LOWEST_LOGPROB = -9999.0  # JSON has no infinity
 SERVICE_TIERS: dict[Tier, str] = {"fast": "priority", "standard": "default", "flex": "flex"}
 
 Json = dict[str, Any]
+# What makes a long array: `list`, or `iter` to leave it until it is written.
+Gather = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 def error_body(error: ApiError) -> Json:
@@ -42,8 +45,8 @@ class Reply(ABC):
             "seed": output.plan.seed,
         }
 
-    def whole(self, choices: list[Delta]) -> Json:
-        whole = self._wrap(self.whole_object, [self.choice(c) for c in choices])
+    def whole(self, choices: list[Delta], gather: Gather = list) -> Json:
+        whole = self._wrap(self.whole_object, gather(self.choice(c, gather) for c in choices))
         return whole | {"usage": self.usage()} | self._output.receipt()
 
     def chunk(self, choices: list[Json]) -> Json:
@@ -76,13 +79,13 @@ class Reply(ABC):
         return counts
 
     @abstractmethod
-    def choice(self, delta: Delta) -> Json: ...
+    def choice(self, delta: Delta, gather: Gather = list) -> Json: ...
 
     @abstractmethod
     def changes(self, delta: Delta) -> list[Json]:
         """The streamed choices that carry a delta, one for each chunk."""
 
-    def _wrap(self, kind: str, choices: list[Json]) -> Json:
+    def _wrap(self, kind: str, choices: Iterable[Json]) -> Json:
         return {
             **self._head,
             "object": kind,
@@ -111,7 +114,7 @@ class ChatReply(Reply):
         self._opened: set[int] = set()
         self._inputs: dict[tuple[int, int], CustomInput] = {}  # by choice and call
 
-    def choice(self, delta: Delta) -> Json:
+    def choice(self, delta: Delta, gather: Gather = list) -> Json:
         message: Json = {"role": "assistant", "content": delta.text, "refusal": None}
         if delta.reasoning:
             message |= _reasoning(delta)
@@ -120,7 +123,7 @@ class ChatReply(Reply):
         return {
             "index": delta.index,
             "message": message,
-            "logprobs": self._logprobs(delta) if self._scored else None,
+            "logprobs": self._logprobs(delta, gather) if self._scored else None,
             "finish_reason": self._finish(delta),
         }
 
@@ -139,7 +142,7 @@ class ChatReply(Reply):
         if delta.calls:
             changes.append(bare | {"delta": self._calls(delta, numbered=True)})
         if delta.scores:
-            changes[-1]["logprobs"] = self._logprobs(delta)
+            changes[-1]["logprobs"] = self._logprobs(delta, list)
         if delta.finish:
             changes.append(bare | {"finish_reason": self._finish(delta)})
         return changes
@@ -169,11 +172,11 @@ class ChatReply(Reply):
             {"id": piece.id, "type": kind, kind: {"name": piece.name, **said}} if piece.name else {kind: said}
         )
 
-    def _logprobs(self, delta: Delta) -> Json:
-        content = [
+    def _logprobs(self, delta: Delta, gather: Gather) -> Json:
+        content = gather(
             self._entry(token.id, token.logprob) | {"top_logprobs": [self._entry(*top) for top in token.top]}
             for token, _ in delta.scores
-        ]
+        )
         return {"content": content, "refusal": None}
 
     def _entry(self, token: int, logprob: float | None) -> Json:
@@ -186,19 +189,19 @@ class CompletionReply(Reply):
     whole_object = chunk_object = "text_completion"
     nothing: ClassVar[Json] = {"text": ""}
 
-    def choice(self, delta: Delta) -> Json:
-        logprobs = self._logprobs(delta) if self._scored else None
+    def choice(self, delta: Delta, gather: Gather = list) -> Json:
+        logprobs = self._logprobs(delta, gather) if self._scored else None
         return {"index": delta.index, "text": delta.text, "logprobs": logprobs, "finish_reason": delta.finish}
 
     def changes(self, delta: Delta) -> list[Json]:
         return [self.choice(delta)]
 
-    def _logprobs(self, delta: Delta) -> Json:
+    def _logprobs(self, delta: Delta, gather: Gather) -> Json:
         return {
-            "tokens": [self._label(token.id) for token, _ in delta.scores],
-            "token_logprobs": [_finite(token.logprob) for token, _ in delta.scores],
-            "top_logprobs": [self._top(token) for token, _ in delta.scores],
-            "text_offset": [offset for _, offset in delta.scores],
+            "tokens": gather(self._label(token.id) for token, _ in delta.scores),
+            "token_logprobs": gather(_finite(token.logprob) for token, _ in delta.scores),
+            "top_logprobs": gather(self._top(token) for token, _ in delta.scores),
+            "text_offset": gather(offset for _, offset in delta.scores),
         }
 
     def _top(self, token: Token) -> Json | None:

@@ -13,10 +13,9 @@ from baton.gateway.events import stream_events
 from baton.gateway.openai.replies import ChatReply, CompletionReply, Json, Reply, error_body
 from baton.gateway.openai.requests import ChatBody, CompletionBody
 from baton.gateway.openai.turn import chunks, start
-from baton.gateway.wire import KEY, event, json_response, read_body
+from baton.gateway.wire import KEY, event, json_response, read_body, send_json
 
 DONE = b"data: [DONE]\n\n"
-BYTES_A_SCORE = 64  # rough, to judge the work in a reply
 EVENTS_BESIDE_TOKENS = 5  # a choice's role, held-back text and finish, and its turns to text and to calls
 SHAPES: dict[str, type[Reply]] = {shape.prefix: shape for shape in (ChatReply, CompletionReply)}
 
@@ -55,10 +54,8 @@ class OpenAiRoutes:
                     cursor = Cursor(len(output.plan.jobs)) if resumable else None
                     return await _stream(request, output, reply, cursor)
                 choices = await output.collect()
-        work = BYTES_A_SCORE * sum(len(choice.scores) for choice in choices)
-        response = await place.off_loop(work, lambda: json_response(reply.whole(choices)))
-        response.headers["X-Request-Id"] = output.stamp.id
-        return response
+            whole = await place.off_loop(output.receipt_work, lambda: reply.whole(choices, iter))
+            return await send_json(request, whole, {"X-Request-Id": output.stamp.id})
 
     async def _resume(self, request: web.Request) -> web.StreamResponse:
         name = request.match_info["id"]

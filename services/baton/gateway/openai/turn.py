@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
+from contextlib import asynccontextmanager
 
 from baton.gateway.admission import Place
 from baton.gateway.engine import Engine, Output
@@ -16,14 +16,15 @@ from baton.gateway.strategies.run import start_strategy
 DELTAS_A_WRITE = 128
 
 
-def start(
+@asynccontextmanager
+async def start(
     engine: Engine,
     body: ChatBody | CompletionBody,
     shape: type[Reply],
     place: Place,
     *,
     resumable: bool = False,
-) -> AbstractAsyncContextManager[Output]:
+) -> AsyncIterator[Output]:
     model = engine.catalog.resolve(body.model)
     stamp = Stamp(
         id=f"{shape.prefix}-{secrets.token_hex(12)}",
@@ -38,11 +39,13 @@ def start(
         stamp = stamp.model_copy(
             update={"custom_tools": body.custom_names, "legacy_calls": bool(body.functions)}
         )
-        if options := body.refine or body.delegate:
-            return start_strategy(
-                engine, model, stamp, body.to_request(), place, options, resumable=resumable
-            )
-    return engine.start(model, stamp, body.to_request(), place, resumable=resumable)
+    request = await place.off_loop(place.held["bytes"], body.to_request)
+    if isinstance(body, ChatBody) and (options := body.refine or body.delegate):
+        running = start_strategy(engine, model, stamp, request, place, options, resumable=resumable)
+    else:
+        running = engine.start(model, stamp, request, place, resumable=resumable)
+    async with running as output:
+        yield output
 
 
 async def chunks(output: Output, reply: Reply) -> AsyncIterator[list[tuple[int, Json]]]:
@@ -61,6 +64,7 @@ async def chunks(output: Output, reply: Reply) -> AsyncIterator[list[tuple[int, 
                 for change in reply.changes(delta)
             ]
     # One chunk for both: OpenAI's stream helper takes its usage from whichever chunk is last.
-    if (receipt := output.receipt()) or stamp.final_usage:
+    receipt = await output.place.off_loop(output.receipt_work, output.receipt)
+    if receipt or stamp.final_usage:
         usage = {"usage": reply.usage()} if stamp.final_usage or stamp.running_usage else {}
         yield [(len(output.plan.jobs), reply.chunk([]) | usage | receipt)]

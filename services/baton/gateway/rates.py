@@ -1,0 +1,55 @@
+"""One request's account with its key's `tokens_per_minute`. No I/O; the clock is an argument.
+
+A request pays for its prompts, and a deposit on its reply, in the moment that it finds the key in credit.
+Its key may then go into debt by as much as one of its sequences could cost. Past that, it waits. So a
+lone reply is never slowed, and any number of them together pass the rate by the size of one.
+"""
+
+from collections.abc import Callable, Sequence
+
+from baton.gateway.access import Key
+from baton.gateway.port import Job
+
+DEPOSIT_TOKENS = 256  # enough that a burst of requests is refused, and not all left to crawl
+LEAST_PAUSE_SECONDS = 1.0
+
+
+class TokenAccount:
+    def __init__(self, key: Key, clock: Callable[[], float]) -> None:
+        self.refusable = False  # it has been counted as a request, and has not begun
+        self._key = key
+        self._clock = clock
+        self._deposit = 0
+        self._overdraft = 0  # tokens
+
+    def open(self, prompt_tokens: int, jobs: Sequence[Job]) -> None:
+        """Before some jobs start. The first time, raises a 429 that costs the key none of its rates."""
+        key, now = self._key, self._clock()
+        if self.refusable and key.tokens.wait(now):  # others have spent since this request came
+            key.requests.spend(-1, now)
+            key.check_rates(now)
+            key.requests.spend(1, now)
+        self.refusable = False
+        replies = [job.sampling.max_tokens - len(job.generated) for job in jobs]
+        deposit = min(DEPOSIT_TOKENS, sum(replies))
+        key.tokens.spend(prompt_tokens + deposit, now)
+        self._deposit += deposit
+        self._overdraft += prompt_tokens + max(replies)
+
+    def spend(self, tokens: int) -> None:
+        prepaid = min(tokens, self._deposit)
+        self._deposit -= prepaid
+        self._key.tokens.spend(tokens - prepaid, self._clock())
+
+    def pause(self) -> float:
+        """Seconds for which the request must generate nothing."""
+        allowance = self._key.tokens
+        if self._deposit or not allowance.per_minute:
+            return 0.0
+        over = allowance.wait(self._clock()) - self._overdraft * 60 / allowance.per_minute
+        return max(over, LEAST_PAUSE_SECONDS) if over > 0 else 0.0
+
+    def close(self) -> None:
+        if self._deposit:
+            self._key.tokens.spend(-self._deposit, self._clock())
+            self._deposit = 0
