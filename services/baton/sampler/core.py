@@ -109,7 +109,9 @@ class Sampler:
             if self._grammars is None:
                 raise ValueError("this sampler has no grammars")
             generated = sequence.tokens[sequence.prompt_length : sequence.length].tolist()
-            sequence.coming = self._grammars.start(sampling.grammar, sampling.stop_tokens, generated)
+            sequence.coming = self._grammars.start(
+                sampling.grammar, sampling.stop_tokens, generated, admission.scope
+            )
 
     def _await_grammars(self, chunks: list[Chunk], seconds: float) -> None:
         """The longer wait keeps a pipeline with nothing else to do from running deferred rows flat out."""

@@ -72,7 +72,7 @@ async def test_a_bad_prediction_is_named(gateway, monkeypatch):
         (predict([{"type": "image_url"}]), "`prediction.content` is invalid"),
         (predict("1" * 101), "limit of 100 tokens"),
         (predict("1" * 10**6), "limit of 100 tokens"),
-        (predict("1" * 100) | {"n": 10}, "prompts and their predictions times `n`"),
+        (predict("1" * 100) | {"n": 10}, "1000 for `prediction`"),
     ]:
         status, reply = await gateway.call("POST", CHAT, json={"messages": HELLO, **fields})
         assert status == 400
