@@ -1,6 +1,8 @@
 """A real Redis for tests: in a container where Docker is set up, else a local server."""
 
+import atexit
 import contextlib
+import functools
 import os
 import shutil
 import socket
@@ -36,6 +38,40 @@ def local_program():
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
+# libfaketime cannot start a Redis that is linked to jemalloc, as Debian's is.
+SHIFTED_CLOCK = """
+#include <stdlib.h>
+#include <time.h>
+static time_t shift(void) { return atol(getenv("CLOCK_SHIFT")); }
+int gettimeofday(struct timeval *out, void *zone) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  out->tv_sec = now.tv_sec + shift();
+  out->tv_usec = now.tv_nsec / 1000;
+  return 0;
+}
+time_t time(time_t *out) {
+  struct timeval now;
+  gettimeofday(&now, 0);
+  return out ? *out = now.tv_sec : now.tv_sec;
+}
+"""
+
+
+@functools.cache
+def _clock_library():
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    argv = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", f"{folder}/clock.so"]
+    subprocess.run(argv, input=SHIFTED_CLOCK, text=True, check=True)
+    return argv[-1]
+
+
+def clock_shifted(seconds):
+    """The environment for a Redis whose clock is that far ahead of this machine's. Needs Linux."""
+    return os.environ | ({"LD_PRELOAD": _clock_library(), "CLOCK_SHIFT": str(seconds)} if seconds else {})
+
+
 @contextlib.contextmanager
 def redis_server():
     """Yields the URL of an empty Redis."""
@@ -52,16 +88,17 @@ def container_redis():
 
 
 @contextlib.contextmanager
-def local_redis(*options):
+def local_redis(*options, port=None, clock=0):
     """A server on a free loopback port. `options` are added to its command line."""
     program = local_program()
     if program is None:
         raise NoRedis("the tests need Docker, or redis-server or valkey-server on PATH")
-    port = free_port()
+    port = port or free_port()
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", folder]
-        with subprocess.Popen([*command, "--logfile", os.fspath(log), *options]) as process:
+        command += ["--logfile", os.fspath(log), *options]
+        with subprocess.Popen(command, env=clock_shifted(clock)) as process:
             try:
                 deadline = time.monotonic() + 20
                 while "ready to accept" not in (text := log.read_text() if log.exists() else "").lower():

@@ -1,20 +1,13 @@
 """A service's first contact with Redis, which outlasts the failures that will pass."""
 
 import asyncio
-import math
-import time
-
-import structlog
 
 from baton.bus import Bus, BusError, connect
+from baton.bus.backoff import Backoff
 from baton.bus.leases import read_roster
+from baton.bus.redis_faults import will_pass
 from baton.protocol.keys import Keys
 from baton.protocol.leases import Roster
-
-RETRY_SECONDS = 0.25
-REMIND_SECONDS = 30.0
-
-log = structlog.get_logger()
 
 
 async def reach(url: str, keys: Keys) -> Bus:
@@ -38,16 +31,11 @@ async def look(url: str, keys: Keys) -> Roster:
 
 async def wait_for_bus(url: str, keys: Keys) -> Bus:
     """As `reach`, but outlasts a Redis that is not up yet."""
-    told = -math.inf
+    backoff = Backoff("waiting for Redis")
     while True:
         try:
             return await reach(url, keys)
         except BusError as error:
-            from baton.bus.redis_faults import will_pass  # only those who use Redis pay for the import
-
             if not will_pass(error):
                 raise
-            if time.monotonic() > told + REMIND_SECONDS:
-                told = time.monotonic()
-                log.warning("waiting for Redis", reason=str(error))
-        await asyncio.sleep(RETRY_SECONDS)
+            await asyncio.sleep(backoff.failed(error))

@@ -1,22 +1,33 @@
 """A service's end of its streams: writes and the next read share a round trip, and trimming rides along.
 
-Entries come in order, each once. An unreachable bus is retried for as long as the caller waits; it is the
-leases that decide when to give up. `Channel` runs on an event loop, and `BlockingChannel` on a thread.
+Entries come in order, each once. A bus that is away, full or read-only is retried for as long as the caller
+waits; it is the leases that decide when to give up. What a working bus will not take raises `ProtocolError`.
+`Channel` runs on an event loop, and `BlockingChannel` on a thread.
+
+Redis's clock numbers a plain stream's entries, so a channel must not outlive an interrupted beat: the stream
+may have been made again, or be another server's, with numbers behind the channel's place.
 """
 
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
 
+import structlog
+
+from baton.bus.backoff import Backoff
 from baton.bus.interface import START, Bus, BusError, Entry, EntryId, Exchange, Line, Write
+from baton.bus.redis_faults import Refused
 from baton.protocol.errors import ProtocolError
 
 WAIT_SECONDS = 5.0  # a blocking read must end now and then, or a dead connection would go unnoticed
-RETRY_SECONDS = 0.1
+MOST_REFUSALS = 5
 TRIM_ENTRIES = 32
 TRIM_BYTES = 256 * 1024
+WAITING = "a stream is waiting for the bus"
 
 Cursors = Mapping[str, EntryId] | None
+
+log = structlog.get_logger()
 
 
 class _Place:
@@ -43,6 +54,31 @@ class _Place:
         return entries
 
 
+class _Retry:
+    """The further tries of one exchange that has failed.
+
+    Redis just closes the connection on a write that is too large for it. To tell that from an outage, a try
+    first sends `probe`, a write that changes nothing, and then the writes with no read to wait for.
+    """
+
+    def __init__(self, backoff: Backoff, writes: Sequence[Write], error: BusError) -> None:
+        # The first try follows at once and is no news, since Redis may only have closed an idle connection.
+        log.debug("trying the bus again", reason=str(error))
+        backoff.reset()
+        self.probe = [Write(f"{write.stream}:absent", b"") for write in writes[:1]]
+        self._backoff = backoff
+        self._bytes = sum(len(write.data) for write in writes)
+        self._refusals = 0
+
+    def failed(self, error: BusError, *, probed: bool) -> float:
+        """Seconds to wait. `probed`: the bus has just taken the probe."""
+        self._refusals = self._refusals + 1 if probed or isinstance(error, Refused) else 0
+        if self._refusals >= MOST_REFUSALS:
+            what = f"a write of {self._bytes:,} bytes" if self.probe else "a read"
+            raise ProtocolError(f"the bus refused {what} {MOST_REFUSALS} times: {error}")
+        return self._backoff.failed(error)
+
+
 def _entries(writes: Sequence[Write], reply: Exchange) -> list[Entry]:
     if not all(reply.written):
         for write, written in zip(writes, reply.written, strict=True):
@@ -57,6 +93,7 @@ class Channel:
         """Read a stream of numbered entries, in which a gap is an error, a plain one, or both."""
         self._bus = bus
         self._place = _Place(numbered, plain)
+        self._backoff = Backoff(WAITING)
 
     async def send(self, writes: Sequence[Write]) -> None:
         await self._exchange(writes, None, None)
@@ -69,13 +106,18 @@ class Channel:
         return entries
 
     async def _exchange(self, writes: Sequence[Write], trim: Cursors, after: Cursors) -> list[Entry]:
+        exchange = self._bus.exchange
+        try:
+            return _entries(writes, await exchange(writes, trim=trim, after=after, wait=WAIT_SECONDS))
+        except BusError as error:
+            retry, after = _Retry(self._backoff, writes, error), None if writes else after
         while True:
+            probed = False
             try:
-                return _entries(
-                    writes, await self._bus.exchange(writes, trim=trim, after=after, wait=WAIT_SECONDS)
-                )
-            except BusError:
-                await asyncio.sleep(RETRY_SECONDS)
+                probed = bool(retry.probe and await exchange(retry.probe))
+                return _entries(writes, await exchange(writes, trim=trim, after=after, wait=WAIT_SECONDS))
+            except BusError as error:
+                await asyncio.sleep(retry.failed(error, probed=probed))
 
 
 class BlockingChannel:
@@ -84,6 +126,7 @@ class BlockingChannel:
     def __init__(self, line: Line, *, numbered: str) -> None:
         self._line = line
         self._place = _Place(numbered, None)
+        self._backoff = Backoff(WAITING)
 
     def send(self, writes: Sequence[Write]) -> None:
         self._exchange(writes, None, None)
@@ -95,10 +138,15 @@ class BlockingChannel:
         return entries
 
     def _exchange(self, writes: Sequence[Write], trim: Cursors, after: Cursors) -> list[Entry]:
+        exchange = self._line.exchange
+        try:
+            return _entries(writes, exchange(writes, trim=trim, after=after, wait=WAIT_SECONDS))
+        except BusError as error:
+            retry, after = _Retry(self._backoff, writes, error), None if writes else after
         while True:
+            probed = False
             try:
-                return _entries(
-                    writes, self._line.exchange(writes, trim=trim, after=after, wait=WAIT_SECONDS)
-                )
-            except BusError:
-                time.sleep(RETRY_SECONDS)
+                probed = bool(retry.probe and exchange(retry.probe))
+                return _entries(writes, exchange(writes, trim=trim, after=after, wait=WAIT_SECONDS))
+            except BusError as error:
+                time.sleep(retry.failed(error, probed=probed))

@@ -6,7 +6,8 @@ from typing import Any
 
 from hiredis import ReplyError
 
-from baton.bus.interface import BusError, Entry, EntryId, Exchange, Write
+from baton.bus.interface import Entry, EntryId, Exchange, Write
+from baton.bus.redis_faults import from_reply
 
 REPLY_SECONDS = 10.0  # beyond any wait that was asked for
 READ_ENTRIES = 256  # a stream, in one reply
@@ -44,7 +45,7 @@ def check(replies: list[Any], address: str) -> list[Any]:
     for reply in replies:
         # A stream that has had this entry id refuses it, which means that an earlier try succeeded.
         if isinstance(reply, ReplyError) and "equal or smaller" not in str(reply):
-            raise BusError(f"Redis at {address}: {reply}")
+            raise from_reply(address, str(reply))
     return replies
 
 

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 
 import structlog
 
+from baton.bus.backoff import Backoff
 from baton.bus.interface import START, Bus, BusError, Table
+from baton.bus.redis_faults import Refused
 from baton.protocol.codec import decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys
@@ -67,7 +69,7 @@ async def read_roster(bus: Bus, keys: Keys) -> Roster:
 @dataclass(frozen=True)
 class Beat:
     roster: Roster
-    interrupted: bool  # since the last beat, others may have seen this lease gone, or a stream was lost
+    interrupted: bool  # since the last beat, others may have seen this lease gone, or entries be lost
 
 
 class Presence:
@@ -89,7 +91,8 @@ class Presence:
         self._changed = asyncio.Event()
         self._seen = Table({}, START)
         self._parser = RosterParser()
-        self.outage: str | None = None  # why the bus cannot be reached, while it cannot
+        self._watching = Backoff("cannot watch the leases")
+        self.outage: str | None = None  # why the bus cannot be used, while it cannot
 
     def announce(self) -> None:
         """The lease has changed in a way that others wait for."""
@@ -113,6 +116,7 @@ class Presence:
 
     async def beat(self) -> Beat:
         """Wait for a change, here or elsewhere, or until renewal is due; then renew. Outlasts an outage."""
+        backoff = Backoff("lost the bus")
         while True:
             try:
                 if self._seen.leases and self.outage is None and not self._changed.is_set():
@@ -120,11 +124,8 @@ class Presence:
                 async with asyncio.timeout(self._seconds + RENEW_SECONDS):
                     beat = await self.renew()
             except (BusError, TimeoutError) as error:
-                reason = str(error) or "no reply in time"
-                if self.outage is None:
-                    log.warning("lost the bus", reason=reason)
-                self.outage = reason
-                await asyncio.sleep(BEAT_SECONDS / 2)
+                self.outage = str(error) or "no reply in time"
+                await asyncio.sleep(backoff.failed(self.outage))
                 continue
             if self.outage is None:
                 return beat
@@ -149,4 +150,9 @@ class Presence:
         finally:
             for wait in waits:
                 wait.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)  # the renewal reports a broken bus
+            watched, _ = await asyncio.gather(*waits, return_exceptions=True)
+        # The renewal reports a broken bus, but it may succeed where every watch is refused at once.
+        if isinstance(watched, Refused):
+            await asyncio.sleep(self._watching.failed(watched))
+        elif isinstance(watched, Exception) and not isinstance(watched, BusError):
+            raise watched

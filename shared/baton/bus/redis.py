@@ -7,48 +7,34 @@ repeated unseen. A connection that fails or is cancelled is closed, so a reply c
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, Self
-from urllib.parse import urlsplit
 
+import structlog
 from hiredis import ReplyError
-from redis import connection as blocking
-from redis import retry as blocking_retry
-from redis.asyncio.connection import AbstractConnection, ConnectionPool, parse_url
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
 
 from baton.bus import scripts
 from baton.bus.commands import REPLY_SECONDS, Command, check, entry_id, for_exchange, ms, read_exchange, xread
 from baton.bus.interface import BusError, EntryId, Exchange, Line, Renewal, Table, Write
+from baton.bus.redis_address import Address
+from baton.bus.redis_faults import Demoted, Refused, from_reply, from_socket
 from baton.bus.redis_line import RedisLine
 from baton.bus.redis_records import RedisRecords
 from baton.bus.wire import Wire
 
 OLDEST_SERVER = (6, 2)
+FRESH_SECONDS = 0.9  # under Redis's shortest `timeout`, so it cannot be closing a connection this fresh
+PROBE_SECONDS = 1.0
+TETHER_SECONDS = 10.0  # Redis spares an idle subscriber, but a proxy in front of it may not
+
+log = structlog.get_logger()
 
 
 class RedisBus(RedisRecords):
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            self._address = parts.path if parts.scheme == "unix" else parts.netloc.rpartition("@")[2]
-            options: dict[str, Any] = {"protocol": 2, "decode_responses": False, "socket_connect_timeout": 5}
-            # `_call` has its own deadline.
-            own: dict[str, Any] = {"socket_timeout": None, "retry": Retry(NoBackoff(), 0)}
-            merged: dict[str, Any] = {**parse_url(url), **options, **own}
-            self._factory = ConnectionPool(**merged)
-            own = {"socket_timeout": REPLY_SECONDS, "retry": blocking_retry.Retry(NoBackoff(), 0)}
-            pool = blocking.ConnectionPool(**blocking.parse_url(url) | options | own)  # type: ignore[no-untyped-call]
-            # Not `make_connection`, which counts what it makes against the pool's limit.
-            self._new_blocking = partial(pool.connection_class, **pool.connection_kwargs)
-            self._new_connection()  # checks the options
-        except (ValueError, TypeError, RedisError):
-            # The parser's own message may quote a password.
-            raise BusError("the Redis URL is malformed; write redis://[user:password@]host:port/db") from None
-        self._idle: list[Wire] = []
+        self._address = Address(url)
+        self._idle: list[Wire] = []  # the last is the freshest
         self._tethers: dict[str, Wire] = {}  # by channel
+        self._servers: dict[str, bytes] = {}  # by channel: the run id of the server that last renewed it
         self._may_subscribe = True
         self._closed = False
 
@@ -59,14 +45,15 @@ class RedisBus(RedisRecords):
             (info,) = await bus._call([("INFO", "server")])
             found = re.search(rb"redis_version:(\d+)\.(\d+)", info)
             if found and (int(found[1]), int(found[2])) < OLDEST_SERVER:
-                raise BusError(f"Redis at {bus._address} is {int(found[1])}.{int(found[2])}; Baton needs 6.2")
+                version = f"{int(found[1])}.{int(found[2])}"
+                raise BusError(f"Redis at {bus._address.name} is {version}; Baton needs 6.2")
         except BusError:
             await bus.close()
             raise
         return bus
 
     def line(self) -> Line:
-        return RedisLine(self._new_blocking, self._address)
+        return RedisLine(self._address)
 
     async def create(self, streams: Sequence[str], ttl: float) -> None:
         commands: list[Command] = []
@@ -100,23 +87,33 @@ class RedisBus(RedisRecords):
         keep_ttl: float = 0,
     ) -> Renewal:
         channel = f"{table}:{holder}"
-        old = self._tethers.get(channel)
-        tethered = int(await self._tether(channel))
-        arguments = ("renew", holder, data, ms(ttl), int(notify), ms(keep_ttl), tethered)
-        renewal = await self._lease(table, keep, arguments)
-        if renewal.lapsed and old and self._tethers.get(channel) is old:
-            await self._untether(channel)  # Redis may have lost it without this end being told
-            await self._tether(channel)
-        return renewal
+        was_cut = channel in self._tethers and not await self._holds(self._tethers[channel], channel)
+        if was_cut:
+            self._untether(channel)
+        tethered = await self._tether(channel)
+        arguments = ("renew", holder, data, ms(ttl), int(notify or was_cut), ms(keep_ttl), int(tethered))
+        live, version, lapsed, missing, is_heard, server = await self._lease(table, keep, arguments)
+        if tethered and not is_heard:  # Redis lost it without this end being told
+            self._untether(channel)
+        # A replica that takes over may hold a live lease, and yet lack the latest entries of any stream.
+        has_moved = self._servers.get(channel, server) != server
+        self._servers[channel] = server
+        if has_moved:
+            log.warning("another Redis server has taken over", address=self._address.name)
+        return Renewal(
+            _table(live, version), bool(lapsed) or was_cut or has_moved, [name.decode() for name in missing]
+        )
 
     async def release(self, table: str, holder: str) -> None:
         try:
             await self._lease(table, (), ("release", holder, "", 0, 1))
         finally:
-            await self._untether(f"{table}:{holder}")
+            self._untether(f"{table}:{holder}")
+            self._servers.pop(f"{table}:{holder}", None)
 
     async def leases(self, table: str) -> Table:
-        return (await self._lease(table, (), ("read",))).table
+        live, version, *_ = await self._lease(table, (), ("read",))
+        return _table(live, version)
 
     async def watch(self, table: str, version: EntryId, wait: float) -> None:
         await self._call([xread({_bell(table): version}, wait)], wait)
@@ -133,71 +130,97 @@ class RedisBus(RedisRecords):
 
     async def close(self) -> None:
         self._closed = True
-        await self._drop_idle()
+        self._drop_idle()
         for channel in list(self._tethers):
-            await self._untether(channel)
+            self._untether(channel)
+
+    async def _holds(self, tether: Wire, channel: str) -> bool:
+        """Whether a subscription is still there, as far as this end can tell."""
+        if tether.quiet_seconds < TETHER_SECONDS:
+            return tether.is_open
+        return await _answers(tether, ("SUBSCRIBE", channel), REPLY_SECONDS)
 
     async def _tether(self, channel: str) -> bool:
         """Keep a connection subscribed to `channel`, so that Redis sees this process die."""
-        if not self._may_subscribe or ((wire := self._tethers.get(channel)) and wire.is_open):
+        if not self._may_subscribe or channel in self._tethers:
             return self._may_subscribe
-        await self._untether(channel)
         try:
-            wire = self._tethers[channel] = await self._open_wire()
+            wire = self._tethers[channel] = await Wire.open(self._address)
             (reply,) = await wire.call([("SUBSCRIBE", channel)], REPLY_SECONDS)
         except BaseException as error:
-            await self._untether(channel)
-            if isinstance(error, RedisError | OSError):
-                raise await self._broken(error) from None
+            self._untether(channel)
+            if isinstance(error, OSError):
+                raise self._broken(error) from None
             raise
         if isinstance(reply, ReplyError):
-            await self._untether(channel)
-            self._may_subscribe = not str(reply).startswith(("NOPERM", "ERR"))
+            self._untether(channel)
+            self._may_subscribe = not isinstance(from_reply(self._address.name, str(reply)), Refused)
             return False
         return True
 
-    async def _untether(self, channel: str) -> None:
+    def _untether(self, channel: str) -> None:
         if wire := self._tethers.pop(channel, None):
-            await wire.close()
+            wire.close()
 
-    async def _broken(self, error: Exception) -> BusError:
-        await self._drop_idle()  # whatever broke one connection has most likely broken them
-        return BusError(f"Redis at {self._address}: {str(error) or 'no reply in time'}")
+    def _broken(self, error: OSError) -> BusError:
+        self._drop_idle()  # whatever broke one connection has most likely broken them
+        return from_socket(self._address.name, error)
 
-    async def _lease(self, table: str, keep: Sequence[str], arguments: Command) -> Renewal:
-        command = ("EVAL", scripts.LEASE, 2 + len(keep), table, _bell(table), *keep, *arguments)
-        ((live, version, lapsed, missing),) = await self._call([command])
-        leases = {holder.decode(errors="replace"): data for holder, data in live}
-        return Renewal(Table(leases, entry_id(version)), bool(lapsed), [name.decode() for name in missing])
+    async def _lease(self, table: str, keep: Sequence[str], arguments: Command) -> Any:
+        names = (table, _bell(table), f"{table}:clock", *keep)
+        (reply,) = await self._call([("EVAL", scripts.LEASE, len(names), *names, *arguments)])
+        return reply
 
     async def _call(self, commands: Sequence[Command], wait: float = 0) -> list[Any]:
         if not commands:
             return []
         try:
-            wire = self._idle.pop() if self._idle else await self._open_wire()
+            wire = self._idle.pop() if self._idle else None
+            if wire is None or wire.quiet_seconds > FRESH_SECONDS or not wire.is_open:
+                wire = await self._proven(wire)
             try:
-                replies = await wire.call(commands, wait + REPLY_SECONDS)
+                replies = check(await wire.call(commands, wait + REPLY_SECONDS), self._address.name)
             except BaseException:
-                await wire.close()
+                wire.close()  # after a refusal too: a full Redis keeps a buffer as large as what it refused
                 raise
-        except (RedisError, OSError) as error:
-            raise await self._broken(error) from None
+        except OSError as error:
+            raise self._broken(error) from None
+        except Demoted:
+            self._drop_idle()
+            raise
         self._idle.append(wire)
         if self._closed:
-            await self._drop_idle()
-        return check(replies, self._address)
+            self._drop_idle()
+        return replies
 
-    async def _open_wire(self) -> Wire:
-        async with asyncio.timeout(REPLY_SECONDS):
-            return await Wire.open(self._new_connection())
+    async def _proven(self, stale: Wire | None) -> Wire:
+        """A connection that Redis is not about to close, since a call that is cut off may not be repeated."""
+        if stale and await _answers(stale, ("TIME",), PROBE_SECONDS):
+            return stale
+        if stale:
+            self._drop_idle()  # they have been idle for longer still
+        return await Wire.open(self._address)
 
-    def _new_connection(self) -> AbstractConnection:
-        connection: AbstractConnection = self._factory.make_connection()  # type: ignore[no-untyped-call]
-        return connection
-
-    async def _drop_idle(self) -> None:
+    def _drop_idle(self) -> None:
         while self._idle:
-            await self._idle.pop().close()
+            self._idle.pop().close()
+
+
+async def _answers(wire: Wire, command: Command, seconds: float) -> bool:
+    """Closes a wire that does not."""
+    try:
+        async with asyncio.timeout(seconds):
+            await wire.call([command], seconds)
+    except BaseException as error:
+        wire.close()
+        if isinstance(error, OSError):
+            return False
+        raise
+    return True
+
+
+def _table(live: list[list[bytes]], version: bytes) -> Table:
+    return Table({holder.decode(errors="replace"): data for holder, data in live}, entry_id(version))
 
 
 def _bell(table: str) -> str:

@@ -3,24 +3,37 @@
 import re
 import ssl
 
-from redis import exceptions
-
 from baton.bus.interface import BusError
+
+# Redis 6.2 puts a script's error code in mid-text.
+PASSING = re.compile(r"\b(LOADING|BUSY|MASTERDOWN|UNBLOCKED|READONLY|OOM|MISCONF|NOREPLICAS)\b|max number of")
+DEMOTED = re.compile(r"\b(MASTERDOWN|UNBLOCKED|READONLY)\b")
+LASTING = re.compile(r"^(NOPERM|WRONGTYPE|ERR unknown command)\b")
+
+
+class Unavailable(BusError):
+    """Redis is absent, busy, full or read-only."""
+
+
+class Demoted(Unavailable):
+    """The server is a replica. A new connection to the same address may reach the primary."""
+
+
+class Refused(BusError):
+    """Redis will refuse this command however often it is sent."""
 
 
 def will_pass(error: BusError) -> bool:
     """Whether Redis is absent or busy, as opposed to refusing us or being named wrongly."""
-    causes: list[BaseException] = [error]
-    while cause := causes[-1].__context__:
-        causes.append(cause)
-    for cause in causes:
-        if isinstance(cause, exceptions.AuthenticationError):
-            return False
-        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
-            return False
-        # A missing socket may yet appear; a missing certificate is a wrong URL.
-        if isinstance(cause, FileNotFoundError) and not str(error).startswith("Redis at /"):
-            return False
-    absent = (OSError, exceptions.ConnectionError, exceptions.TimeoutError)
-    busy = re.search(r": (LOADING|BUSY|MASTERDOWN) ", str(error))
-    return bool(busy) or any(isinstance(cause, absent) for cause in causes)
+    return isinstance(error, Unavailable)
+
+
+def from_reply(address: str, reply: str) -> BusError:
+    kinds = ((LASTING, Refused), (DEMOTED, Demoted), (PASSING, Unavailable))
+    kind = next((kind for pattern, kind in kinds if pattern.search(reply)), BusError)
+    return kind(f"Redis at {address}: {reply}")
+
+
+def from_socket(address: str, error: OSError) -> BusError:
+    is_wrong = isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError)
+    return (BusError if is_wrong else Unavailable)(f"Redis at {address}: {str(error) or 'no reply in time'}")

@@ -1,26 +1,22 @@
-"""A Redis connection on which a compute thread blocks, so that a step reaches it with no event loop between.
-
-redis-py opens it (address, TLS, password, database), and hiredis then packs and parses on the socket.
-"""
+"""A Redis connection on which a compute thread blocks, so that no event loop is between it and a step."""
 
 import contextlib
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import hiredis
-from redis.connection import AbstractConnection
-from redis.exceptions import RedisError
 
 from baton.bus import commands
 from baton.bus.interface import BusError, EntryId, Exchange, HungUp, Write
+from baton.bus.redis_address import CONNECT_SECONDS, Address, tune
+from baton.bus.redis_faults import from_socket
 
 BUFFER_BYTES = 1 << 18
 
 
 class RedisLine:
-    def __init__(self, new_connection: Callable[[], AbstractConnection], address: str) -> None:
-        self._connection = new_connection()
+    def __init__(self, address: Address) -> None:
         self._address = address
         self._socket: socket.socket | None = None
         self._parser = hiredis.Reader()
@@ -37,12 +33,12 @@ class RedisLine:
     ) -> Exchange:
         try:
             replies = self._call(commands.for_exchange(writes, trim, after, wait), wait)
-        except (RedisError, OSError, hiredis.ProtocolError) as error:
-            self.close()
+        except (BusError, OSError) as error:
+            self.close()  # after a refusal too: a new connection may reach another server
             if self._hung_up:
                 raise HungUp from None
-            raise BusError(f"Redis at {self._address}: {error}") from None
-        return commands.read_exchange(commands.check(replies, self._address), len(writes), bool(after))
+            raise error if isinstance(error, BusError) else from_socket(self._address.name, error) from None
+        return commands.read_exchange(replies, len(writes), bool(after))
 
     def hang_up(self) -> None:
         self._hung_up = True
@@ -52,13 +48,27 @@ class RedisLine:
                 socket.socket.shutdown(open_socket, socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._socket = None
-        self._connection.disconnect()  # type: ignore[no-untyped-call]
+        open_socket, self._socket = self._socket, None
+        if open_socket is not None:
+            open_socket.close()
+
+    def _connect(self) -> None:
+        address, self._parser = self._address, hiredis.Reader(protocolError=_unreadable)
+        if address.path:
+            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.settimeout(CONNECT_SECONDS)
+            self._socket.connect(address.path)
+        else:
+            self._socket = socket.create_connection((address.host, address.port), CONNECT_SECONDS)
+            tune(self._socket)
+            if tls := address.tls():
+                self._socket = tls.wrap_socket(self._socket, server_hostname=address.host)
+        if address.greeting:
+            self._call(address.greeting, 0)
 
     def _call(self, batch: Sequence[commands.Command], wait: float) -> list[Any]:
         if self._socket is None and not self._hung_up:
-            self._connection.connect()  # type: ignore[no-untyped-call]
-            self._socket, self._parser = self._connection._sock, hiredis.Reader()
+            self._connect()
         if self._hung_up or self._socket is None:
             raise ConnectionError("the connection was closed")
         if self._socket.gettimeout() != wait + commands.REPLY_SECONDS:
@@ -71,5 +81,10 @@ class RedisLine:
             elif size := self._socket.recv_into(self._buffer):
                 self._parser.feed(self._buffer, 0, size)  # type: ignore[arg-type]
             else:
+                commands.check(replies, self._address.name)  # Redis may have said why
                 raise ConnectionError("the connection was closed")
-        return replies
+        return commands.check(replies, self._address.name)
+
+
+def _unreadable(reason: str) -> Exception:
+    return ConnectionError(f"unreadable reply: {reason}")

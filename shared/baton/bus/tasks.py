@@ -67,13 +67,15 @@ class ComputeThread:
         value, error = None, None
         try:
             value = call()
-        except Exception as raised:
-            error = raised
+        except BaseException as raised:
+            # A future takes no `StopIteration`, and a Rust library's panic is no `Exception`.
+            is_plain = isinstance(raised, Exception) and not isinstance(raised, StopIteration)
+            error = raised if is_plain else RuntimeError(f"{type(raised).__name__}: {raised}")
         with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody waits
             self._loop.call_soon_threadsafe(_settle, future, value, error)
 
 
-def _settle(future: asyncio.Future[Any], value: Any, error: Exception | None) -> None:
+def _settle(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
     if future.done():
         return
     if error is None:

@@ -1,17 +1,18 @@
 """One Redis connection that sends a batch of commands and waits once for all their replies.
 
-redis-py opens it (address, TLS, password, database), and hiredis then packs and parses straight on the
-transport. A service wakes with cold caches at every step, so each layer skipped is time off each token.
+hiredis packs and parses straight on the transport. A service wakes with cold caches at every step, so each
+layer skipped is time off each token.
 """
 
 import asyncio
+import time
 from collections.abc import Sequence
 from typing import Any, Self
 
 import hiredis
-from redis.asyncio.connection import AbstractConnection
 
-from baton.bus.commands import Command
+from baton.bus.commands import Command, check
+from baton.bus.redis_address import CONNECT_SECONDS, Address, tune
 
 WATCHDOG_SECONDS = 2.0  # how often an overdue reply is looked for; a timer for each call would cost more
 
@@ -19,32 +20,46 @@ WATCHDOG_SECONDS = 2.0  # how often an overdue reply is looked for; a timer for 
 class Wire(asyncio.Protocol):
     """One call at a time. After an exception or a cancellation it must be closed."""
 
-    def __init__(self, connection: AbstractConnection, transport: asyncio.WriteTransport) -> None:
-        self._connection = connection  # if it were collected, it would close the transport
-        self._transport = transport
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._parser = hiredis.Reader()
         self._replies: list[Any] = []
         self._expected = 0
+        self._is_lost = False
         self._waiter: asyncio.Future[list[Any]] | None = None
         self._deadline = 0.0
         self._watchdog: asyncio.TimerHandle | None = None
-        transport.set_protocol(self)
+        self._heard_at = time.monotonic()
 
     @classmethod
-    async def open(cls, connection: AbstractConnection) -> Self:
+    async def open(cls, address: Address) -> Self:
+        """Raises `OSError`, or `BusError` if Redis does not let it in."""
+        loop, tls = asyncio.get_running_loop(), address.tls()
+        async with asyncio.timeout(CONNECT_SECONDS):
+            if address.path:
+                transport, wire = await loop.create_unix_connection(cls, address.path)
+            else:
+                transport, wire = await loop.create_connection(cls, address.host, address.port, ssl=tls)
+        wire._transport = transport
         try:
-            await connection.connect()  # type: ignore[no-untyped-call]
+            if not address.path and wire.is_open:
+                tune(transport.get_extra_info("socket"))
+            if address.greeting:
+                check(await wire.call(address.greeting, CONNECT_SECONDS), address.name)
         except BaseException:
-            await connection.disconnect(nowait=True)
+            wire.close()
             raise
-        if connection._writer is None:
-            raise ConnectionError("the connection closed as it opened")
-        return cls(connection, connection._writer.transport)
+        return wire
 
     @property
     def is_open(self) -> bool:
-        return not self._transport.is_closing()
+        return not (self._is_lost or self._transport.is_closing())
+
+    @property
+    def quiet_seconds(self) -> float:
+        return time.monotonic() - self._heard_at
 
     def call(self, commands: Sequence[Command], seconds: float) -> asyncio.Future[list[Any]]:
         """A reply for each command; a refusal is a `hiredis.ReplyError` among them. Raises `OSError`."""
@@ -57,34 +72,38 @@ class Wire(asyncio.Protocol):
         self._waiter = self._loop.create_future()
         return self._waiter
 
-    async def close(self) -> None:
+    def close(self) -> None:
         if self._watchdog:
             self._watchdog.cancel()
         self._transport.abort()
-        await self._connection.disconnect(nowait=True)
 
     def data_received(self, data: bytes) -> None:
+        self._heard_at = time.monotonic()
         self._parser.feed(data)
         try:
             while (reply := self._parser.gets()) is not False:
                 self._replies.append(reply)
         except hiredis.ProtocolError as error:
-            self._fail(f"unreadable reply: {error}")
+            self._fail(ConnectionError(f"unreadable reply: {error}"))
         if len(self._replies) == self._expected and self._waiter and not self._waiter.done():
             self._waiter.set_result(self._replies)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._fail(str(exc or "the connection was closed"))
+        self._is_lost = True
+        # Redis says why before it closes a connection, if it says anything.
+        said = next((each for each in self._replies if isinstance(each, hiredis.ReplyError)), None)
+        error = exc if isinstance(exc, OSError) else ConnectionError(exc or "the connection was closed")
+        self._fail(ConnectionError(said) if said else error)
 
     def _check_deadline(self) -> None:
         self._watchdog = None
         if self._waiter is None or self._waiter.done():
             return
         if self._loop.time() > self._deadline:
-            self._fail("no reply in time")
+            self._fail(TimeoutError("no reply in time"))
         else:
             self._watchdog = self._loop.call_later(WATCHDOG_SECONDS, self._check_deadline)
 
-    def _fail(self, reason: str) -> None:
+    def _fail(self, error: OSError) -> None:
         if self._waiter and not self._waiter.done():
-            self._waiter.set_exception(ConnectionError(reason))
+            self._waiter.set_exception(error)
