@@ -1,18 +1,60 @@
-"""Sends structlog's events and the libraries' own to standard error, one line each, in one format."""
+"""Sends structlog's events and the libraries' own to standard error, one line each, in one format.
 
+A log that cannot be written loses lines, and nothing else. Flushing `sys.stderr` sends the last ones.
+"""
+
+import io
 import logging
 import sys
+from collections.abc import Callable
 
 import structlog
 from structlog.typing import Processor
 
-from baton.cli.settings import Settings
+from baton.cli.outlet import Outlet, fill_closed_descriptors
+from baton.cli.settings import ServiceSettings, Settings
 
 # These report each HTTP request at "info", and its headers at "debug".
-CHATTY = ("aiohttp.access", "asyncio", "filelock", "httpcore", "httpcore2", "httpx", "httpx2", "redis")
+CHATTY = ("aiohttp.access", "asyncio", "filelock", "httpcore", "httpcore2", "httpx", "httpx2")
+
+
+class _Lines(logging.Handler):
+    """Where both structlog and `logging` end. Their own writers flush each line, which can wait."""
+
+    def __init__(self, write: Callable[[str], object]) -> None:
+        super().__init__()
+        self._write = write
+
+    def msg(self, line: str) -> None:
+        self._write(f"{line}\n")
+
+    debug = info = warning = error = critical = msg
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.msg(self.format(record))
+        except Exception:
+            self.handleError(record)
+
+
+def _text(outlet: Outlet) -> io.TextIOWrapper:
+    return io.TextIOWrapper(outlet, "utf-8", "backslashreplace", line_buffering=True)
+
+
+def _shield(settings: Settings) -> Callable[[str], object]:
+    """Replaces the standard streams with ones that cannot fail, and gives what writes to the log."""
+    if sys.stderr is not sys.__stderr__:  # whoever redirected it is in charge of it
+        return sys.stderr.write
+    fill_closed_descriptors()
+    outlet = Outlet(2, lambda lines: structlog.get_logger().warning("log lines were lost", lines=lines))
+    sys.stderr = _text(outlet)
+    if isinstance(settings, ServiceSettings):  # any other command's output is its result, and must be whole
+        sys.stdout = _text(Outlet(1))
+    return lambda line: outlet.write(line.encode(errors="backslashreplace"))
 
 
 def configure_logs(settings: Settings) -> None:
+    handler = _Lines(_shield(settings))
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     as_json = settings.log_format == "json"
     fields: list[Processor] = [
@@ -30,11 +72,10 @@ def configure_logs(settings: Settings) -> None:
     structlog.configure(
         processors=[*fields, *render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: handler,
     )
 
     bridge = structlog.stdlib.ProcessorFormatter
-    handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(
         bridge(foreign_pre_chain=fields, processors=[bridge.remove_processors_meta, *render])
     )
