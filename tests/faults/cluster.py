@@ -14,8 +14,10 @@ import redis
 
 from tests.faults.islands import Island, NoIsland, island
 from tests.faults.tap import Tap
-from tests.redis_server import local_program
+from tests.redis_server import clock_shifted, local_program
 from tests.servers import ROOT, Endpoint, environment, free_port, is_alive, wait_for
+
+IDLE_SECONDS = 1  # Redis closes idle clients as soon as it can be told to
 
 
 @dataclass(eq=False)
@@ -40,6 +42,7 @@ class Cluster(ExitStack):
         self._tapped, self._island_count = tapped, islands
         self._patience = 15 if tapped else 120  # seconds; only tiny models are tapped
         self.members, self.wanted, self.islands, self.no_islands = [], {}, [], None
+        self.clock = 0  # seconds that Redis's is ahead
         self.port, self._password = free_port(), secrets.token_hex(8)
 
     def __enter__(self):
@@ -65,11 +68,14 @@ class Cluster(ExitStack):
     def start_redis(self):
         addresses = ["127.0.0.1", *(each.mainland for each in self.islands)]
         argv = [local_program(), "--bind", *addresses, "--port", str(self.port), "--save", ""]
-        argv += ["--requirepass", self._password]
+        argv += ["--requirepass", self._password, "--timeout", str(IDLE_SECONDS)]
         log = self._folder / "redis"
         with log.open("w") as output:
-            self._server = subprocess.Popen(argv, cwd=self._folder, stdout=output)
+            self._server = subprocess.Popen(
+                argv, cwd=self._folder, env=clock_shifted(self.clock), stdout=output
+            )
         wait_for(lambda: "ready to accept" in log.read_text().lower(), what="Redis")
+        (self._folder / "dump.rdb").unlink(missing_ok=True)  # what a failover saved is for one start only
 
     def kill_redis(self):
         self._server.kill()

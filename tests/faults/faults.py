@@ -3,9 +3,13 @@
 One that must be undone returns a function that waits until the victim has been replaced, and then undoes it.
 """
 
+import time
 from functools import partial
 
 from tests.servers import wait_for
+
+CLOCK_SECONDS = 120
+LAG_SECONDS = 0.05
 
 
 def kill(role, cluster, pick):
@@ -45,6 +49,16 @@ def restart_redis(cluster, pick):
     cluster.start_redis()
 
 
+def fail_over(seconds, cluster, pick):
+    """To a server whose clock is that far ahead, and which is empty, up to date, or lags."""
+    lag = pick([None, 0, LAG_SECONDS])
+    cluster.clock += seconds
+    if lag is not None:
+        cluster.redis.save()
+        time.sleep(lag)
+    restart_redis(cluster, pick)
+
+
 def flush_redis(cluster, pick):
     cluster.redis.flushall()
 
@@ -54,16 +68,26 @@ def drop_connections(cluster, pick):
     assert sum(dropped) >= len(cluster.alive())
 
 
+def close_idle_clients(cluster, pick):
+    """Those that `timeout` would close, without waiting for it: all that are not blocked or subscribed."""
+    idle = [each["id"] for each in cluster.redis.client_list("normal") if "b" not in each["flags"]]
+    assert sum(cluster.redis.client_kill_filter(_id=each, skipme=True) for each in idle)
+
+
 FAULTS = {
     "stage killed": partial(kill, "stage"),
     "sampler killed": partial(kill, "sampler"),
     "batcher killed": partial(kill, "batcher"),
     "gateway killed": kill_gateway,
     "stage stopped": partial(stop, "stage"),
+    "batcher stopped": partial(stop, "batcher"),
     "stage cut off": cut_off,
     "Redis restarted": restart_redis,
     "Redis flushed": flush_redis,
     "connections dropped": drop_connections,
+    "idle clients closed": close_idle_clients,
+    "failover, clock behind": partial(fail_over, -CLOCK_SECONDS),
+    "failover, clock ahead": partial(fail_over, CLOCK_SECONDS),
 }
 
 
