@@ -9,6 +9,7 @@ and its reply until that is sent.
 """
 
 import asyncio
+import ctypes
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -30,9 +31,12 @@ FREE_BYTES = 2**16  # that each request keeps outside that quota, so that a smal
 MAX_SOCKETS = 1024
 SEQUENCES_A_REQUEST = 16
 INLINE_BYTES = 4096  # below this, a hop to another thread costs more than the work
-BULK_BYTES = 2**20  # above this, one piece of work at a time: each holds the GIL, and many times its size
+BULK_BYTES = 2**18  # above this, one piece of work at a time: each holds the GIL, and many times its size
 
 T = TypeVar("T")
+
+# glibc keeps what a thread has freed, and tokenizing takes hundreds of bytes for each token.
+_trim_heap: Callable[[int], object] = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)
 
 
 class Queue:
@@ -157,8 +161,13 @@ class Place:
         """Do work on `size` bytes of input without stalling other streams."""
         if size <= INLINE_BYTES:
             return work()
-        threads = self._lane.bulk_thread if size > BULK_BYTES else self._lane.threads
-        return await asyncio.get_running_loop().run_in_executor(threads, work)
+        run = asyncio.get_running_loop().run_in_executor
+        if size <= BULK_BYTES:
+            return await run(self._lane.threads, work)
+        try:
+            return await run(self._lane.bulk_thread, work)
+        finally:
+            self._lane.bulk_thread.submit(_trim_heap, 0)
 
     def enqueue(self, jobs: Sequence[Job]) -> None:
         sizes = [
