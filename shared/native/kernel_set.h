@@ -6,6 +6,8 @@
 
 namespace baton {
 
+constexpr float kInfinity = __builtin_inff(), kNan = __builtin_nanf("");
+
 constexpr int kPageTokens = 16;
 // Attention is summed in segments of this many positions, counted from position 0.
 constexpr int kSegmentTokens = 256;
@@ -71,13 +73,16 @@ struct KernelSet {
   // Packs one block of an integer format from floats [k 32][o 16].
   void (*quantise)(Format, const float* block, uint8_t* to);
 
-  // `x` and `weight` hold n values, then zeros to a multiple of 16. `to` may be `x`.
+  // `x` and `weight` hold n values, then zeros to a multiple of 16. `to` may be `x`. It is NaN if the
+  // sum of squares overflows.
   void (*rms_norm)(const float* x, const float* weight, int n, float eps, float* to);
   // Here and below, n is a multiple of 16.
   void (*swiglu)(const float* gate, const float* up, int n, float* to);
   void (*add_scaled)(const float* x, float gain, int n, float* to);
   // x = clamp(x * gain, -limit, limit); NaN becomes -limit.
   void (*scale_clamp)(float* x, float gain, float limit, int n);
+  // Whether every |x| is below the limit, which no NaN is.
+  bool (*below)(const float* x, float limit, int n);
   float (*maximum)(const float* x, int n);
   // to = exp((x - top) * gain); returns their sum.
   float (*exponentials)(const float* x, float top, float gain, int n, float* to);

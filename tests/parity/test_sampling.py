@@ -185,12 +185,10 @@ def test_tied_top_logprobs_are_in_id_order(head_with):
     assert [i for i, _ in token.top] == [1, 3, 0]
 
 
-@pytest.mark.parametrize("logits", [[math.nan, 1, 2], [math.inf, -math.inf, 0], [math.nan] * 3])
-def test_logprobs_are_finite_whatever_the_logits(head_with, logits):
-    for token in head_with(logits).pick(
-        ROW.repeat(2, axis=0), [ask(logprobs=3, temperature=t) for t in (0, 1)]
-    ):
-        assert token.id < 3
+def test_logprobs_are_finite_for_the_widest_logits(head_with):
+    picks = [ask(logprobs=3, temperature=t) for t in (0, 1)]
+    for token in head_with([9e37, -9e37, 0]).pick(ROW.repeat(2, axis=0), picks):
+        assert token.id == 0
         assert all(map(math.isfinite, [token.logprob, *(value for _, value in token.top)]))
 
 

@@ -186,7 +186,7 @@ class DraftModel:
         return [
             ask
             for ask, guess in zip(ready, guesses, strict=True)
-            if self._extend(ask, guess.id, math.exp(guess.logprob or 0.0), bar)
+            if guess is not None and self._extend(ask, guess.id, math.exp(guess.logprob or 0.0), bar)
         ]
 
     def _extend(self, ask: Ask, token: int, probability: float, bar: float) -> bool:

@@ -50,6 +50,7 @@ class Layers(Protocol):
 
         `inputs` is token ids [rows] where the range starts at layer 0, else the residual [rows, hidden].
         The result is the residual: every row, or only the wanted ones where the range ends the model.
+        A row that overflows, or follows one that did in its sequence, is not finite. No other is affected.
         """
         ...
 
@@ -57,8 +58,8 @@ class Layers(Protocol):
 class Head(Protocol):
     """The final norm, the output head and sampling."""
 
-    def pick(self, residual: Floats, picks: Sequence[Pick]) -> list[Token]:
-        """One token for each row of `residual` [rows, hidden]. Log-probabilities are always finite."""
+    def pick(self, residual: Floats, picks: Sequence[Pick]) -> list[Token | None]:
+        """One token for each row of `residual` [rows, hidden], or None where its logits are not finite."""
         ...
 
     def logits(self, residual: Floats) -> Floats:

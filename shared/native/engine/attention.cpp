@@ -7,6 +7,8 @@ namespace {
 
 constexpr int kLeastBudget = 128;
 static_assert(kLeastBudget > (kFirstPages + kRecentPages) * kPageTokens);
+constexpr float kHalfOverflow = 65520;  // the least that rounds to infinity in fp16
+constexpr float kQueryLimit = 1e30f;    // below it no score can overflow
 
 }  // namespace
 
@@ -38,6 +40,25 @@ void Attention::reserve(int pages, size_t stagger) {
   const size_t box_bytes = size_t(pages) * shape_.kv_heads * 2 * width_ * sizeof(uint16_t);
   cache_.reset(box_bytes * kPageTokens, stagger);
   boxes_.reset(shape_.budget ? box_bytes : 0, stagger);
+  spoilt_.reset(size_t(pages) * kPageTokens);
+  any_spoilt_ = false;
+}
+
+uint8_t& Attention::spoilt(const Span& span, int position) const {
+  return spoilt_.data()[size_t(span.pages[position / kPageTokens]) * kPageTokens + position % kPageTokens];
+}
+
+// Every row from a spoilt position on, whichever step or sequence stored it.
+void Attention::spoil_readers(const Batch& batch) const {
+  int row = 0;
+  for (const Span& span : batch.spans) {
+    const int end = span.position + span.count;
+    int first = 0;
+    while (first < end && !spoilt(span, first)) ++first;
+    for (int position = std::max(first, span.position); position < end; ++position)
+      batch.spoil(row + position - span.position);
+    row += span.count;
+  }
 }
 
 KvHead Attention::kv_head(const int32_t* pages, int head) const {
@@ -75,12 +96,17 @@ void Attention::rotate_and_store(Engine& engine, const Batch& batch, const Plan&
       for (int h = 0; h < shape_.heads; ++h) {
         place(h * dim, weights_.query_norm, shape_.scale, queries[r] + h * width_);
       }
+      bool in_range = engine.kernels.below(queries[r], kQueryLimit, shape_.heads * width_);
       for (int h = 0; h < shape_.kv_heads; ++h) {
         float key[kMaxHeadWidth], value[kMaxHeadWidth];
         place(keys + h * dim, weights_.key_norm, 1, key);
         take(values + h * dim, value);
+        for (const float* each : {key, value}) in_range &= engine.kernels.below(each, kHalfOverflow, width_);
         engine.kernels.store_kv(kv_head(batch.spans[row.span].pages.data(), h), row.position, key, value);
       }
+      if (!in_range) any_spoilt_ = true;
+      // Until one is set they are all 0, and their memory stays untouched.
+      if (any_spoilt_) spoilt(batch.spans[row.span], row.position) = !in_range;
     }
   });
 }
@@ -170,6 +196,7 @@ void Attention::run(Engine& engine, Batch& batch) {
   engine.multiply(weights_.qkv, in, qkv.overwritten());
   const Plan& every_row = batch.plans.get(batch.spans, shape_, false);
   rotate_and_store(engine, batch, every_row, qkv, queries);
+  if (any_spoilt_) spoil_readers(batch);
   if (shape_.budget) store_boxes(engine, batch, every_row);
 
   const Plan& plan = batch.plans.get(batch.spans, shape_, last_);

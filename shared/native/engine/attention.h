@@ -1,6 +1,8 @@
 // The attention block, and its layer's KV cache.
 #pragma once
 
+#include <atomic>
+
 #include "engine/block.h"
 
 namespace baton {
@@ -29,6 +31,8 @@ class Attention : public Block {
   int32_t* chosen_pages(const Batch& batch, const Plan::Row& row, int head) const;
   void rotate_and_store(Engine& engine, const Batch& batch, const Plan& plan, const Rows& qkv,
                         const Rows& queries);
+  uint8_t& spoilt(const Span& span, int position) const;
+  void spoil_readers(const Batch& batch) const;
   void store_boxes(Engine& engine, const Batch& batch, const Plan& plan);
   void choose_pages(Engine& engine, Batch& batch, const Plan& plan, const Rows& queries);
   void attend(Engine& engine, const Batch& batch, const Plan& plan, const Rows& queries, float* partials);
@@ -41,6 +45,9 @@ class Attention : public Block {
   const int width_;  // head_dim, rounded up to 16
   Memory cache_;
   Memory boxes_;  // only for sparse attention
+  // The cache holds only finite numbers, so a byte for each slot says whether its own were out of range.
+  Memory spoilt_;
+  std::atomic<bool> any_spoilt_ = false;
 };
 
 }  // namespace baton

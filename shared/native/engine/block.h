@@ -15,6 +15,9 @@ struct Batch {
   AttentionPlans plans;
   Memory chosen_pages;
   Memory projected, results;
+
+  // For a row that met a value that is not finite. Every later block keeps the NaN, and the head reports it.
+  void spoil(int row) const { residual[row][0] = kNan; }
 };
 
 class Block {

@@ -71,6 +71,9 @@ class Engine {
   // `line` holds m.inputs values, and has room for their padding.
   void prepare_row(const Matrix& m, float* line, uint8_t* to) const {
     std::fill(line + m.inputs, line + padded(m.inputs), 0.0f);
+    // Rounding would make an integer of a NaN. An infinity gives its block a scale that spoils every output.
+    if (is_integer(m.format) && !kernels.below(line, kInfinity, padded(m.inputs)))
+      std::fill_n(line, kBlock, kInfinity);
     kernels.prepare(m.format, line, m.blocks(), to);
   }
 

@@ -23,10 +23,11 @@ Experts::Experts(Norm norm, const Matrix& router, std::vector<Gated> experts, co
   }
 }
 
-void Experts::choose(const KernelSet& kernels, float* logits, float* weights, Visit* visits) const {
+bool Experts::choose(const KernelSet& kernels, float* logits, float* weights, Visit* visits) const {
   constexpr float kTaken = -std::numeric_limits<float>::infinity();
   const int count = router_.outputs, width = padded(count);
   kernels.scale_clamp(logits, 1, kLogitLimit, width);
+  const bool finite = kernels.below(logits, kLogitLimit, width);
   std::fill(logits + count, logits + width, kTaken);
   const float of_all = kernels.exponentials(logits, kernels.maximum(logits, width), 1, width, weights);
   for (int i = 0; i < routing_.chosen; ++i) *std::max_element(logits, logits + count) = kTaken;
@@ -37,6 +38,7 @@ void Experts::choose(const KernelSet& kernels, float* logits, float* weights, Vi
     of_chosen += weights[expert];
   }
   for (int i = 0; i < routing_.chosen; ++i) visits[i].weight /= routing_.renormalise ? of_chosen : of_all;
+  return finite;
 }
 
 void Experts::route(Engine& engine, Batch& batch) {
@@ -46,8 +48,9 @@ void Experts::route(Engine& engine, Batch& batch) {
   visits_.resize(size_t(batch.rows) * routing_.chosen);
   const Rows weights = engine.scratch(router_.outputs);
   engine.each(Phase::rows, batch.rows, 8, [&](int begin, int end, int thread) {
-    for (int r = begin; r < end; ++r)
-      choose(engine.kernels, logits[r], weights[thread], &visits_[r * routing_.chosen]);
+    for (int r = begin; r < end; ++r) {
+      if (!choose(engine.kernels, logits[r], weights[thread], &visits_[r * routing_.chosen])) batch.spoil(r);
+    }
   });
 }
 

@@ -29,7 +29,8 @@ class Experts : public Block {
   };
 
   void route(Engine& engine, Batch& batch);
-  void choose(const KernelSet& kernels, float* logits, float* weights, Visit* visits) const;
+  // False if a logit is not finite. The visits are valid all the same.
+  bool choose(const KernelSet& kernels, float* logits, float* weights, Visit* visits) const;
   void group();
   void multiply(Engine& engine, Matrix Gated::* which, const Prepared& in, const Rows& to) const;
 

@@ -40,7 +40,7 @@ void Head::check(const Question& question) const {
           "a sampling setting is out of range");
 }
 
-// Calls use(row, logits, thread) for each row.
+// Calls use(row, logits, thread) for each row whose logits are finite.
 template <class Use>
 void Head::for_each_row(std::span<const float> residual, const Use& use) {
   const Pool::Step step(engine_.pool);
@@ -57,6 +57,7 @@ void Head::for_each_row(std::span<const float> residual, const Use& use) {
     engine_.each(Phase::sampling, rows, 1, [&](int begin, int end, int thread) {
       for (int r = begin; r < end; ++r) {
         engine_.kernels.scale_clamp(logits[r], gain_, kLogitLimit, padded(vocab()));
+        if (!engine_.kernels.below(logits[r], kLogitLimit, padded(vocab()))) continue;
         std::fill(logits[r] + vocab(), logits[r] + padded(vocab()), -std::numeric_limits<float>::infinity());
         use(first + r, logits[r], thread);
       }
@@ -77,6 +78,7 @@ std::vector<Answer> Head::pick(std::span<const float> residual, std::span<const 
 void Head::logits(std::span<const float> residual, std::span<float> out) {
   require(residual.size() % hidden() == 0 && out.size() == residual.size() / hidden() * vocab(),
           "the residual does not fit the head");
+  std::ranges::fill(out, kNan);
   for_each_row(residual, [&](int row, const float* logits, int) {
     std::copy_n(logits, vocab(), &out[size_t(row) * vocab()]);
   });

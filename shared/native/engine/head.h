@@ -15,7 +15,7 @@ class Head {
 
   // `residual` is [questions][hidden].
   std::vector<Answer> pick(std::span<const float> residual, std::span<const Question> questions);
-  // `out` is [rows][vocab].
+  // `out` is [rows][vocab]. A row with a logit that is not finite is all NaN.
   void logits(std::span<const float> residual, std::span<float> out);
 
  private:

@@ -9,7 +9,7 @@
 
 namespace baton {
 
-// Logits are held within this, so that every difference and log-probability is finite.
+// A logit this large has overflowed. Below it, every difference and log-probability is finite.
 constexpr float kLogitLimit = 1e38f;
 
 using Scored = std::pair<int32_t, float>;
@@ -39,7 +39,7 @@ struct Question {
 };
 
 struct Answer {
-  int32_t token = 0;
+  int32_t token = -1;  // stays so where the row's logits are not finite
   float logprob = 0;
   std::vector<Scored> top;
 };

@@ -19,6 +19,7 @@ const KernelSet BATON_SET = {
     .swiglu = swiglu,
     .add_scaled = add_scaled,
     .scale_clamp = scale_clamp,
+    .below = below,
     .maximum = maximum,
     .exponentials = exponentials,
     .rotate = rotate,

@@ -15,7 +15,8 @@ void rms_norm(const float* x, const float* weight, int n, float eps, float* to) 
       squares.part[c] = mul_add(value, value, squares.part[c]);
     }
   }
-  const Floats gain = splat(1.0f / __builtin_sqrtf(squares.total() / float(n) + eps));
+  const float total = squares.total();
+  const Floats gain = splat(total < kInfinity ? 1.0f / __builtin_sqrtf(total / float(n) + eps) : kNan);
   for (int i = 0; i < width; i += kLanes) store(to + i, mul(mul(load(x + i), gain), load(weight + i)));
 }
 
@@ -33,6 +34,13 @@ void add_scaled(const float* x, float gain, int n, float* to) {
 
 void scale_clamp(float* x, float gain, float limit, int n) {
   for (int i = 0; i < n; i += kLanes) store(x + i, clamp(mul(load(x + i), splat(gain)), -limit, limit));
+}
+
+bool below(const float* x, float limit, int n) {
+  Ints all = bits_of(splat(1));
+  for (int i = 0; i < n; i += kLanes)
+    all = and_ints(all, bits_of(if_less(magnitude(load(x + i)), splat(limit), splat(1), splat(0))));
+  return largest_lane(sub(splat(1), from_bits(all))) == 0;
 }
 
 float maximum(const float* x, int n) {

@@ -13,7 +13,6 @@ namespace baton {
 namespace {
 
 constexpr int kPanelRegisters = kPanel / kLanes;
-constexpr float kInfinity = __builtin_inff();
 
 BATON_INLINE constexpr int lesser(int a, int b) { return a < b ? a : b; }
 BATON_INLINE constexpr int greater(int a, int b) { return a > b ? a : b; }

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from baton.cli.verify.verdicts import Differs
+from baton.cli.verify.verdicts import CannotTell, Differs
 from baton.gateway.port import Job
 from baton.model.backend import Floats, Ints, Pick, Span
 from baton.model.checkpoint import Checkpoint
@@ -42,6 +42,8 @@ class Prefill:
                 rows = residual[row : row + PICK_ROWS]
                 picks = list(islice(asking, len(rows)))
                 for token in self._head.pick(rows[: len(picks)], picks) if picks else ():
+                    if token is None:
+                        raise CannotTell("The model computes a value that is not finite within this reply.")
                     tokens.append(token)
                     if token.id != history[token.position]:
                         return tokens, None

@@ -43,7 +43,7 @@ class NativeHead:
     def kernel_seconds(self) -> dict[str, float]:
         return kernel_seconds(self._engine)
 
-    def pick(self, residual: Floats, picks: Sequence[Pick]) -> list[Token]:
+    def pick(self, residual: Floats, picks: Sequence[Pick]) -> list[Token | None]:
         check_picks(self._spec, residual, picks)
         questions = [
             (
@@ -56,7 +56,9 @@ class NativeHead:
             for pick in picks
         ]
         return [
-            Token(
+            None
+            if token < 0
+            else Token(
                 position=len(pick.history),
                 id=token,
                 logprob=None if pick.sampling.logprobs is None else logprob,

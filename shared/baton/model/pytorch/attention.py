@@ -3,7 +3,8 @@
 A step's indices are worked out once, for all layers. A position's *slot* is its row in the cache:
 page × 16 + offset. Only slots that the sequence has written are read, padding included, so whatever else the
 cache holds cannot reach the result. A layer stores all of a step's keys and values before any span attends,
-since spans may share pages.
+since spans may share pages. The cache holds only finite numbers: a slot whose own were out of range is marked
+as *spoilt*, and the rows that see it give NaN.
 """
 
 from collections import defaultdict
@@ -15,12 +16,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from baton.model import weights
+from baton.model.activations import GATHERED_KEYS
 from baton.model.backend import Span
-from baton.model.pytorch.ops import Linear, Norm
+from baton.model.pytorch.ops import Linear, Norm, overflows
 from baton.model.pytorch.sparse import chosen_keys
 from baton.model.spec import PAGE_TOKENS, ModelSpec
 
 FP16_MAX = 65504.0
+FP16_OVERFLOW = 65520.0  # the least that rounds to infinity
+QUERY_LIMIT = 1e30  # below it no score can overflow
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,13 @@ def _batches(spec: ModelSpec, spans: Sequence[Span], window: int, device: torch.
         alike[span.count, keys.bit_length()].append((row, span))
         row += span.count
 
+    groups = []
+    for (count, bits), members in alike.items():
+        most = max(1, GATHERED_KEYS >> bits)
+        groups += [(count, members[first : first + most]) for first in range(0, len(members), most)]
+
     batches = []
-    for (count, _), members in alike.items():
+    for count, members in groups:
         rows = torch.tensor([[row] for row, _ in members]) + torch.arange(count)
         asking = torch.tensor([[span.position] for _, span in members]) + torch.arange(count)
         first, last = (asking[:, :1] - window + 1).clamp(min=0), asking[:, -1:]
@@ -104,6 +113,7 @@ class Attention:
     def reserve(self, pages: int) -> None:
         shape = (2, pages * PAGE_TOKENS, self._spec.kv_heads, self._spec.head_dim)
         self._cache = torch.empty(shape, dtype=torch.float16, device=self._device)
+        self._spoilt = torch.empty(shape[1], dtype=torch.bool, device=self._device)
 
     def __call__(self, residual: Tensor, step: Step) -> Tensor:
         x = self._norm(residual)
@@ -116,7 +126,11 @@ class Attention:
         if self._key_norm is not None:
             key = self._key_norm(key)
         query, key = step.rotate(query), step.rotate(key)
-        self._cache[:, step.slots] = torch.stack([key, value]).clamp(-FP16_MAX, FP16_MAX).half()
+        both = torch.stack([key, value])
+        self._spoilt[step.slots] = overflows(both.transpose(0, 1), FP16_OVERFLOW) | overflows(
+            query, QUERY_LIMIT
+        )
+        self._cache[:, step.slots] = both.nan_to_num().clamp(-FP16_MAX, FP16_MAX).half()
 
         mixed = torch.empty_like(query)
         for batch in step.batches[self._window]:
@@ -138,4 +152,6 @@ class Attention:
         mixed = functional.scaled_dot_product_attention(
             grouped.flatten(2, 3).to(dtype), keys, values, attn_mask=visible, scale=spec.attention_scale
         )
-        return mixed.reshape(spans, spec.heads, count, spec.head_dim).transpose(1, 2).float()
+        mixed = mixed.reshape(spans, spec.heads, count, spec.head_dim).transpose(1, 2).float()
+        spoilt = (batch.visible[:, 0, :count] & self._spoilt[batch.slots][:, None]).any(-1)
+        return mixed.masked_fill(spoilt[:, :, None, None], torch.nan)

@@ -9,7 +9,7 @@ from baton.model import weights
 from baton.model.backend import Floats, Pick
 from baton.model.checkpoint import Checkpoint
 from baton.model.checks import check_picks, check_residual
-from baton.model.pytorch.ops import Linear, Norm, open_device
+from baton.model.pytorch.ops import LOGIT_LIMIT, Linear, Norm, open_device, overflows
 from baton.model.pytorch.sampling import choose
 from baton.model.quants import head_quant
 from baton.protocol.sampling import Token
@@ -28,10 +28,10 @@ class TorchHead:
         check_residual(self._spec, residual, len(residual))
         return self._logits(residual).cpu().numpy()
 
-    def pick(self, residual: Floats, picks: Sequence[Pick]) -> list[Token]:
+    def pick(self, residual: Floats, picks: Sequence[Pick]) -> list[Token | None]:
         check_picks(self._spec, residual, picks)
         rows = max(1, LOGITS_AT_ONCE // self._spec.vocab)
-        tokens = []
+        tokens: list[Token | None] = []
         for start in range(0, len(picks), rows):
             tokens += self._pick(residual[start : start + rows], picks[start : start + rows])
         return tokens
@@ -39,15 +39,18 @@ class TorchHead:
     def _logits(self, residual: Floats) -> Tensor:
         return self._output(self._norm(torch.tensor(residual, device=self._device))) * self._spec.logit_gain
 
-    def _pick(self, residual: Floats, picks: Sequence[Pick]) -> list[Token]:
-        logits = self._logits(residual).nan_to_num(nan=torch.finfo(torch.float32).min)
+    def _pick(self, residual: Floats, picks: Sequence[Pick]) -> list[Token | None]:
+        logits = self._logits(residual)
+        spoilt = overflows(logits, LOGIT_LIMIT)
+        logits = logits.masked_fill(spoilt[:, None], 0)
         logits = (logits.cpu() if logits.is_mps else logits).double()  # Apple's GPUs have no float64
         rows = [row for row, pick in enumerate(picks) if pick.given is None]
         chosen = iter(choose(logits[rows], [picks[row] for row in rows]))
-        return [
+        tokens = [
             _report(row, pick, next(chosen) if pick.given is None else pick.given)
             for row, pick in zip(logits, picks, strict=True)
         ]
+        return [None if bad else token for token, bad in zip(tokens, spoilt.tolist(), strict=True)]
 
 
 def _report(logits: Tensor, pick: Pick, token: int) -> Token:

@@ -15,6 +15,7 @@ from baton.model.spec import ModelSpec
 
 WIDENED_WEIGHTS = 1 << 19  # how many a CPU converts to float32 at a time: about what its cache holds
 WIDENED_ON_DEVICE = 1 << 25
+LOGIT_LIMIT = 1e38  # a logit this large has overflowed, as in the native kernels
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 
 
@@ -30,7 +31,7 @@ def open_device(name: str, threads: int) -> torch.device:
 
 
 def load(stored: weights.Tensor, device: torch.device) -> Tensor:
-    return _move(torch.from_numpy(stored.read().copy()).view(DTYPES[stored.dtype]), device)
+    return _move(torch.from_numpy(stored.read()).view(DTYPES[stored.dtype]), device)
 
 
 def _move(tensor: Tensor, device: torch.device) -> Tensor:
@@ -47,6 +48,11 @@ def _round(stored: weights.Tensor, quant: str) -> tuple[Tensor, Tensor]:
     pieces = (stored.rows(first, min(step, outputs - first)) for first in range(0, outputs, step))
     codes, scales = zip(*(round_rows(load(piece, cpu).float(), quant) for piece in pieces), strict=True)
     return torch.cat(codes), torch.cat(scales)
+
+
+def overflows(x: Tensor, limit: float) -> Tensor:
+    """For each row, whether it has a NaN or a value that reaches the limit."""
+    return ~(x.abs() < limit).flatten(1).all(1)
 
 
 class Linear:
@@ -88,7 +94,10 @@ class Norm:
         self.eps = eps
 
     def __call__(self, x: Tensor) -> Tensor:
-        return functional.rms_norm(x, self.weight.shape, self.weight, self.eps)
+        overflowed = ~x.square().sum(-1, keepdim=True).isfinite()  # which would give zeros
+        return functional.rms_norm(x, self.weight.shape, self.weight, self.eps).masked_fill(
+            overflowed, torch.nan
+        )
 
 
 class FeedForward:
@@ -125,4 +134,4 @@ class Experts:
             if len(places):
                 rows = places // self.spec.experts_chosen
                 total.index_add_(0, rows, expert(x[rows]) * shares[places])
-        return total
+        return total.masked_fill(overflows(scores, LOGIT_LIMIT)[:, None], torch.nan)
