@@ -8,9 +8,8 @@ from threading import Lock
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from baton.model.checkpoint import Checkpoint
-from baton.model.fields import read_object
 from baton.model.spelling import Spelling
-from baton.model.tokenizer import named_tokens, read_tokenizer
+from baton.model.tokenizer import named_tokens, parse_tokenizer
 from baton.protocol.grammar import PREAMBLE
 from baton.sampler.guide import GrammarFault, Guide
 
@@ -20,7 +19,7 @@ SPECIAL = b"\xff"  # how llguidance marks a token that no text can match
 
 
 class Grammars:
-    """Lives as long as the sampler. It reads the tokenizer when the first grammar comes."""
+    """Lives as long as the sampler. It parses the tokenizer when the first grammar comes."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
@@ -69,12 +68,12 @@ class _Source:
 
 
 def _spell(checkpoint: Checkpoint) -> list[bytes]:
-    path = checkpoint.file("tokenizer.json")
-    if path is None:
+    tokenizer = checkpoint.read("tokenizer.json")
+    if tokenizer is None:
         raise GrammarFault("the sampler's copy of the model has no tokenizer.json")
-    files = map(checkpoint.file, ("tokenizer_config.json", "special_tokens_map.json"))
-    config, special_map = (read_object(file) if file else {} for file in files)
-    spelling = Spelling(read_tokenizer(path, named_tokens(config, special_map).values()))
+    config = checkpoint.read_object("tokenizer_config.json") or {}
+    named = named_tokens(config, checkpoint.read_object("special_tokens_map.json") or {})
+    spelling = Spelling(parse_tokenizer(tokenizer, "tokenizer.json", named.values()))
     spelt = list(map(spelling.spell, range(checkpoint.spec.vocab)))
     return [
         SPECIAL + data if token in spelling.special_ids else b"" if SPECIAL in data else data

@@ -1,6 +1,7 @@
 """Baton's own cache folder, and small facts remembered in it.
 
 Everything here can be computed again, so a damaged, outdated or unwritable cache costs time and nothing else.
+It holds copies of weights that may be private, so it is its owner's alone.
 """
 
 import contextlib
@@ -8,69 +9,111 @@ import fcntl
 import hashlib
 import json
 import os
-import tempfile
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal, get_args
 
 FORMAT_VERSION = 1
+
+Kind = Literal["digests", "listings", "commits", "packed"]
 
 
 def user_cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
 
 
-def cache_folder() -> Path:
-    """Where Baton keeps what it can rebuild. The folder may not exist yet, and may be unwritable."""
+def cache_folder(kind: Kind) -> Path:
+    """Where Baton keeps one kind of thing. The folder may not exist yet, and may be unwritable."""
     chosen = os.environ.get("BATON_CACHE")
-    return Path(chosen).expanduser() if chosen else user_cache_folder() / "baton"
+    root = Path(chosen).expanduser() if chosen else user_cache_folder() / "baton"
+    for each in get_args(Kind):
+        with contextlib.suppress(OSError):
+            _make_private(root / each)
+    with contextlib.suppress(OSError):
+        # BATON_CACHE may name a folder that has other uses, such as /tmp.
+        mode = root.stat().st_mode
+        if mode & 0o077 and not mode & stat.S_ISVTX and set(os.listdir(root)) <= set(get_args(Kind)):
+            root.chmod(0o700)
+    return root / kind
 
 
-def remembered(kind: str, key: str, compute: Callable[[], dict[str, str]]) -> dict[str, str]:
+def _make_private(path: Path) -> None:
+    """A folder's own mode changes last, so a private one needs no second look."""
+    if not path.stat().st_mode & 0o077:
+        return
+    for entry in path.iterdir() if path.is_dir() else ():
+        with contextlib.suppress(OSError):
+            if entry.name.startswith("tmp") and not entry.stat().st_size:
+                entry.unlink()
+            elif not entry.is_symlink():
+                _make_private(entry)
+    path.chmod(0o700 if path.is_dir() else 0o600)
+
+
+def remembered(kind: Kind, key: str, compute: Callable[[], dict[str, str]]) -> dict[str, str]:
     """The stored answer for `key`. Where there is none, one process computes it while the others wait."""
-    path = cache_folder() / kind / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}.json"
-    if (value := _recall(path)) is not None:
+    if (value := recall(kind, key)) is not None:
         return value
-    with locked(path.with_suffix(".lock")):
-        if (value := _recall(path)) is None:
+    path = _record(kind, key)
+    with locked(path):
+        if (value := recall(kind, key)) is None:
             value = compute()
             _store(path, value)
     return value
 
 
-def file_digest(path: Path) -> str:
-    """A file's SHA-256, read once for each path, size and modification time."""
+def remember(kind: Kind, key: str, value: dict[str, str]) -> None:
+    path = _record(kind, key)
+    with locked(path):
+        _store(path, value)
 
-    def compute() -> dict[str, str]:
-        with path.open("rb") as file:
-            return {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
 
-    status = path.stat()
-    return remembered("digests", f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}", compute)["sha256"]
+def recall(kind: Kind, key: str) -> dict[str, str] | None:
+    try:
+        record = json.loads(_record(kind, key).read_bytes())
+        return dict(record["value"]) if record["checksum"] == _checksum(record["value"]) else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _record(kind: Kind, key: str) -> Path:
+    return cache_folder(kind) / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}.json"
 
 
 def _checksum(value: object) -> str:
     return hashlib.sha256(json.dumps([FORMAT_VERSION, value]).encode()).hexdigest()
 
 
-def _recall(path: Path) -> dict[str, str] | None:
-    try:
-        record = json.loads(path.read_bytes())
-        return dict(record["value"]) if record["checksum"] == _checksum(record["value"]) else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-
-
 def _store(path: Path, value: dict[str, str]) -> None:
+    record = {"version": FORMAT_VERSION, "value": value, "checksum": _checksum(value)}
     with contextlib.suppress(OSError):
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-            json.dump({"version": FORMAT_VERSION, "value": value, "checksum": _checksum(value)}, file)
-        os.replace(file.name, path)
+        write_whole(path, json.dumps(record).encode())
+
+
+def write_whole(path: Path, *pieces: bytes | memoryview) -> None:
+    """The file appears whole, or `OSError` is raised and nothing is left. The caller holds a lock."""
+    partial = path.with_name(f"{path.name}.partial")  # the lock makes it ours, whoever left it
+    try:
+        with open(partial, "wb", opener=_open_private) as file:
+            file.writelines(pieces)
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
+    """Keeps other processes from writing `path`, and makes its folder."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
+            for folder in reversed([each for each in path.parents if not each.exists()]):
+                folder.mkdir(0o700, exist_ok=True)
+            lock = stack.enter_context(open(f"{path}.lock", "a", opener=_open_private))
+            fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,7 +1,8 @@
 """A model's files, opened: its shape, its identity and its tensors by role.
 
 Opening reads the config and the index alone. A shard is downloaded and read when one of its tensors is first
-asked for, and every tensor is checked against the config.
+asked for, and every tensor is checked against the config. A checkpoint gives each file's bytes as it first
+saw them, or raises `ModelChanged`.
 """
 
 import hashlib
@@ -15,26 +16,24 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from baton.model.errors import ModelError
+from baton.model.errors import ModelChanged, ModelError
 from baton.model.experts import Take
 from baton.model.families import describe
-from baton.model.fields import Fields, read_object
+from baton.model.fields import Fields, parse_object, read_bytes
 from baton.model.quants import head_quant, matrix_bytes
 from baton.model.shard import Shard
-from baton.model.sources import Source, open_source
+from baton.model.sources import INDEX, SINGLE_SHARD, TEXT_FILES, Source, open_source
 from baton.model.weights import Attention, DType, Experts, FeedForward, Layer, Linear, Tensor
 
-SINGLE_SHARD = "model.safetensors"
-INDEX = "model.safetensors.index.json"
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
 
 Shape = tuple[int, ...]
 
 
-def open_checkpoint(name_or_folder: str | os.PathLike[str]) -> "Checkpoint":
+def open_checkpoint(name_or_folder: str | os.PathLike[str], revision: str | None = None) -> "Checkpoint":
     name = os.fspath(name_or_folder)
-    return Checkpoint(name, open_source(name))
+    return Checkpoint(name, open_source(name, revision))
 
 
 @dataclass(frozen=True)
@@ -54,12 +53,14 @@ class _Planned:
 class Checkpoint:
     def __init__(self, name: str, source: Source) -> None:
         self.name = name
+        self.commit = source.commit
         self._source = source
         self._shards: dict[str, Shard] = {}
-        config = source.file("config.json")
+        self._small: dict[str, bytes | None] = {}
+        config = self.read_object("config.json")
         if config is None:
             raise self._lacking("config.json")
-        self._description = describe(read_object(config), f"{name}: config.json")
+        self._description = describe(config, f"{name}: config.json")
         self.spec = self._description.spec
         self._index = self._read_index()
 
@@ -67,13 +68,38 @@ class Checkpoint:
         """One of the model's small files, such as its tokenizer, or None where it has none."""
         return self._source.file(name)
 
+    def read(self, name: str) -> bytes | None:
+        """The bytes of a small file, which stay as they were at the first call."""
+        if name not in self._small:
+            self._small[name] = read_bytes(path) if (path := self.file(name)) else None
+        return self._small[name]
+
+    def read_object(self, name: str) -> dict[str, Any] | None:
+        return None if (data := self.read(name)) is None else parse_object(data, f"{self.name}: {name}")
+
+    def check_unchanged(self) -> None:
+        """Raises `ModelChanged` unless the small files that were read are still the same."""
+        for name, data in self._small.items():
+            if data != (read_bytes(path) if (path := self.file(name)) else None):
+                raise ModelChanged(f"{self.name}: {name} changed after it was read. Start again.")
+
+    @cached_property
+    def text_digest(self) -> str:
+        """A SHA-256 of the config, the tokenizer, the chat template and the defaults."""
+        digests = [hashlib.sha256(self.read(name) or b"").digest() for name in TEXT_FILES]
+        return hashlib.sha256(b"".join(digests)).hexdigest()
+
     @cached_property
     def fingerprint(self) -> str:
         """A SHA-256 of the shape and the shards' contents, wherever they are kept."""
         shards = set(self._index.values()) if self._index else {SINGLE_SHARD}
         if missing := {name for name in shards if "/" not in name} - set(self._source.names()):
             raise self._missing_shard(min(missing))
-        digests = sorted(self._source.digest(name) for name in shards)
+        if self.commit is None:  # a folder may be in the middle of a copy, which the headers show
+            for name in sorted(shards):
+                self._shard(name)
+        digests = sorted(map(self._digest, shards))
+        self.check_unchanged()  # hashing takes long enough for another model to arrive
         # Defaults are left out, so that a field added for a new family changes no other's fingerprint.
         defaults = {field.name: field.default for field in fields(self.spec)}
         shape = {name: value for name, value in asdict(self.spec).items() if value != defaults[name]}
@@ -188,10 +214,10 @@ class Checkpoint:
         """Each tensor's shard, or None where there is one shard."""
         if SINGLE_SHARD in self._source.names():
             return None
-        path = self._source.file(INDEX)
-        if path is None:
+        values = self.read_object(INDEX)
+        if values is None:
             raise self._lacking(f"{SINGLE_SHARD} or {INDEX}")
-        index = Fields(read_object(path), str(path))
+        index = Fields(values, f"{self.name}: {INDEX}")
         shards = index.table("weight_map")
         if not shards or not all(map(_is_inside, shards.values())):
             raise index.wrong("weight_map", "a map from tensor names to files in the model's own folder")
@@ -208,11 +234,16 @@ class Checkpoint:
 
     def _shard(self, name: str) -> Shard:
         if name not in self._shards:
-            path = self._source.file(name)
-            if path is None:
+            file = self._source.pinned(name)
+            if file is None:
                 raise self._missing_shard(name)
-            self._shards[name] = Shard(path)
+            self._shards[name] = Shard(file)
         return self._shards[name]
+
+    def _digest(self, shard: str) -> str:
+        if (digest := self._source.digest(shard)) is None:
+            raise self._missing_shard(shard)
+        return digest
 
     def _missing_shard(self, name: str) -> ModelError:
         return ModelError(f"{self.name}: the shard {name} is missing. Download the model again.")

@@ -10,9 +10,10 @@ from baton.model.fields import read_object
 TOKENIZER = "tokenizer.json"
 
 
-def check_draft(target_name: str, draft_name: str) -> None:
+def check_draft(target_name: str, draft_name: str, revision: str | None = None) -> None:
     """Raises `ModelError`, naming the first difference. Rows that only pad a vocabulary do not count."""
-    target, draft = _vocabulary(open_checkpoint(target_name)), _vocabulary(open_checkpoint(draft_name))
+    target = _vocabulary(open_checkpoint(target_name, revision))
+    draft = _vocabulary(open_checkpoint(draft_name))
     if target == draft:
         return
     differing = [token for token in target.keys() | draft.keys() if target.get(token) != draft.get(token)]

@@ -13,11 +13,20 @@ LARGEST_COUNT = 2**31 - 1
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """The JSON object in a file: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return parse_object(read_bytes(path), path)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        value = json.loads(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def parse_object(data: bytes, path: Path | str) -> dict[str, Any]:
+    """The JSON object in a file: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    try:
+        value = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(value, dict):

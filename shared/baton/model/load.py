@@ -4,6 +4,7 @@ A back end is imported only when it is loaded, so a native worker never pays for
 """
 
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import structlog
 
@@ -42,15 +43,25 @@ def resolve(runtime: Runtime) -> Runtime:
     except ValueError as error:
         raise ModelError(f"--sparse-attention is {runtime.sparse}; {error}.") from None
     if runtime.backend == "torch":
+        if find_spec("torch") is None:
+            raise ModelError(
+                "--backend torch needs PyTorch, which is not installed. "
+                "Run `pip install torch`, or use --backend native."
+            )
         return replace(runtime, isa=None)
     if runtime.device != "cpu":
         raise ModelError(
             f"The native back end runs on the CPU; add --backend torch to use {runtime.device!r}."
         )
     if not kernels.available():
+        if find_spec("torch") is None:
+            raise ModelError(
+                "The native kernels were not built, and PyTorch, which would stand in for them, is not "
+                f"installed. {kernels.remedy()}"
+            )
         structlog.get_logger().warning(
             "The native kernels were not built, so Baton runs on the torch back end: it is slower on a CPU, "
-            "and its output is not bit-exact. To get them, install a C++ compiler and reinstall Baton."
+            f"and its output is not bit-exact. {kernels.remedy()}"
         )
         return replace(runtime, backend="torch", isa=None)
     if runtime.isa is not None and runtime.isa not in (usable := kernels.kernel_sets()):

@@ -1,27 +1,27 @@
-"""One safetensors file: its header, and a memory map of each tensor on its own.
+"""One safetensors file: its header, and each tensor on its own.
 
-The safetensors library maps a whole file and has no bf16 for numpy. Mapping tensor by tensor is what lets a
+The safetensors library maps a whole file and has no bf16 for numpy. Reading tensor by tensor is what lets a
 worker hold only its own weights, and drop each as soon as it is packed.
 """
 
 import json
 import math
-import mmap
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from baton.model.errors import ModelError
+from baton.model.pinned import PinnedFile
 from baton.model.weights import DType
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 STORED_DTYPES: Mapping[str, DType] = {"BF16": "bf16", "F16": "f16", "F32": "f32"}
 ARRAY_DTYPES: Mapping[DType, str] = {"bf16": "<u2", "f16": "<f2", "f32": "<f4"}
+INFINITY_BITS: Mapping[DType, int] = {"bf16": 0x7F80, "f16": 0x7C00, "f32": 0x7F800000}
 IMPOSTORS = {
     b"version https://git-lfs": "is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder",
     b"GGUF": "is a GGUF file. Use the model's safetensors checkpoint",
@@ -31,7 +31,8 @@ IMPOSTORS = {
 
 @dataclass(frozen=True)
 class StoredTensor:
-    path: Path
+    file: PinnedFile
+    name: str
     offset: int  # bytes from the start of the file
     dtype: DType
     shape: tuple[int, ...]
@@ -45,19 +46,23 @@ class StoredTensor:
         return replace(self, offset=self.offset + before.nbytes, shape=(count, self.shape[-1]))
 
     def read(self) -> NDArray[Any]:
-        lead = self.offset % mmap.ALLOCATIONGRANULARITY
-        try:
-            with self.path.open("rb") as file:
-                pages = mmap.mmap(
-                    file.fileno(), lead + self.nbytes, offset=self.offset - lead, access=mmap.ACCESS_READ
-                )
-        except (OSError, ValueError) as error:
-            raise ModelError(f"Cannot map {self.path}: {error}.") from error
-        array = np.frombuffer(pages, ARRAY_DTYPES[self.dtype], offset=lead).reshape(self.shape)
-        if not array.flags.aligned:  # early writers did not pad the header
-            array = array.copy()
-            array.flags.writeable = False
+        array = np.empty(self.shape, ARRAY_DTYPES[self.dtype])
+        with self.file.open() as file:
+            file.seek(self.offset)
+            file.readinto(array.data.cast("B"))
+        if not _is_finite(array, self.dtype):
+            raise ModelError(
+                f"{self.file.path}: the tensor {self.name} holds a value that is not finite (NaN or "
+                "infinity). The checkpoint is damaged; download or export it again."
+            )
         return array
+
+
+def _is_finite(array: NDArray[Any], dtype: DType) -> bool:
+    """By the bits, with no copy: as a signed integer the largest is positive, and unsigned it is negative."""
+    size, infinity = array.itemsize, INFINITY_BITS[dtype]
+    sign = 1 << (8 * size - 1)
+    return bool(array.view(f"<i{size}").max() < infinity and array.view(f"<u{size}").max() < sign | infinity)
 
 
 @dataclass(frozen=True)
@@ -71,14 +76,12 @@ class _Entry:
 class Shard:
     """A file whose header has been read, and which is as long as its header says."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, file: PinnedFile) -> None:
+        self._file, self.path = file, file.path
         try:
             self.entries = self._read_header()
-        except OSError as error:
-            raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
-            raise ModelError(f"{path} has a damaged safetensors header. Download it again.") from error
+            raise ModelError(f"{self.path} has a damaged safetensors header. Download it again.") from error
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> StoredTensor:
         entry = self.entries.get(name)
@@ -94,13 +97,13 @@ class Shard:
                 f"{self.path}: {name} has shape {list(entry.shape)}, but config.json implies {list(shape)}. "
                 "Check that both belong to the same model."
             )
-        tensor = StoredTensor(self.path, entry.start, STORED_DTYPES[entry.dtype], shape)
+        tensor = StoredTensor(self._file, name, entry.start, STORED_DTYPES[entry.dtype], shape)
         if tensor.nbytes != entry.end - entry.start:
             raise ModelError(f"{self.path} has a damaged entry for {name}. Download it again.")
         return tensor
 
     def _read_header(self) -> dict[str, _Entry]:
-        with self.path.open("rb") as file:
+        with self._file.open() as file:
             size = os.fstat(file.fileno()).st_size
             opening = file.read(32)
             for magic, complaint in IMPOSTORS.items():

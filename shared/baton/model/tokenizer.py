@@ -14,7 +14,7 @@ import tokenizers
 from tokenizers import AddedToken
 
 from baton.model.errors import ModelError
-from baton.model.fields import read_object
+from baton.model.fields import parse_object, read_bytes
 
 _TOKEN_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -69,8 +69,12 @@ class Tokenizer:
 
 
 def read_tokenizer(path: Path, special: Collection[str] = ()) -> Tokenizer:
+    return parse_tokenizer(read_bytes(path), path, special)
+
+
+def parse_tokenizer(data: bytes, path: Path | str, special: Collection[str] = ()) -> Tokenizer:
     """Never truncates or pads. The tokens in `special` are special even where the file does not say so."""
-    document = read_object(path) | {"truncation": None, "padding": None}
+    document = parse_object(data, path) | {"truncation": None, "padding": None}
     steps = {key: value for key, value in document.items() if key not in ("model", "added_tokens")}
     try:
         _mark_special(document, special)

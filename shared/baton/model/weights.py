@@ -19,7 +19,10 @@ class Tensor(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def read(self) -> NDArray[Any]:
-        """A read-only, C-ordered map of the stored bytes: uint16 for bf16, else float16 or float32."""
+        """A C-ordered copy of the stored bytes: uint16 for bf16, else float16 or float32.
+
+        Raises `ModelError` for a value that is not finite, and `ModelChanged` if the file has changed.
+        """
         ...
 
     def rows(self, first: int, count: int) -> "Tensor":

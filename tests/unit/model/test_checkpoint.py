@@ -5,7 +5,6 @@ import json
 import shutil
 
 import numpy as np
-import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 from structlog.testing import capture_logs
@@ -49,16 +48,7 @@ def test_a_tensor_reads_as_the_safetensors_library_reads_it(folder, padding):
     path.write_bytes((end - 8 + len(padding)).to_bytes(8, "little") + stored[8:end] + padding + stored[end:])
     array = open_checkpoint(folder).layer(2).ffn.down.weight.read()
     np.testing.assert_array_equal(array, expected)
-    assert array.flags.aligned and not array.flags.writeable
-
-
-def test_a_tensor_leaves_memory_with_its_array(tmp_path):
-    tensor = open_checkpoint(tiny_checkpoint(tmp_path, tokenizer=False, vocab_size=2**18)).embedding()
-    array = tensor.read()
-    array.max()
-    holding = psutil.Process().memory_info().rss
-    del array
-    assert holding - psutil.Process().memory_info().rss > 0.9 * 2**18 * 64 * 2
+    assert array.flags.aligned
 
 
 @pytest.mark.parametrize(("family", "dtype"), [("qwen2", "f16"), ("qwen3", "f32")])

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -14,15 +15,16 @@ import pytest
 from baton.model.checkpoint import open_checkpoint
 from tests.tiny import tiny_checkpoint
 
-REVISION = "ab" * 20
+REVISION, NEWER = "ab" * 20, "cd" * 20
 REFUSALS = {"gated": (403, "GatedRepo"), "typo": (404, "RepoNotFound")}
 WORKER = """
 import sys
 from baton.model.checkpoint import open_checkpoint
 from baton.model.errors import ModelError
 try:
-    checkpoint = open_checkpoint(sys.argv[1])
+    checkpoint = open_checkpoint(*sys.argv[1:])
     checkpoint.layer(0).ffn.up.weight.read()
+    assert checkpoint.text_digest
     assert checkpoint.file("tokenizer.json") and not checkpoint.file("chat_template.jinja")
     print(checkpoint.fingerprint, *{"huggingface_hub", "torch", "transformers"} & set(sys.modules))
 except ModelError as error:
@@ -38,15 +40,20 @@ class Handler(BaseHTTPRequestHandler):
         for word, (status, code) in REFUSALS.items():
             if word in path:
                 return self.reply(status, b"", {"X-Error-Code": code})
+        revision = path.split("/")[-1 if path.startswith("/api/") else -2]
+        commit = {"main": REVISION, "v2": NEWER}.get(revision, revision)
+        if commit not in (REVISION, NEWER):
+            return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        stored = hub.files if commit == REVISION else hub.newer_files
         if path.startswith("/api/"):
             files = [
                 {"rfilename": name, "lfs": {"size": len(data), "sha256": digest(data), "pointerSize": 130}}
-                for name, data in hub.files.items()
+                for name, data in stored.items()
             ]
-            return self.reply(200, json.dumps({"id": "a/b", "sha": REVISION, "siblings": files}).encode(), {})
-        if name not in hub.files:
-            return self.reply(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": REVISION})
-        return self.reply(200, hub.files[name], {"ETag": digest(hub.files[name]), "X-Repo-Commit": REVISION})
+            return self.reply(200, json.dumps({"id": "a/b", "sha": commit, "siblings": files}).encode(), {})
+        if name not in stored:
+            return self.reply(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        return self.reply(200, stored[name], {"ETag": digest(stored[name]), "X-Repo-Commit": commit})
 
     do_HEAD = do_GET
 
@@ -71,13 +78,15 @@ def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.folder = tiny_checkpoint(tmp_path / "model", shards=3)
         server.files = {path.name: path.read_bytes() for path in server.folder.iterdir()}
+        server.newer = tiny_checkpoint(tmp_path / "newer", shards=3, seed=1)
+        server.newer_files = {path.name: path.read_bytes() for path in server.newer.iterdir()}
         server.requests = []
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
 
 
-def worker(hub, name="owner/tiny", **variables):
+def worker(hub, name="owner/tiny", *revision, **variables):
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))}
     environment |= {
         "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
@@ -87,10 +96,10 @@ def worker(hub, name="owner/tiny", **variables):
         **variables,
     }
     done = subprocess.run(
-        [sys.executable, "-c", WORKER, name], env=environment, capture_output=True, text=True
+        [sys.executable, "-c", WORKER, name, *revision], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
+    return done.stdout.splitlines()[-1]
 
 
 def test_workers_download_only_their_shard_once_and_then_need_no_hub(hub):
@@ -105,12 +114,90 @@ def test_workers_download_only_their_shard_once_and_then_need_no_hub(hub):
     assert not hub.requests
 
 
-def test_a_cache_that_another_program_filled_works_offline(hub, tmp_path):
-    repository = tmp_path / "home/hub/models--owner--tiny"
-    (repository / "refs").mkdir(parents=True)
-    (repository / "refs/main").write_text(REVISION)
-    tiny_checkpoint(repository / "snapshots" / REVISION, shards=3)
-    assert worker(hub, HF_HUB_OFFLINE="1").split()[0] == open_checkpoint(hub.folder).fingerprint
+def fill(hub, commit, folder):
+    """As a program that keeps no file list does. Gives the snapshot."""
+    repository = hub.folder.parent / "home/hub/models--owner--tiny"
+    (repository / "refs").mkdir(parents=True, exist_ok=True)
+    (repository / "refs/main").write_text(commit)
+    return shutil.copytree(folder, repository / "snapshots" / commit, dirs_exist_ok=True)
+
+
+def fetch_only_the_newer_config(hub):
+    for path in fill(hub, NEWER, hub.newer).iterdir():
+        if path.name != "config.json":
+            path.unlink()
+
+
+def offline(hub, *arguments):
+    return worker(hub, *arguments, HF_HUB_OFFLINE="1")
+
+
+def test_a_cache_that_another_program_filled_works_offline(hub):
+    fill(hub, REVISION, hub.folder)
+    assert offline(hub).split()[0] == open_checkpoint(hub.folder).fingerprint
+
+
+def test_the_name_of_a_xet_blob_is_not_taken_for_a_digest(hub):
+    snapshot = fill(hub, REVISION, hub.folder)
+    blobs, store = snapshot.parents[1] / "blobs", snapshot.parents[2] / "blobs/ee"
+    blobs.mkdir(), store.mkdir(parents=True)
+    for shard in list(snapshot.glob("*.safetensors")):
+        sha256, xet = digest(shard.read_bytes()), digest(shard.name.encode())
+        shard.rename(store / xet)
+        (blobs / sha256).symlink_to(f"../../blobs/ee/{xet}")
+        shard.symlink_to(f"../../blobs/{sha256}")
+    assert offline(hub).split()[0] == worker(hub).split()[0] == open_checkpoint(hub.folder).fingerprint
+
+
+def test_a_cached_shard_that_is_not_the_hubs_is_refused(hub):
+    fill(hub, REVISION, hub.newer)
+    assert "00001-of-00003.safetensors is not the file that the hub has" in worker(hub)
+
+
+def test_offline_a_missing_file_is_an_error_unless_the_cache_says_that_there_is_none(hub):
+    snapshot = fill(hub, REVISION, hub.folder)
+    (snapshot / "generation_config.json").unlink()
+    mark = snapshot.parents[1] / ".no_exist" / REVISION / "generation_config.json"
+    said = offline(hub)
+    assert "has no generation_config.json" in said and str(mark) in said
+    mark.parent.mkdir(parents=True)
+    mark.touch()
+    assert offline(hub).split()[0] == open_checkpoint(hub.folder).fingerprint
+
+
+def test_an_older_whole_snapshot_starts_offline(hub):
+    fill(hub, REVISION, hub.folder)
+    fetch_only_the_newer_config(hub)
+    assert offline(hub).split()[0] == open_checkpoint(hub.folder).fingerprint
+
+
+def test_another_branch_never_stands_in_for_main(hub):
+    snapshot = fill(hub, REVISION, hub.folder)
+    (snapshot.parents[1] / "refs/experiment").write_text(REVISION)
+    fetch_only_the_newer_config(hub)
+    assert "Cannot download" in offline(hub)
+
+
+def test_a_model_is_updated_only_by_a_whole_download(hub):
+    fill(hub, REVISION, hub.folder)
+    before = worker(hub).split()[0]
+    fetch_only_the_newer_config(hub)
+    assert worker(hub) == before
+    fill(hub, NEWER, hub.newer)
+    assert worker(hub).split()[0] == open_checkpoint(hub.newer).fingerprint != before
+
+
+def test_a_revision_is_a_tag_or_a_commit_and_leaves_main_alone(hub):
+    newer = open_checkpoint(hub.newer).fingerprint
+    assert worker(hub, "owner/tiny", "v2").split()[0] == newer
+    assert offline(hub, "owner/tiny", "v2") == offline(hub, "owner/tiny", NEWER) == newer
+    assert worker(hub).split()[0] == open_checkpoint(hub.folder).fingerprint
+
+
+def test_a_revision_that_cannot_be_honoured_is_named(hub):
+    assert "has no revision v9" in worker(hub, "owner/tiny", "v9")
+    assert "--revision '../x' is not" in worker(hub, "owner/tiny", "../x")
+    assert "--revision v2 is for a hub model" in worker(hub, str(hub.folder), "v2")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """The cache of packed weights: used when whole, and rebuilt otherwise."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from baton.model.native import store
 from baton.model.native.store import Store
 from baton.protocol.sampling import Sampling
 from tests.direct import generate, load
+from tests.servers import ROOT
 from tests.tiny import tiny_checkpoint
 
 PART = np.random.default_rng(0).integers(256, size=5000, dtype=np.uint8)
@@ -63,6 +66,57 @@ def test_a_cache_that_cannot_be_written_costs_a_warning(tmp_path):
     with capture_logs() as logs:
         assert fetch()
     assert "BATON_CACHE" in logs[0]["event"]
+
+
+def test_a_file_that_was_never_checked_is_kept_only_if_the_weights_pack_to_it(file):
+    checked, inode = file.with_name("part.checked"), file.stat().st_ino
+    checked.unlink()
+    assert fetch() and not fetch()
+    assert file.stat().st_ino == inode
+
+    file.unlink()
+    Store("abc").fetch("part", len(PART), lambda: PART[::-1].copy())  # sealed, but another model's
+    checked.unlink()
+    assert fetch() and not fetch()
+
+
+def open_to_others(root):
+    return [path for path in (root, *root.rglob("*")) if path.stat().st_mode & 0o077]
+
+
+@pytest.fixture
+def no_umask():
+    before = os.umask(0)
+    yield
+    os.umask(before)
+
+
+def test_the_cache_is_its_owners_alone_even_one_that_was_not(tmp_path, no_umask):
+    folder, root = tiny_checkpoint(tmp_path / "model", tokenizer=False), tmp_path / "cache"
+    load(folder, quant="int8")
+    assert list(root.glob("packed/*/layer-0.int8")) and not open_to_others(root)
+
+    (root / "digests/tmpab12cd").touch()
+    for path in (root, *root.rglob("*")):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    load(folder)
+    assert not open_to_others(root) and not list(root.rglob("tmp*"))
+
+
+def test_a_folder_with_other_uses_keeps_its_mode(tmp_path, no_umask):
+    (tmp_path / "cache/notes").mkdir(parents=True)
+    assert fetch() and not fetch()
+    assert open_to_others(tmp_path / "cache") == [tmp_path / "cache", tmp_path / "cache/notes"]
+
+
+def test_a_disk_that_takes_no_byte_is_left_with_no_partial_file(tmp_path):
+    folder = tiny_checkpoint(tmp_path / "model", tokenizer=False)
+    code = (
+        "import resource, sys; from tests.direct import load;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); load(sys.argv[1], quant='int8')"
+    )
+    subprocess.run([sys.executable, "-B", "-c", code, folder], cwd=ROOT, check=True, capture_output=True)
+    assert {path.suffix for path in (tmp_path / "cache").rglob("*") if path.is_file()} == {".lock"}
 
 
 def test_mapped_weights_give_the_bits_of_freshly_packed_ones(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from baton.model.native.store import Store
 from baton.model.weights import Linear, Tensor
 
 _BLOCK = 32
+_WEIGHTS_AT_ONCE = 1 << 21
 
 
 def _padded(size: int) -> int:
@@ -32,7 +33,7 @@ def norm(weight: Tensor, eps: float) -> _native.Norm:
 
 
 def embedding(table: Tensor, gain: float) -> _native.Embedding:
-    """Read in place, so only the rows of tokens that occur take memory."""
+    """A copy: a mapping of the file would change with it."""
     vocab, hidden = table.shape
     return _native.Embedding(table.read().view(np.uint8), _native.Format[table.dtype], vocab, hidden, gain)
 
@@ -65,12 +66,13 @@ class Fused:
     def pack(self, engine: _native.Engine, to: NDArray[np.uint8]) -> None:
         for part in self.parts:
             outputs, inputs = part.weight.shape
-            size = _native.packed_bytes(self.format, outputs, inputs)
-            stored = _native.Format[part.weight.dtype]
-            _native.pack(
-                engine, part.weight.read().view(np.uint8), stored, outputs, inputs, self.format, to[:size]
-            )
-            to = to[size:]
+            stored, step = _native.Format[part.weight.dtype], _padded(max(1, _WEIGHTS_AT_ONCE // inputs))
+            for first in range(0, outputs, step):
+                rows = min(step, outputs - first)
+                size = _native.packed_bytes(self.format, rows, inputs)
+                source = part.weight.rows(first, rows).read().view(np.uint8)
+                _native.pack(engine, source, stored, rows, inputs, self.format, to[:size])
+                to = to[size:]
 
     def matrix(self, packed: NDArray[np.uint8]) -> _native.Matrix:
         return _native.Matrix(packed, self.format, *self.shape, self._bias())

@@ -2,13 +2,14 @@
 
 A file is the packed bytes and then a seal: `BATONPAK`, the format version (4 bytes, little-endian), and the
 XXH3-128 of the file's identity and bytes. A file whose seal does not match, for any reason, is rebuilt.
+
+A seal shows that a file is whole, not what it was packed from. So `NAME.checked` repeats the seal once the
+checkpoint's own weights, all finite, have packed to those bytes. A file without it is compared before use.
 """
 
 import contextlib
 import mmap
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import structlog
@@ -16,7 +17,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from baton.kernels import ARITHMETIC_VERSION
-from baton.model.cache import cache_folder, locked
+from baton.model.cache import cache_folder, locked, write_whole
 
 FORMAT_VERSION = 1
 
@@ -31,26 +32,38 @@ class Store:
 
     def __init__(self, checkpoint: str) -> None:
         self._checkpoint = checkpoint
-        self._folder = cache_folder() / "packed" / checkpoint[:32]
+        self._folder = cache_folder("packed") / checkpoint[:32]
         self._warned = False
 
     def fetch(self, name: str, size: int, build: Callable[[], Bytes]) -> Bytes:
         """The part, mapped from its file. If there is none, one process builds it while others wait."""
-        if (packed := self._open(name, size)) is not None:
+        if (packed := self._open(name, size, self._checked(name))) is not None:
             return packed
-        with locked(self._folder / f"{name}.lock"):
-            if (packed := self._open(name, size)) is not None:
+        with locked(self._folder / name):
+            if (packed := self._open(name, size, self._checked(name))) is not None:
                 return packed
             built = build()
-            self._write(name, built)
-        return built if (packed := self._open(name, size)) is None else packed
+            seal = self._seal(name, built)
+            if (packed := self._open(name, size, seal)) is None:
+                self._write(name, built.data, seal)
+                packed = self._open(name, size, seal)
+            if packed is None:
+                return built
+            self._write(f"{name}.checked", seal)
+            return packed
+
+    def _checked(self, name: str) -> bytes:
+        try:
+            return (self._folder / f"{name}.checked").read_bytes()
+        except OSError:
+            return b""
 
     def _seal(self, name: str, packed: Bytes) -> bytes:
         digest = xxhash.xxh3_128(f"{self._checkpoint} {name} {ARITHMETIC_VERSION}".encode())
         digest.update(packed.data)
         return _HEADING + digest.digest()
 
-    def _open(self, name: str, size: int) -> Bytes | None:
+    def _open(self, name: str, size: int, seal: bytes) -> Bytes | None:
         try:
             with (self._folder / name).open("rb") as file:
                 mapped = mmap.mmap(file.fileno(), size + _SEAL_BYTES, access=mmap.ACCESS_READ)
@@ -59,18 +72,12 @@ class Store:
         with contextlib.suppress(AttributeError, OSError):  # a hint that only Linux takes
             mapped.madvise(mmap.MADV_HUGEPAGE)
         packed = np.frombuffer(mapped, np.uint8, size)
-        return packed if mapped[size:] == self._seal(name, packed) else None
+        return packed if mapped[size:] == seal == self._seal(name, packed) else None
 
-    def _write(self, name: str, packed: Bytes) -> None:
-        partial: Path = self._folder / f"{name}.partial"  # the lock makes it ours, whoever left it
+    def _write(self, name: str, *pieces: bytes | memoryview) -> None:
         try:
-            with partial.open("wb") as file:
-                file.write(packed.data)
-                file.write(self._seal(name, packed))
-            os.replace(partial, self._folder / name)
+            write_whole(self._folder / name, *pieces)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                partial.unlink()
             if not self._warned:
                 structlog.get_logger().warning(
                     "Packed weights cannot be saved, so each start will quantise again; set BATON_CACHE",

@@ -1,0 +1,108 @@
+"""A model's files change under a worker: it keeps the bytes that its fingerprint names, or says so."""
+
+import os
+import shutil
+
+import psutil
+import pytest
+
+from baton.model.checkpoint import open_checkpoint
+from baton.model.errors import ModelChanged
+from baton.model.load import Runtime, load_head, load_layers
+from baton.model.pinned import PinnedFile
+from baton.protocol.sampling import Sampling
+from baton.sampler.grammars import Grammars
+from tests.direct import generate, load
+from tests.tiny import tiny_checkpoint
+
+WEIGHTS = "model.safetensors"
+RUNTIMES = [{}, {"quant": "int8"}, {"backend": "torch"}]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tiny_checkpoint(tmp_path / "model")
+
+
+@pytest.fixture
+def other(tmp_path):
+    return tiny_checkpoint(tmp_path / "other", seed=1)
+
+
+def reply(loaded):
+    return generate(*loaded, range(20), Sampling(max_tokens=4, logprobs=1))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES, ids=str)
+def test_loaded_weights_outlive_their_file(folder, other, runtime):
+    loaded = load(folder, **runtime)
+    before = reply(loaded)
+    if psutil.LINUX:
+        assert str(folder / WEIGHTS) not in {region.path for region in psutil.Process().memory_maps()}
+    shutil.copyfile(other / WEIGHTS, folder / WEIGHTS)
+    assert reply(loaded) == before
+    os.truncate(folder / WEIGHTS, 0)
+    assert reply(loaded) == before
+
+
+CHANGES = {
+    "overwritten": shutil.copyfile,
+    "renamed over": os.replace,
+    "truncated": lambda _, path: os.truncate(path, 1000),
+    "deleted": lambda _, path: path.unlink(),
+}
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES, ids=str)
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_load_after_the_file_has_changed_is_refused(folder, other, change, runtime):
+    checkpoint = open_checkpoint(folder)
+    assert checkpoint.fingerprint
+    CHANGES[change](other / WEIGHTS, folder / WEIGHTS)
+    with pytest.raises(ModelChanged, match=WEIGHTS):
+        load_layers(checkpoint, range(1, 3), Runtime(**runtime))
+    with pytest.raises(ModelChanged, match=WEIGHTS):
+        load_head(checkpoint, Runtime(**runtime))
+
+
+def test_the_same_bytes_in_a_new_file_are_no_change(folder, tmp_path):
+    checkpoint = open_checkpoint(folder)
+    _, before = checkpoint.fingerprint, checkpoint.head().read()
+    os.replace(shutil.copy(folder / WEIGHTS, tmp_path), folder / WEIGHTS)
+    assert (checkpoint.head().read() == before).all()
+
+
+def test_a_write_during_a_read_is_caught(tmp_path):
+    path = tmp_path / "file"
+    path.write_bytes(b"old")
+    with pytest.raises(ModelChanged), PinnedFile(path).open():
+        path.write_bytes(b"new")
+
+
+def test_one_byte_changed_in_place_with_the_times_put_back_changes_the_fingerprint(folder):
+    before, status = open_checkpoint(folder).fingerprint, (folder / WEIGHTS).stat()
+    with (folder / WEIGHTS).open("r+b") as file:
+        file.seek(-2, os.SEEK_END)
+        file.write(b"\x01")
+    os.utime(folder / WEIGHTS, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert open_checkpoint(folder).fingerprint != before
+
+
+def test_a_model_of_equal_size_and_time_gets_its_own_packed_weights(folder, other):
+    for each in (folder, other):
+        os.utime(each / WEIGHTS, (1, 1))
+    first = reply(load(folder, quant="int8"))
+    shutil.copy2(other / WEIGHTS, folder / WEIGHTS)
+    assert reply(load(folder, quant="int8")) == reply(load(other, quant="int8")) != first
+
+
+def test_a_grammar_is_compiled_for_the_tokenizer_that_was_announced(folder):
+    def mask(checkpoint):
+        return Grammars(checkpoint).start('start: "ab"', [2], ()).result().mask
+
+    expected, checkpoint = mask(open_checkpoint(folder)), open_checkpoint(folder)
+    assert checkpoint.text_digest
+    (folder / "tokenizer.json").write_text("{}")
+    assert mask(checkpoint) == expected
+    with pytest.raises(ModelChanged, match=r"tokenizer\.json"):
+        checkpoint.check_unchanged()
