@@ -209,6 +209,12 @@ def test_each_model_has_its_own_pipelines_and_the_gateway_knows_them_all(pair, m
     assert (other.model, other.alias, other.max_context, other.quant) == (pair[1], ["small"], 99, "int8")
 
 
+def test_a_revision_belongs_to_one_model():
+    text = TWO + 'revision = "v2"\n'
+    assert [each.revision for each in read(text=text).models] == [None, "v2"]
+    assert [each.revision for each in read("--revision", "v1", text=text).models] == ["v1", "v2"]
+
+
 def sizes(model):
     """The bytes that its stages hold, and its sampler."""
     checkpoint = open_checkpoint(model)
@@ -222,7 +228,9 @@ def sizes(model):
 )
 def test_what_the_weights_leave_free_is_shared_evenly(pair, second, spare, monkeypatch):
     weights = sum(sizes(pair[0])) + sum(sizes(pair[1])) * (2 if "replicas" in second else 1)
-    monkeypatch.setattr(memory_shares, "free_memory", lambda device: weights + 6000)
+    processes = 4 + {"stages = 2": 1, "replicas = 2": 2}.get(second, 0)
+    monkeypatch.setattr(memory_shares, "_working", lambda _: 700)
+    monkeypatch.setattr(memory_shares, "free_memory", lambda device: weights + 700 * processes + 6000)
     text = f"[[models]]\nmodel = '{pair[0]}'\n[[models]]\nmodel = '{pair[1]}'\n{second}"
     workers = lay_out(settle(read("--port", "0", text=text))).workers
     first, *others = [part for name, part in workers.items() if name.startswith("stage")]
@@ -236,5 +244,5 @@ def test_what_the_weights_leave_free_is_shared_evenly(pair, second, spare, monke
 
 def test_models_that_do_not_fit_together_are_refused(pair, monkeypatch):
     monkeypatch.setattr(memory_shares, "free_memory", lambda device: 10**9)
-    with pytest.raises(SetupError, match=r"need 1,20\d MB on cpu .* 1,000 MB is free"):
+    with pytest.raises(SetupError, match=r"need 1,7\d\d MB on cpu .* 1,000 MB is free"):
         lay_out(settle(read(*pair, "--port", "0", "--kv-memory", "600MB")))

@@ -1,17 +1,19 @@
 """From a roster to a plan, and from a later roster to a verdict on that plan. No I/O."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate, count
 
 from baton.batcher import placement
 from baton.batcher.options import BatcherOptions
 from baton.batcher.pages import pages_for
+from baton.model.activations import activation_bytes
 from baton.model.quants import quant_in
 from baton.model.sparse import budget_in, page_bytes
 from baton.model.spec import PAGE_TOKENS, ModelSpec
 from baton.protocol.errors import SetupError
-from baton.protocol.leases import Assignment, Plan, Roster, WorkerLease
+from baton.protocol.leases import Assignment, BatcherLease, Edition, Plan, Roster, WorkerLease
 
 MOST_CONTEXTS = 256  # KV for more full contexts than this is never reserved
 
@@ -37,6 +39,7 @@ class Model:
     spec: ModelSpec
     fingerprint: str
     sizes: Mapping[str, Sizes]  # for each --quant, which the workers choose
+    edition: Edition
 
 
 def check_options(options: BatcherOptions, spec: ModelSpec) -> None:
@@ -77,7 +80,7 @@ class History:
 
 def form(
     roster: Roster,
-    batcher: str,
+    batcher: BatcherLease,
     options: BatcherOptions,
     model: Model,
     epoch: str,
@@ -86,11 +89,11 @@ def form(
     settle: bool,
 ) -> Plan:
     """With `settle`, fewer stages than asked for will do, once the pool has served. Raises `Unformed`."""
-    taken = {worker for other, plan in roster.plans.items() if other != batcher for worker in plan.workers}
+    taken = {worker for other, plan in roster.plans.items() if other != batcher.id for worker in plan.workers}
     offered = [each for each in roster.workers if each.pipeline == options.pipeline and each.id not in taken]
     own = set(history.plan.workers if history.plan else ())
     suitable = sorted(
-        (each for each in offered if each.checkpoint == model.fingerprint),
+        (each for each in offered if not batcher.mismatch(each)),
         key=lambda each: (
             each.id in history.shunned,
             each.id not in own,
@@ -115,13 +118,15 @@ def form(
             _crews(alike, min(options.stages, len(alike)) if settle else options.stages, model.spec.layers)
         )
         # A shorter context would strand requests that were promised the full one, so it is last.
-        for least_pages in (pages_for(full_context(options, model.spec)), 1):
+        for least_pages, longest in _contexts(full_context(options, model.spec)):
+            lowered = replace(options, max_context=longest)
             for crew in crews:
-                if plan := _plan(crew, sampler, options, model, epoch, least_pages):
+                rooms = _rooms(crew, sampler, roster, lowered, model)
+                if plan := _plan(crew, sampler, rooms, lowered, model, epoch, least_pages):
                     return plan
         if crews:
             sizes = model.sizes[quant_in(sampler.fingerprint)]
-            room = sum(placement.rooms([each.hardware for each in alike], sampler.hardware, sizes.head))
+            room = sum(_rooms(alike, sampler, roster, lowered, model))
             reasons = [
                 f"the stages have {room / 1e6:,.0f} MB between them, too little for the KV cache and "
                 f"{(sum(sizes.layers) + sizes.embedding) / 1e6:,.0f} MB of layers; add one, or use --quant"
@@ -140,6 +145,15 @@ def form(
     raise Unformed("; ".join(reasons))
 
 
+def _contexts(full: int) -> Iterator[tuple[int, int]]:
+    """The pages that must fit, and the context to leave activations for: all of it, then by halves."""
+    pages = pages_for(full)
+    yield pages, full
+    while pages > 1:
+        yield pages // 2, min(full, pages * PAGE_TOKENS)
+        pages //= 2
+
+
 def _crews(stages: list[WorkerLease], least: int, layers: int) -> Iterator[list[WorkerLease]]:
     """Stages to try, in pipeline order: the fewest first, and the preferred before the roomiest."""
     roomiest = sorted(stages, key=lambda each: -(each.hardware.limit or each.hardware.memory))
@@ -151,9 +165,25 @@ def _crews(stages: list[WorkerLease], least: int, layers: int) -> Iterator[list[
             yield sorted(chosen, key=lambda each: (each.rank, hops[each.id]))
 
 
+def _rooms(
+    stages: list[WorkerLease], sampler: WorkerLease, roster: Roster, options: BatcherOptions, model: Model
+) -> list[int]:
+    torch, context = "-torch-" in sampler.fingerprint, full_context(options, model.spec)
+    activations = partial(activation_bytes, model.spec, options.max_step_rows, torch=torch)
+    sampling = activations(context if sampler.hardware.draft else 0)
+    return placement.rooms(
+        [stage.hardware for stage in stages],
+        sampler.hardware,
+        model.sizes[quant_in(sampler.fingerprint)].head + sampling,
+        activations(context),
+        [each.hardware for each in roster.workers if each.role == "stage" and each not in stages],
+    )
+
+
 def _plan(
     stages: list[WorkerLease],
     sampler: WorkerLease,
+    rooms: list[int],
     options: BatcherOptions,
     model: Model,
     epoch: str,
@@ -161,7 +191,7 @@ def _plan(
 ) -> Plan | None:
     spec, sizes = model.spec, model.sizes[quant_in(sampler.fingerprint)]
     hardware = [stage.hardware for stage in stages]
-    rooms, before = placement.rooms(hardware, sampler.hardware, sizes.head), [0, *accumulate(sizes.layers)]
+    before = [0, *accumulate(sizes.layers)]
     sparse = budget_in(sampler.fingerprint)
     # `check_options` passes one dense page, which may be a little short of a sparse one.
     pages = options.kv_memory and max(1, options.kv_memory // page_bytes(spec, range(spec.layers), sparse))
@@ -177,11 +207,12 @@ def _plan(
     ranges = placement.place(sizes.active, sizes.head, hardware, sampler.hardware, fits)
     if ranges is None:
         return None
-    pages = pages or placement.pages_that_fit(
-        [spare(*each) for each in enumerate(ranges)],
-        [page_bytes(spec, layers, sparse) for layers in ranges],
-        pages_for(full_context(options, spec)),
-    )
+    spares = [spare(*each) for each in enumerate(ranges)]
+    pages_bytes = [page_bytes(spec, layers, sparse) for layers in ranges]
+    pages = pages or placement.pages_that_fit(spares, pages_bytes, pages_for(full_context(options, spec)))
+    for stage, free, page in zip(hardware, spares, pages_bytes, strict=True):
+        if stage.cgroups or stage.device != "cpu":  # a hard limit, which --kv-memory cannot lift
+            pages = min(pages, free // page)
     context = min(full_context(options, spec), pages * PAGE_TOKENS)
     return Plan(
         epoch=epoch,
@@ -197,12 +228,28 @@ def _plan(
     )
 
 
+def has_strangers(roster: Roster, batcher: BatcherLease) -> bool:
+    """Whether a worker of the batcher's pool has other files."""
+    return any(each.pipeline == batcher.pipeline and batcher.mismatch(each) for each in roster.workers)
+
+
+def is_doubted(roster: Roster, batcher: BatcherLease) -> bool:
+    """Whether a gateway cannot find the batcher's files, or a replica has others by the same name."""
+    text = batcher.edition.text_digest
+    return any(text in gateway.missing for gateway in roster.gateways) or any(
+        (each.model, each.edition.revision) == (batcher.model, batcher.edition.revision)
+        and (each.checkpoint, each.edition.text_digest) != (batcher.checkpoint, text)
+        for each in roster.batchers
+        if each.id != batcher.id
+    )
+
+
 def is_loaded(plan: Plan, roster: Roster) -> bool:
     ready = {worker.id for worker in roster.workers if (worker.state, worker.epoch) == ("ready", plan.epoch)}
     return ready.issuperset(plan.workers)
 
 
-def fault(plan: Plan, roster: Roster, *, serving: bool) -> str | None:
+def fault(plan: Plan, roster: Roster, batcher: BatcherLease, *, serving: bool) -> str | None:
     """Why an epoch cannot go on, if it cannot."""
     if plan not in roster.plans.values():
         return "another batcher has taken one of the workers"
@@ -212,6 +259,8 @@ def fault(plan: Plan, roster: Roster, *, serving: bool) -> str | None:
         worker = workers.get(member)
         if worker is None:
             return f"{name} has gone"
+        if mismatch := batcher.mismatch(worker):
+            return f"{name} has opened other files: {mismatch}"
         if (worker.state, worker.epoch) == ("failed", plan.epoch):
             return f"{name} failed: {worker.reason}"
         if serving and (worker.state, worker.epoch) != ("ready", plan.epoch):

@@ -8,6 +8,7 @@ from baton.protocol.leases import LEASE_SECONDS
 @dataclass(frozen=True, kw_only=True)
 class BatcherOptions:
     model: str  # hub name or folder
+    revision: str | None = None  # of a hub model
     namespace: str = "baton"
     pipeline: str = "main"
     stages: int = 1

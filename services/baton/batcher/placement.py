@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from baton.protocol.leases import Hardware
+from baton.protocol.leases import Cgroup, Hardware
 
 KV_SHARE = 0.5  # of the memory that the weights leave free
+SERVICES_BYTES = 3 << 29  # at rest, and with the gateway's and Redis's budgets full
 
 Fits = Callable[[int, range], bool]  # whether a stage has room for these layers
 
@@ -58,15 +59,51 @@ def place(
     return split_layers(costs, speeds, burdens, fits)
 
 
-def rooms(stages: Sequence[Hardware], sampler: Hardware, head: int) -> list[int]:
-    """Bytes that each stage may fill: its own limit, or an even share of its device."""
+def rooms(
+    stages: Sequence[Hardware],
+    sampler: Hardware,
+    head: int,
+    activations: int = 0,
+    others: Sequence[Hardware] = (),
+) -> list[int]:
+    """Bytes that each stage may fill with weights and KV cache.
+
+    That is its own limit or an even share of its device, and no more than its share of any cgroup over it.
+    Each needs `activations` besides, and `head` includes the sampler's. `others` are the stages outside this
+    pipeline.
+    """
+    sampling = head + sampler.draft
     shares = {}
     for (machine, device), group in _by_device(stages).items():
         # The one that looked first saw the device before the others had loaded anything.
         free = max(stages[index].memory for index in group)
-        free -= head if (sampler.machine, sampler.device) == (machine, device) else 0
-        shares[machine, device] = max(0, free) // len(group)
-    return [shares[each.machine, each.device] if each.limit is None else each.limit for each in stages]
+        free -= sampling if (sampler.machine, sampler.device) == (machine, device) else 0
+        shares[machine, device] = free // len(group) - activations
+
+    def is_in(worker: Hardware, stage: Hardware, cgroup: Cgroup) -> bool:
+        return worker.machine == stage.machine and any(each.id == cgroup.id for each in worker.cgroups)
+
+    def contained(stage: Hardware, cgroup: Cgroup) -> int:
+        members = [each for each in (*stages, *others) if is_in(each, stage, cgroup)]
+        free = cgroup.limit - sum(each.process + activations for each in members)
+        if is_in(sampler, stage, cgroup):  # so the whole mesh may be, with a sampler for each pipeline
+            pipelines = -(-len(members) // len(stages))
+            free -= pipelines * (sampler.process + sampling) + services_bytes(cgroup.limit)
+        stated = [each.limit for each in members if each.limit is not None]
+        if stage.limit is not None:
+            return stage.limit * free // max(1, sum(stated))
+        return (free - sum(stated)) // (len(members) - len(stated))
+
+    def room(stage: Hardware) -> int:
+        own = shares[stage.machine, stage.device] if stage.limit is None else stage.limit
+        return max(0, min([own, *(contained(stage, cgroup) for cgroup in stage.cgroups)]))
+
+    return list(map(room, stages))
+
+
+def services_bytes(limit: int) -> int:
+    """What a cgroup that holds a whole mesh keeps for the gateway, the batcher and Redis."""
+    return min(SERVICES_BYTES, limit // 4)
 
 
 def depth(stages: Sequence[Hardware]) -> int:

@@ -2,6 +2,9 @@
 
 Whatever goes wrong, the answer is the same: the epoch ends, its streams are deleted, and another is formed.
 The batcher keeps no sequence from one epoch to the next; gateways submit their sequences again.
+
+A model's files may be updated between two services' starts. When another service has other files, the batcher
+opens the model again, and serves what it finds from the next epoch on.
 """
 
 import asyncio
@@ -11,6 +14,7 @@ import os
 import socket
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 import structlog
 
@@ -22,8 +26,10 @@ from baton.batcher.options import BatcherOptions
 from baton.batcher.scheduler import Limits, Scheduler
 from baton.bus.interface import Bus, BusError
 from baton.bus.leases import STREAM_SECONDS, Beat, Presence
+from baton.bus.reopener import Reopener
 from baton.bus.tasks import ComputeThread, cancel, run_until
 from baton.model.checkpoint import open_checkpoint
+from baton.model.following import edition_of
 from baton.model.quants import QUANTS
 from baton.protocol.keys import Keys, check_name, new_id
 from baton.protocol.leases import BatcherLease, Load, Plan, Roster
@@ -31,9 +37,12 @@ from baton.protocol.leases import BatcherLease, Load, Plan, Roster
 __all__ = ["BatcherOptions", "run"]
 
 SETTLE_SECONDS = 3.0  # for a lost stage to come back, before the others take its layers
-GROW_SECONDS = 30.0  # for a busy pipeline to fall idle, before it takes a new stage anyway
+GROW_SECONDS = 30.0  # for a busy pipeline to fall idle, before it takes a new stage or model anyway
+FOLLOW_SECONDS = 10.0  # for workers to move to the batcher's commit, before it looks for a newer one
 MOST_BACKOFF_SECONDS = 5
 GROWN = "a stage has come, so the layers are shared out again"
+CRASHED = "the batcher failed; its log has the cause"
+UPDATED = "the model's files have been updated"
 
 log = structlog.get_logger()
 
@@ -46,17 +55,18 @@ async def run(bus: Bus, options: BatcherOptions, stop: asyncio.Event) -> None:
     async def serve() -> None:
         thread = ComputeThread("batcher")
         try:
-            model = await thread.run(lambda: _read_model(options.model))
+            model = await thread.run(partial(_read_model, options))
+            await _Batcher(bus, keys, options, model, thread).lead()
         finally:
             await thread.close()
-        formation.check_options(options, model.spec)
-        await _Batcher(bus, keys, options, model).lead()
 
     await run_until(stop, serve())
 
 
-def _read_model(name: str) -> formation.Model:
-    checkpoint = open_checkpoint(name)
+def _read_model(options: BatcherOptions) -> formation.Model:
+    checkpoint = open_checkpoint(options.model, options.revision)
+    formation.check_options(options, checkpoint.spec)
+    edition = edition_of(checkpoint, options.revision)
     layers = range(checkpoint.spec.layers)
     sizes = {
         quant: formation.Sizes(
@@ -67,7 +77,9 @@ def _read_model(name: str) -> formation.Model:
         )
         for quant in QUANTS
     }
-    return formation.Model(spec=checkpoint.spec, fingerprint=checkpoint.fingerprint, sizes=sizes)
+    return formation.Model(
+        spec=checkpoint.spec, fingerprint=checkpoint.fingerprint, sizes=sizes, edition=edition
+    )
 
 
 @dataclass
@@ -80,7 +92,9 @@ class _Epoch:
 
 
 class _Batcher:
-    def __init__(self, bus: Bus, keys: Keys, options: BatcherOptions, model: formation.Model) -> None:
+    def __init__(
+        self, bus: Bus, keys: Keys, options: BatcherOptions, model: formation.Model, thread: ComputeThread
+    ) -> None:
         self._bus = bus
         self._keys = keys
         self._options = options
@@ -93,6 +107,7 @@ class _Batcher:
             pipeline=options.pipeline,
             started=time.time(),
             checkpoint=model.fingerprint,
+            edition=model.edition,
             state="forming",
             reason="waiting for workers",
             plan=None,
@@ -103,9 +118,12 @@ class _Batcher:
         self._history = formation.History()
         self._cost, self._accounts = CostModel(), Accounts()
         self._unformed_since = self._not_before = time.monotonic()
-        self._fruitless = 0  # epochs in a row that a worker failed before any step returned
+        self._fruitless = 0  # epochs in a row that failed before any step returned
         self._misses = 0  # and that ended at a step's deadline
         self._recovering = False
+        self._reopener = Reopener[formation.Model](thread, self._presence.announce)
+        self._update: formation.Model | None = None  # found, and not yet served
+        self._update_since = self._agreed_at = time.monotonic()
 
     async def lead(self) -> None:
         try:
@@ -133,10 +151,13 @@ class _Batcher:
 
     async def _review(self, beat: Beat) -> None:
         roster = beat.roster
+        self._seek_update(roster)
         if self._epoch and (fault := self._fault(self._epoch, beat)):
             await self._end_epoch(self._epoch, fault, roster)
         epoch = self._epoch
-        if epoch is None:
+        if epoch is None and self._update:
+            self._take_update(self._update)
+        elif epoch is None:
             # Workers that have yet to renew, or that another batcher has just freed, are not a loss.
             stands_by = self._history.plan is None and any(
                 each.plan for each in roster.batchers if each.pipeline == self._options.pipeline
@@ -148,19 +169,44 @@ class _Batcher:
             self._drop_lost_gateways(epoch, roster)
         elif formation.is_loaded(epoch.plan, roster):
             epoch.task = asyncio.create_task(epoch.driver.run())
-            epoch.task.add_done_callback(lambda _: self._presence.announce())
+            epoch.task.add_done_callback(self._notice_end)
             self._accounts.recoveries += self._recovering
             self._recovering = False
             self._report("ready", "")
             plan = epoch.plan
             log.info("pipeline ready", stages=len(plan.stages), context=plan.context, depth=plan.depth)
 
+    def _notice_end(self, task: asyncio.Task[str]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            log.error("the batcher failed while it ran an epoch", exc_info=error)
+        self._presence.announce()
+
+    def _seek_update(self, roster: Roster) -> None:
+        now = time.monotonic()
+        if self._epoch or not formation.has_strangers(roster, self._lease):
+            self._agreed_at = now
+        patience = FOLLOW_SECONDS if self._model.edition.commit else 0
+        doubts = now - self._agreed_at > patience or formation.is_doubted(roster, self._lease)
+        found = self._reopener.poll(partial(_read_model, self._options) if doubts else None)
+        if found:
+            self._update_since = self._update_since if self._update else now
+            self._update = None if found == self._model else found
+
+    def _take_update(self, model: formation.Model) -> None:
+        log.info(UPDATED, checkpoint=model.fingerprint[:12], commit=model.edition.commit)
+        self._model, self._update, self._cost = model, None, CostModel()
+        self._lease = self._lease.model_copy(
+            update={"checkpoint": model.fingerprint, "edition": model.edition}
+        )
+        self._unformed_since = time.monotonic()  # the workers have yet to follow
+        self._presence.announce()
+
     def _fault(self, epoch: _Epoch, beat: Beat) -> str | None:
         if beat.interrupted:
             return "the batcher's lease or streams were lost"
         if epoch.task and epoch.task.done():
-            return epoch.task.result()
-        if fault := formation.fault(epoch.plan, beat.roster, serving=epoch.task is not None):
+            return CRASHED if epoch.task.cancelled() or epoch.task.exception() else epoch.task.result()
+        if fault := formation.fault(epoch.plan, beat.roster, self._lease, serving=epoch.task is not None):
             return fault
         if epoch.driver.has_result:
             self._misses = self._fruitless = 0
@@ -172,6 +218,8 @@ class _Batcher:
             )
             self._history.shunned = set(stuck)
             return "a step missed its deadline"
+        if self._update and self._may_pause(epoch, self._update_since):
+            return UPDATED
         return GROWN if self._grows(epoch, beat.roster) else None
 
     def _grows(self, epoch: _Epoch, roster: Roster) -> bool:
@@ -186,12 +234,15 @@ class _Batcher:
             epoch.could_grow_since = None
             return False
         epoch.could_grow_since = epoch.could_grow_since or time.monotonic()
-        waited = time.monotonic() - epoch.could_grow_since
-        return waited > GROW_SECONDS or not epoch.driver.scheduler.load().sequences
+        return self._may_pause(epoch, epoch.could_grow_since)
+
+    @staticmethod
+    def _may_pause(epoch: _Epoch, wanted_since: float) -> bool:
+        return time.monotonic() - wanted_since > GROW_SECONDS or not epoch.driver.scheduler.load().sequences
 
     def _form(self, roster: Roster, *, settle: bool) -> Plan:
         options, model = self._options, self._model
-        return formation.form(roster, self._lease.id, options, model, new_id(), self._history, settle=settle)
+        return formation.form(roster, self._lease, options, model, new_id(), self._history, settle=settle)
 
     async def _open_epoch(self, roster: Roster) -> None:
         options, spec, now = self._options, self._model.spec, time.monotonic()
@@ -235,12 +286,12 @@ class _Batcher:
 
     async def _end_epoch(self, epoch: _Epoch, reason: str, roster: Roster) -> None:
         log.info("epoch ended", epoch=epoch.plan.epoch, reason=reason)
-        self._recovering |= epoch.task is not None and reason != GROWN
+        self._recovering |= epoch.task is not None and reason not in (GROWN, UPDATED)
         await cancel(epoch.task)
         streams, self._epoch, now = self._streams(), None, time.monotonic()
         self._accounts.preemptions += epoch.driver.scheduler.residents.preemptions
         members = [each for each in roster.workers if each.id in epoch.plan.workers]
-        if not epoch.task and any(each.state == "failed" for each in members):
+        if reason == CRASHED or (not epoch.task and any(each.state == "failed" for each in members)):
             self._fruitless += 1  # the same plan would most likely fail again at once
             self._not_before = now + min(self._fruitless, MOST_BACKOFF_SECONDS)
         # With every member still there, no replacement is on its way.

@@ -15,7 +15,7 @@ from baton.cli.settings import DEFAULT_MODEL, ServeSettings, as_list, variable
 
 MOST_MODELS = 64
 # These suit one model alone, so outside a table they are the first one's. The others get the value here.
-FIRST_ONLY: dict[str, Any] = {"alias": [], "chat_template": None, "draft": None}
+FIRST_ONLY: dict[str, Any] = {"alias": [], "chat_template": None, "draft": None, "revision": None}
 
 
 def read_serve(arguments: Mapping[str, Any]) -> ServeSettings:

@@ -16,7 +16,12 @@ from baton.protocol.errors import SetupError
 from baton.protocol.toml_file import read_toml
 
 KEYS = tuple(name for name in ServeSettings.model_fields if name != "config")
-PLURALS = {"aliases": "alias", "api_keys": "api_key", "allow_origins": "allow_origin"}
+PLURALS = {
+    "aliases": "alias",
+    "api_keys": "api_key",
+    "allow_origins": "allow_origin",
+    "allow_hosts": "allow_host",
+}
 # Words that are far from a key's spelling and near its meaning.
 MEANT = {"name": "model", "id": "model", "path": "model", "context": "max_context", "redis": "bus"}
 EXAMPLE = 'Each model needs a line [[models]], and under it model = "NAME".'
@@ -83,8 +88,8 @@ def _read_table(given: dict[str, Any], place: str, folder: Path) -> Table:
             advice = 'is "on" or "off"' if name == "speculate" else "cannot be true or false"
             raise UsageError(f"{place}: `{key}` {advice}.")
         if name == "api_key" and value == []:
-            raise UsageError(f"{place}: `{key}` names no key. Leave it out to let anyone call.")
-        if name in ("model", "draft", "chat_template", "keys_file"):
+            raise UsageError(f"{place}: `{key}` names no key. Give one, or leave the setting out.")
+        if name in ("model", "draft", "chat_template", "keys_file", "data_dir"):
             if not (isinstance(value, str) and value.strip() and value.isprintable()):
                 raise UsageError(
                     f"{place}: `{key}` must be one line of text. A backslash needs single quotes."

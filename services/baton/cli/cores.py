@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from baton.bus.cgroups import cgroup_folders, read_text
+
 
 def usable_cores() -> int:
     """Physical cores in the affinity mask, capped by the cgroup's quota."""
@@ -20,29 +22,15 @@ def usable_cores() -> int:
 def count_cores(cpus: Iterable[int], root: Path) -> int:
     """The same, for these logical CPUs, from the /sys and /proc under `root`."""
     topology = root / "sys/devices/system/cpu"
-    cores = {_read(topology / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in cpus}
+    cores = {read_text(topology / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in cpus}
     return max(1, min([len(cores), *_quotas(root)]))
 
 
 def _quotas(root: Path) -> Iterator[int]:
     """The whole cores allowed by this process's cgroup and by each one above it."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            if not controllers:  # cgroup v2
-                quota, _, period = _read(root / "sys/fs/cgroup" / level / "cpu.max").partition(" ")
-            elif "cpu" in controllers.split(","):
-                folder = root / "sys/fs/cgroup/cpu" / level
-                quota, period = _read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")
-            else:
-                break
-            if quota.isdigit() and period.isdigit():  # no limit is "max" or -1
-                yield int(quota) // int(period)
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
+    for folder in cgroup_folders("cpu", root):
+        quota, _, period = read_text(folder / "cpu.max").partition(" ")
+        if not quota:  # cgroup v1
+            quota, period = read_text(folder / "cpu.cfs_quota_us"), read_text(folder / "cpu.cfs_period_us")
+        if quota.isdigit() and period.isdigit():  # no limit is "max" or -1
+            yield int(quota) // int(period)

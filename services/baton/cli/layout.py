@@ -58,7 +58,7 @@ def _decide(settings: ServeSettings) -> dict[str, Any]:
         raise UsageError(
             f"--device names {len(devices)} devices for {stages} stages{over}; name one, or one each."
         )
-    layers = open_checkpoint(settings.model).spec.layers
+    layers = open_checkpoint(settings.model, settings.revision).spec.layers
     if stages > layers:
         raise UsageError(f"--stages is {stages}, but {settings.model} has only {layers} layers.")
 
@@ -69,7 +69,7 @@ def _decide(settings: ServeSettings) -> dict[str, Any]:
         backend = runtime_of(settings.model_copy(update={"device": device, "backend": backend})).backend
 
     if settings.draft:
-        check_draft(settings.model, settings.draft)
+        check_draft(settings.model, settings.draft, settings.revision)
         _fetch(settings.draft)
 
     threads = settings.threads or max(1, usable_cores() // replicas)

@@ -1,7 +1,8 @@
 """Shares out a device's memory among the pipelines of `baton serve` that use it.
 
 Left alone, each batcher would size its KV cache as if all that is free were its own, and in time the prefix
-cache fills whatever it is given. So weights and stated sizes are set aside, and the rest is split evenly.
+cache fills whatever it is given. So weights, stated sizes and what the workers themselves need are set aside,
+and the rest is split evenly.
 """
 
 import subprocess
@@ -10,10 +11,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from baton.batcher.options import BatcherOptions
+from baton.batcher.placement import services_bytes
 from baton.bus.hardware import survey
 from baton.cli.settings import ServeSettings
+from baton.model.activations import activation_bytes
 from baton.model.checkpoint import open_checkpoint
 from baton.protocol.errors import SetupError
+
+PROCESS_BYTES = {"native": 128 << 20, "torch": 512 << 20}  # a worker before it loads any weights
 
 
 @dataclass(frozen=True)
@@ -41,8 +47,8 @@ def share_memory(pipelines: Sequence[Pipeline]) -> list[list[int | None]]:
             models = ", ".join(dict.fromkeys(pipelines[index].settings.model for index in users))
             raise SetupError(
                 f"{len(users)} pipelines of {models} need {claimed / 1e6:,.0f} MB on {device} for "
-                f"their weights and any --kv-memory or --memory, and {free / 1e6:,.0f} MB is free. "
-                "Run fewer, lower those sizes, or use --quant."
+                f"their weights, their steps and any --kv-memory or --memory, "
+                f"and {free / 1e6:,.0f} MB is free. Run fewer, lower those sizes, or use --quant."
             )
         unsized = [i for i in users if not (pipelines[i].settings.memory or pipelines[i].settings.kv_memory)]
         for (index, rank), (own, _) in claims.items():
@@ -56,18 +62,28 @@ def _canonical(device: str) -> str:
 
 
 def _claim(pipeline: Pipeline, rank: int) -> tuple[int, int]:
-    """The bytes to set aside for a stage, and for the sampler if it is beside that stage."""
+    """The bytes for a stage's weights and KV, and for all else, a sampler beside it included."""
     settings, stages = pipeline.settings, len(pipeline.devices)
-    layers, embedding, sampler = _weights(settings.model, settings.quant)
+    layers, embedding, sampler = _weights(settings.model, settings.revision, settings.quant)
     if settings.draft:
-        sampler += sum(_weights(settings.draft, settings.draft_quant))
+        sampler += sum(_weights(settings.draft, None, settings.draft_quant))
     stage = (layers + (settings.kv_memory or 0)) // stages + (embedding if rank == 0 else 0)
-    return settings.memory or stage, sampler if rank == stages - 1 else 0
+    working = _working(settings)
+    return settings.memory or stage, working + (sampler + working if rank == stages - 1 else 0)
 
 
-def _weights(model: str, quant: str) -> tuple[int, int, int]:
+def _working(settings: ServeSettings) -> int:
+    """What a worker needs beside weights and KV."""
+    spec = open_checkpoint(settings.model, settings.revision).spec
+    rows = settings.max_step_rows or BatcherOptions.max_step_rows
+    context = min(spec.context, settings.max_context or spec.context)
+    steps = activation_bytes(spec, rows, context, torch=settings.backend == "torch")
+    return steps + PROCESS_BYTES[settings.backend]
+
+
+def _weights(model: str, revision: str | None, quant: str) -> tuple[int, int, int]:
     """The bytes of the layers, the embedding and the head."""
-    checkpoint = open_checkpoint(model)
+    checkpoint = open_checkpoint(model, revision)
     layers = sum(checkpoint.layer_bytes(index, quant) for index in range(checkpoint.spec.layers))
     return layers, checkpoint.embedding_bytes, checkpoint.head_bytes(quant)
 
@@ -76,7 +92,7 @@ def free_memory(device: str) -> int:
     """A GPU is asked from a process of its own, since asking takes some of its memory for good."""
     if device == "cpu":
         hardware = survey(device, 1, 1, None)
-        return hardware.limit or hardware.memory  # the limit is a container's
+        return min([hardware.memory, *(each.limit - services_bytes(each.limit) for each in hardware.cgroups)])
     code = "import sys; from baton.bus.hardware import survey; print(survey(sys.argv[1], 1, 1, None).memory)"
     done = subprocess.run([sys.executable, "-P", "-c", code, device], capture_output=True, text=True)
     if done.returncode:

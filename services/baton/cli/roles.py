@@ -66,7 +66,8 @@ def drain_of(settings: ServiceSettings) -> float:
 
 
 def service_of(settings: ServiceSettings) -> Run:
-    common: dict[str, Any] = {"model": settings.model, "namespace": settings.namespace or DEFAULT_NAMESPACE}
+    common = settings.model_dump(include={"model", "revision"})
+    common["namespace"] = settings.namespace or DEFAULT_NAMESPACE
     if isinstance(settings, GatewaySettings):
         from baton.gateway import service as gateway
         from baton.gateway.errors import StartError
@@ -89,7 +90,14 @@ def service_of(settings: ServiceSettings) -> Run:
             max_context=settings.max_context,
             quant=settings.quant,
             others=tuple(
-                ModelOptions(each.model, tuple(each.alias), each.chat_template, each.max_context, each.quant)
+                ModelOptions(
+                    each.model,
+                    tuple(each.alias),
+                    each.chat_template,
+                    each.max_context,
+                    each.quant,
+                    each.revision,
+                )
                 for each in settings.other_model
             ),
         )

@@ -81,6 +81,14 @@ DataDir = Annotated[
         description="the folder for a server's own key and stored responses (default: ~/.local/share/baton)",
     ),
 ]
+Revision = Annotated[
+    str | None,
+    Field(
+        min_length=1,
+        title="REV",
+        description="a hub model's branch, tag or commit (default: the cached main)",
+    ),
+]
 Quant = Literal["none", "int8", "int4", "mxfp4"]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 Names = Annotated[list[str], NoDecode, BeforeValidator(as_list)]
@@ -114,6 +122,7 @@ class ServiceSettings(BusSettings):
     model: str = Field(
         DEFAULT_MODEL, min_length=1, description="a name on huggingface.co, or a folder; `gateway` needs none"
     )
+    revision: Revision = None
     quant: Quant = Field("none", description="how the weights are rounded")
     max_context: int | None = Field(
         None, ge=2, lt=2**31, description="a context limit in tokens, lower than the model's"
@@ -139,10 +148,16 @@ class FrontSettings(ServiceSettings):
         30 * 86400, ge=10, le=30 * 86400, description="how long a response is stored"
     )
     response_store: Literal["bus", "disk"] | None = Field(
-        None, description="where responses are stored (default: bus; for `serve` with no --namespace, disk)"
+        None,
+        description="where responses are stored (default: bus; for `serve`, disk unless it has a Redis URL "
+        "and --namespace)",
     )
     response_space: ByteSize | None = Field(
-        None, gt=0, lt=2**50, title="SIZE", description="the room for stored responses, such as 4GiB"
+        None,
+        gt=0,
+        lt=2**50,
+        title="SIZE",
+        description="the room for stored responses (default: 8GiB on disk, 160MiB on the bus)",
     )
     alias: Names = Field([], description="another name for the model, such as 'claude-*'; may be repeated")
     chat_template: FilePath | None = Field(None, description="a Jinja file to use as the chat template")
@@ -152,6 +167,7 @@ class OtherModel(BaseModel, frozen=True, extra="forbid"):
     """What a gateway needs to know of a model beside its first."""
 
     model: str = Field(min_length=1)
+    revision: Revision = None
     alias: list[str] = []
     chat_template: FilePath | None = None
     max_context: int | None = Field(None, ge=2, lt=2**31)

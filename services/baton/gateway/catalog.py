@@ -1,12 +1,13 @@
 """The models that a gateway serves: its own, and those that batchers announce.
 
-Another model's text side is loaded once, off the loop. A failure is kept for a while, and told to that
-model's requests alone.
+A model's text side is that of the edition which its batcher announces, and is loaded off the loop when that
+changes. A failure is kept for a while, and told to that model's requests alone.
 """
 
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import structlog
@@ -18,6 +19,7 @@ from baton.model.errors import ModelError
 from baton.model.quants import quant_in
 from baton.model.sparse import budget_in
 from baton.protocol.errors import SetupError
+from baton.protocol.leases import BatcherLease, Edition
 
 RETRY_SECONDS = 10.0
 WATCH_SECONDS = 0.5
@@ -26,15 +28,35 @@ NO_MODEL = "no batcher is running, so there is no model to serve"
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True)
+class _Failure:
+    reason: str
+    retry_at: float
+
+
+@dataclass(frozen=True)
+class _Load:
+    edition: Edition | None
+    task: asyncio.Task[Model | _Failure]
+
+    @property
+    def outcome(self) -> Model | _Failure | None:
+        return self.task.result() if self.task.done() else None
+
+
 class Catalog:
     def __init__(
-        self, mesh: Mesh, default: Model | None, load: Callable[[str], Model], others: Sequence[Model] = ()
+        self,
+        mesh: Mesh,
+        default: Model | None,
+        load: Callable[[str, Edition | None], Model],
+        others: Sequence[Model] = (),
     ) -> None:
         self.mesh = mesh
         self._own = {model.name: model for model in (default, *others) if model}  # the default first
         self._load = load
-        self._loads: dict[str, asyncio.Task[Model | str]] = {}  # the model, or why there is none
-        self._retry_at: dict[str, float] = {}
+        self._loads: dict[str, _Load] = {}
+        self._leaders: dict[str, BatcherLease] = {}  # the latest seen of each model
 
     def names(self) -> list[str]:
         """Its own first. A model whose batcher has gone stays for as long as requests wait for it."""
@@ -74,16 +96,26 @@ class Catalog:
             code="model_not_found",
         )
 
-    async def model(self, name: str) -> Model:
-        if name in self._own:
-            return self._own[name]
-        if time.monotonic() >= self._retry_at.get(name, float("inf")):
-            del self._retry_at[name], self._loads[name]
-        loaded = await asyncio.shield(self._loading(name))
-        if isinstance(loaded, str):
-            message = f"This gateway cannot load the model {quote(name)}: {loaded}"
+    async def model(self, name: str, fingerprint: str | None = None) -> Model:
+        """With a `fingerprint`, only if the model still has those weights."""
+        held = self._hold(name)
+        if fingerprint and (leader := self._leaders.get(name)) and not leader.has_weights(fingerprint):
+            message = f"The weights of {quote(name)} have been replaced since this reply began. Ask again."
+            raise ApiError(message, status=409, code="model_replaced")
+        loaded = held if isinstance(held, Model) else await asyncio.shield(held.task)
+        if isinstance(loaded, _Failure):
+            message = f"This gateway cannot load the model {quote(name)}: {loaded.reason}"
             raise ApiError(message, status=503, code="model_unavailable", retry_after=int(RETRY_SECONDS))
         return loaded
+
+    def fingerprint(self, model: Model) -> str:
+        """What a request planned with `model` runs on. Raises `MeshError` if that is another model by now."""
+        fingerprint, leader = self.mesh.offer(model.name).fingerprint, self._leader(model.name)
+        if leader and not (
+            leader.has_weights(fingerprint) and leader.edition.text_digest == model.edition.text_digest
+        ):
+            raise MeshError("the model is being updated; send the request again")
+        return fingerprint
 
     def context(self, model: Model) -> int:
         """The limit in force: the model's own until a pipeline states a lower one."""
@@ -92,9 +124,9 @@ class Catalog:
 
     def facts(self, name: str) -> tuple[int | None, str | None]:
         """A model's context and precision, as far as they are known without waiting."""
-        service, task = self._offer(name), self._loads.get(name)
+        service, load = self._offer(name), self._loads.get(name)
         own = self._own.get(name)
-        model = own or (task.result() if task and task.done() else None)
+        model = own or (load.outcome if load else None)
         context = self.context(model) if isinstance(model, Model) else service.context if service else None
         return context, quant_in(service.fingerprint) if service else own.quant if own else None
 
@@ -110,6 +142,7 @@ class Catalog:
         for name in names:
             try:
                 self.mesh.service(name)
+                self._check_loaded(name)
             except MeshError as error:
                 reasons[name] = str(error)
         if not names:
@@ -130,15 +163,37 @@ class Catalog:
         return status
 
     async def watch(self) -> None:
-        """Load models as they appear, ahead of their first request, and forget those that have gone."""
+        """Load models as they appear or change, ahead of their first request. It never ends."""
         while True:
-            names = self.names()
-            for name in names[len(self._own) :]:
-                self._loading(name)
-            for name in [name for name, task in self._loads.items() if name not in names and task.done()]:
-                del self._loads[name]
-                self._retry_at.pop(name, None)
+            try:
+                self._review()
+            except Exception:
+                log.exception("cannot review the models; trying again", after_seconds=RETRY_SECONDS)
+                await asyncio.sleep(RETRY_SECONDS)
             await asyncio.sleep(WATCH_SECONDS)
+
+    def _review(self) -> None:
+        names = self.names()
+        held = [each for each in map(self._hold, names) if isinstance(each, _Load)]
+        failed = [each.edition for each in held if each.edition and isinstance(each.outcome, _Failure)]
+        self.mesh.report_missing([edition.text_digest for edition in failed])
+        self._loads = {name: load for name, load in self._loads.items() if name in names or not load.outcome}
+        self._leaders = {name: leader for name, leader in self._leaders.items() if name in names}
+
+    def _check_loaded(self, name: str) -> None:
+        held = self._hold(name)
+        outcome = held if isinstance(held, Model) else held.outcome
+        if outcome is None:
+            raise MeshError("this gateway is loading the model's tokenizer")
+        if isinstance(outcome, _Failure):
+            raise MeshError(f"this gateway cannot load the model: {outcome.reason}")
+
+    def _leader(self, name: str) -> BatcherLease | None:
+        """The batcher that a new request would go to, or else the last that was."""
+        if batchers := self.mesh.batchers(name):
+            ready = (each for each in batchers if each.state == "ready")
+            self._leaders[name] = next(ready, batchers[0])
+        return self._leaders.get(name)
 
     def _offer(self, name: str) -> Service | None:
         try:
@@ -146,19 +201,27 @@ class Catalog:
         except MeshError:
             return None
 
-    def _loading(self, name: str) -> asyncio.Task[Model | str]:
-        if name not in self._loads:
-            self._loads[name] = asyncio.create_task(self._try_load(name))
-        return self._loads[name]
+    def _hold(self, name: str) -> Model | _Load:
+        """The text side of the leader's edition, or its load, which this starts if it is due."""
+        edition = leader.edition if (leader := self._leader(name)) else None
+        if (own := self._own.get(name)) and edition in (None, own.edition):
+            return own
+        load = self._loads.get(name)
+        outcome = load.outcome if load else None
+        is_due = isinstance(outcome, _Failure) and time.monotonic() >= outcome.retry_at
+        if load is None or load.edition != edition or is_due:
+            load = self._loads[name] = _Load(edition, asyncio.create_task(self._try_load(name, edition)))
+        return load
 
-    async def _try_load(self, name: str) -> Model | str:
+    async def _try_load(self, name: str, edition: Edition | None) -> Model | _Failure:
         try:
-            return await asyncio.to_thread(self._load, name)
+            model = await asyncio.to_thread(self._load, name, edition)
         except (SetupError, ModelError) as error:
             log.warning("cannot load a model", model=name, reason=str(error))
-            reason = str(error)
+            return _Failure(str(error), time.monotonic() + RETRY_SECONDS)
         except Exception:
             log.exception("cannot load a model", model=name)
-            reason = "its log has the cause."
-        self._retry_at[name] = time.monotonic() + RETRY_SECONDS
-        return reason
+            return _Failure("its log has the cause.", time.monotonic() + RETRY_SECONDS)
+        if name in self._own:
+            self._own[name] = model
+        return model

@@ -1,23 +1,36 @@
 """Opens a model by name, and loads what a gateway needs of it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from baton.gateway.model import Model, load_model
 from baton.gateway.options import GatewayOptions, ModelOptions
 from baton.gateway.template import read_template
-from baton.model.checkpoint import open_checkpoint
+from baton.model.errors import ModelError
+from baton.model.following import edition_of, may_follow, open_like
+from baton.protocol.leases import Edition
 
 
-def loader(options: GatewayOptions) -> Callable[[str], Model]:
+def loader(options: GatewayOptions) -> Callable[[str, Edition | None], Model]:
     """What a catalog loads the models that batchers announce with."""
-    return lambda name: open_model(options.announced(name))
+    return lambda name, edition: open_model(options.announced(name), edition)
 
 
-def open_model(options: ModelOptions) -> Model:
+def open_model(options: ModelOptions, wanted: Edition | None = None) -> Model:
+    """The edition that a batcher serves, or with none given, what this machine has."""
     template = read_template(Path(options.chat_template)) if options.chat_template else None
-    checkpoint = open_checkpoint(options.name)
-    return load_model(
+    checkpoint = open_like(options.name, options.revision, wanted)
+    edition = edition_of(checkpoint, options.revision)
+    pinned = options.revision
+    if wanted and pinned and not may_follow(pinned, wanted) and wanted.commit != edition.commit:
+        served = wanted.commit or "a folder"
+        raise ModelError(f"its batcher serves {served}, and this gateway has --revision {pinned}.")
+    if wanted and wanted.text_digest != edition.text_digest:
+        raise ModelError(
+            "its config, tokenizer or template here is not the batcher's. Give both the same files."
+        )
+    model = load_model(
         checkpoint.file,
         name=options.name,
         vocab=checkpoint.spec.vocab,
@@ -26,3 +39,5 @@ def open_model(options: ModelOptions) -> Model:
         quant=options.quant,
         template=template,
     )
+    checkpoint.check_unchanged()
+    return replace(model, edition=wanted or edition)

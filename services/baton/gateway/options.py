@@ -12,12 +12,13 @@ class ModelOptions:
     chat_template: Path | None = None
     max_context: int | None = None
     quant: str = "none"
+    revision: str | None = None
 
 
 @dataclass(frozen=True)
 class GatewayOptions:
     namespace: str
-    model: str | None = None  # aliases, the template and `quant` belong to this one
+    model: str | None = None  # aliases, the template, `quant` and `revision` belong to this one
     host: str = "127.0.0.1"
     port: int = 8000
     api_keys: tuple[str, ...] = field(default=(), repr=False)
@@ -26,6 +27,7 @@ class GatewayOptions:
     max_context: int | None = None
     chat_template: Path | None = None
     quant: str = "none"
+    revision: str | None = None
     keys_file: Path | None = None
     max_queue: int = 256
     drain_seconds: float = 20
@@ -43,9 +45,13 @@ class GatewayOptions:
     def models(self) -> tuple[ModelOptions, ...]:
         if not self.model:
             return self.others
-        first = ModelOptions(self.model, self.aliases, self.chat_template, self.max_context, self.quant)
+        first = ModelOptions(
+            self.model, self.aliases, self.chat_template, self.max_context, self.quant, self.revision
+        )
         return (first, *self.others)
 
     def announced(self, name: str) -> ModelOptions:
-        """For a model that only a batcher has named."""
-        return ModelOptions(name, max_context=self.max_context, quant=self.quant)
+        """For a model that a batcher has named, which may be one of this gateway's own."""
+        revision = None if self.model else self.revision
+        other = ModelOptions(name, max_context=self.max_context, quant=self.quant, revision=revision)
+        return next((each for each in self.models if each.name == name), other)

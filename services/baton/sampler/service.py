@@ -4,18 +4,21 @@ import asyncio
 import time
 from dataclasses import replace
 
+import structlog
+
 from baton.bus.hardware import survey
 from baton.bus.interface import Bus, Write
 from baton.bus.stopwatch import Stopwatch
-from baton.bus.worker import Handler, run_worker
+from baton.bus.worker import Handler, Identity, run_worker
 from baton.model.backend import Head, Layers
-from baton.model.checkpoint import open_checkpoint
+from baton.model.checkpoint import Checkpoint, open_checkpoint
 from baton.model.drafts import check_draft
+from baton.model.following import edition_of, open_like
 from baton.model.load import fingerprint, load_head, load_layers, resolve
 from baton.model.speed import measure_speed
 from baton.protocol.codec import encode
 from baton.protocol.keys import Keys
-from baton.protocol.leases import Plan
+from baton.protocol.leases import Edition, Plan
 from baton.protocol.messages import Delivery, Result, Step
 from baton.sampler.core import Sampler
 from baton.sampler.draft_model import DraftModel
@@ -23,6 +26,8 @@ from baton.sampler.grammars import Grammars
 from baton.sampler.options import SamplerOptions
 
 __all__ = ["SamplerOptions", "run"]
+
+log = structlog.get_logger()
 
 
 async def run(bus: Bus, options: SamplerOptions, stop: asyncio.Event) -> None:
@@ -40,16 +45,29 @@ async def run(bus: Bus, options: SamplerOptions, stop: asyncio.Event) -> None:
 
 class _Sampling:
     def __init__(self, options: SamplerOptions) -> None:
-        self._runtime = options.runtime
-        self._source = open_checkpoint(options.model)
+        self._options, self._runtime = options, options.runtime
         self._head: Head | None = None
-        self._grammars = Grammars(self._source)
-        self._draft = _Draft(options.draft, options) if options.draft else None
-        self.checkpoint = self._source.fingerprint
-        self.fingerprint = fingerprint(self._source, options.runtime)
-        self.hardware = survey(
+        source = open_checkpoint(options.model, options.revision)
+        self._hardware = survey(
             self._runtime.device, self._runtime.threads, measure_speed(self._runtime), options.memory
         )
+        self._take(source)
+
+    def _take(self, source: Checkpoint) -> None:
+        """The edition reads the tokenizer now, so a grammar that comes later gets this model's."""
+        options = self._options
+        edition = edition_of(source, options.revision)
+        draft = _Draft(options.draft, source, options) if options.draft else None
+        hardware = self._hardware.model_copy(update={"draft": draft.bytes if draft else 0})
+        self.identity = Identity(source.fingerprint, fingerprint(source, self._runtime), edition, hardware)
+        self._source, self._grammars, self._draft = source, Grammars(source), draft
+
+    def reopen(self, leader: Edition | None) -> None:
+        before = self.identity.checkpoint
+        self._take(open_like(self._options.model, self._options.revision, leader))
+        if self.identity.checkpoint != before:
+            self._head = None
+            log.info("the model has other weights", checkpoint=self.identity.checkpoint[:12])
 
     def begin(self, plan: Plan, hop: int, keys: Keys) -> Handler:
         if self._head is None:  # not sooner: the stages start to load only once this worker is announced
@@ -79,9 +97,11 @@ class _Sampling:
 class _Draft:
     """A draft model's weights, which are kept from epoch to epoch."""
 
-    def __init__(self, name: str, options: SamplerOptions) -> None:
-        check_draft(options.model, name)
-        self._source = open_checkpoint(name)
+    def __init__(self, name: str, target: Checkpoint, options: SamplerOptions) -> None:
+        self._source = source = open_checkpoint(name)
+        check_draft(target.name, name, target.commit)
+        layers = (source.layer_bytes(index, options.draft_quant) for index in range(source.spec.layers))
+        self.bytes = sum(layers) + source.embedding_bytes + source.head_bytes(options.draft_quant)
         self._runtime = resolve(replace(options.runtime, quant=options.draft_quant, sparse=0))
         self._loaded: tuple[Layers, Head] | None = None
 

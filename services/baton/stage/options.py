@@ -9,6 +9,7 @@ from baton.protocol.leases import LEASE_SECONDS
 @dataclass(frozen=True, kw_only=True)
 class StageOptions:
     model: str  # hub name or folder
+    revision: str | None = None  # of a hub model
     runtime: Runtime
     namespace: str = "baton"
     pipeline: str = "main"

@@ -7,15 +7,16 @@ import structlog
 from baton.bus.hardware import survey
 from baton.bus.interface import Bus, Write
 from baton.bus.stopwatch import Stopwatch
-from baton.bus.worker import Handler, run_worker
+from baton.bus.worker import Handler, Identity, run_worker
 from baton.model.backend import Layers
-from baton.model.checkpoint import open_checkpoint
+from baton.model.checkpoint import Checkpoint, open_checkpoint
+from baton.model.following import open_like
 from baton.model.load import fingerprint, load_layers
 from baton.model.speed import measure_speed
 from baton.protocol.codec import encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys
-from baton.protocol.leases import Plan
+from baton.protocol.leases import Edition, Plan
 from baton.protocol.messages import Step
 from baton.stage.core import forward
 from baton.stage.options import StageOptions
@@ -41,14 +42,24 @@ async def run(bus: Bus, options: StageOptions, stop: asyncio.Event) -> None:
 
 class _Stage:
     def __init__(self, options: StageOptions) -> None:
-        self._runtime = options.runtime
-        self._source = open_checkpoint(options.model)
+        self._options, self._runtime = options, options.runtime
+        self._source = open_checkpoint(options.model, options.revision)
         self._held: dict[range, Layers] = {}  # one entry at most
-        self.checkpoint = self._source.fingerprint
-        self.fingerprint = fingerprint(self._source, options.runtime)
-        self.hardware = survey(
+        self._hardware = survey(
             self._runtime.device, self._runtime.threads, measure_speed(self._runtime), options.memory
         )
+        self.identity = self._identify(self._source)
+
+    def _identify(self, source: Checkpoint) -> Identity:
+        edition = Edition(revision=self._options.revision, commit=source.commit)
+        return Identity(source.fingerprint, fingerprint(source, self._runtime), edition, self._hardware)
+
+    def reopen(self, leader: Edition | None) -> None:
+        source = open_like(self._options.model, self._options.revision, leader)
+        if source.fingerprint != self._source.fingerprint:
+            self._held.clear()
+            log.info("the model has other weights", checkpoint=source.fingerprint[:12])
+        self._source, self.identity = source, self._identify(source)
 
     def begin(self, plan: Plan, hop: int, keys: Keys) -> Handler:
         assigned = range(plan.stages[hop].start, plan.stages[hop].stop)

@@ -4,11 +4,11 @@ import contextlib
 import importlib
 import os
 import socket
-import sys
 from pathlib import Path
 
 import psutil
 
+from baton.bus.cgroups import memory_cgroups
 from baton.protocol.leases import Hardware
 
 
@@ -17,17 +17,17 @@ def survey(device: str, threads: int, speed: float, limit: int | None) -> Hardwa
     logical = os.cpu_count() or 1
     cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(logical)
     device = "cuda:0" if device == "cuda" else device
-    free = _free_memory(device)
-    if limit is None and device == "cpu" and (contained := _container_memory()) < free:
-        limit = contained
+    held = psutil.Process().memory_info()
     return Hardware(
         machine=_machine(),
         device=device,
         cpus=tuple(sorted(cpus)),
         cpus_per_core=max(1, logical // (psutil.cpu_count(logical=False) or logical)),
         threads=threads,
-        memory=free,
+        memory=_free_memory(device),
         limit=limit,
+        cgroups=memory_cgroups(psutil.virtual_memory().total) if device == "cpu" else (),
+        process=held.rss - getattr(held, "shared", 0),  # less the libraries, where the system says
         speed=speed,
     )
 
@@ -46,10 +46,3 @@ def _free_memory(device: str) -> int:
         with contextlib.suppress(RuntimeError, AssertionError, ValueError):
             return int(importlib.import_module("torch").cuda.mem_get_info(device)[0])
     return int(psutil.virtual_memory().available)
-
-
-def _container_memory() -> int:
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):  # no such cgroup version, or no limit
-            return int(Path(limit).read_text())
-    return sys.maxsize

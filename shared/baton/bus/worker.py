@@ -2,7 +2,8 @@
 
 The event loop holds the lease, and one other thread reads each step, computes it and writes it on, so a long
 step cannot cost a lease. A step that fails costs the epoch, not the process: the lease says so, and
-the batcher opens another.
+the batcher opens another. A worker whose files differ from its batcher's, or from what they were, opens the
+model again while it is in no epoch.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -19,11 +21,13 @@ from baton.bus.channel import BlockingChannel
 from baton.bus.interface import Bus, Line, Write
 from baton.bus.leases import Presence
 from baton.bus.meter import Meter
+from baton.bus.reopener import Reopener
 from baton.bus.tasks import ComputeThread, cancel, run_until
+from baton.model.errors import ModelChanged
 from baton.protocol.codec import decode
 from baton.protocol.errors import ProtocolError, SetupError
 from baton.protocol.keys import Keys, check_name, new_id
-from baton.protocol.leases import Hardware, Plan, Role, Roster, WorkerLease
+from baton.protocol.leases import Edition, Hardware, Plan, Role, Roster, WorkerLease
 from baton.protocol.messages import Step
 
 HUNG_SECONDS = 10.0  # a step may go on this long after its epoch, and as long again as it had by then
@@ -33,12 +37,24 @@ log = structlog.get_logger()
 Handler = Callable[[Step], Sequence[Write]]
 
 
-class Work(Protocol):
-    """What a worker does. It is built, and called, on the compute thread."""
+@dataclass(frozen=True)
+class Identity:
+    """What a worker has opened. These are fields of its lease."""
 
     checkpoint: str  # the files' fingerprint
     fingerprint: str
+    edition: Edition
     hardware: Hardware
+
+
+class Work(Protocol):
+    """What a worker does. It is built, and called, on the compute thread."""
+
+    identity: Identity
+
+    def reopen(self, leader: Edition | None) -> None:
+        """Open the model again, at the leader's commit if possible. A `ModelError` changes nothing."""
+        ...
 
     def begin(self, plan: Plan, hop: int, keys: Keys) -> Handler:
         """Load what the plan asks of this worker, forget earlier epochs, and return what handles a step.
@@ -75,9 +91,7 @@ async def run_worker(
             role=role,
             pipeline=pipeline,
             rank=rank,
-            checkpoint=work.checkpoint,
-            fingerprint=work.fingerprint,
-            hardware=work.hardware,
+            **vars(work.identity),
         )
         await _Worker(bus, keys, thread, work, lease, lease_seconds).follow()
 
@@ -107,6 +121,8 @@ class _Worker:
         self._meter = Meter(time.monotonic())
         self._left_at = 0.0  # when the last epoch ended
         self._complaints: set[str] = set()
+        self._reopener = Reopener[None](thread, self._presence.announce)
+        self._outdated: Identity | None = None  # whose files turned out to have changed
 
     async def follow(self) -> None:
         serving: asyncio.Task[None] | None = None
@@ -116,8 +132,10 @@ class _Worker:
                 if serving and serving.done():
                     serving.result()
                 self._check_step()
+                self._lease = self._lease.model_copy(update=vars(self._work.identity))
                 self._complain(roster)
                 plan = roster.plan_for(self._lease.id)
+                self._reopener.poll(None if plan else self._reopening(roster))
                 epoch = plan.epoch if plan else None
                 if epoch != self._lease.epoch:
                     await cancel(serving)
@@ -132,7 +150,16 @@ class _Worker:
     def _describe(self) -> WorkerLease:
         began, now = self._step_began, time.monotonic()
         age = now - began if began else 0.0
-        return self._lease.model_copy(update={"step_age": int(age), "activity": self._meter.read(now, age)})
+        activity = {"step_age": int(age), "activity": self._meter.read(now, age)}
+        return self._lease.model_copy(update=activity | vars(self._work.identity))
+
+    def _reopening(self, roster: Roster) -> Callable[[], None] | None:
+        pool = roster.pool(self._lease)
+        is_refused = bool(pool) and all(batcher.mismatch(self._lease) for batcher in pool)
+        if not is_refused and self._outdated is not self._work.identity:
+            return None
+        leader = next((each.edition for each in pool if each.model == self._lease.model), None)
+        return partial(self._work.reopen, leader)
 
     def _report(self, **changes: str | int | None) -> None:
         self._lease = self._lease.model_copy(update=changes)
@@ -157,10 +184,8 @@ class _Worker:
         try:
             if (hop == len(plan.stages)) != (self._lease.role == "sampler"):
                 raise ProtocolError("the plan gives this worker another role")
-            if plan.fingerprint != self._lease.fingerprint:
-                raise ProtocolError("the plan is for another fingerprint")
-            handle = await self._thread.run(partial(self._work.begin, plan, hop, self._keys))
-        except (ProtocolError, MemoryError) as error:
+            handle = await self._thread.run(partial(self._begin, plan, hop))
+        except (ProtocolError, MemoryError, ModelChanged) as error:
             self._fail(error)
             return
         self._report(state="ready", hop=hop)
@@ -171,6 +196,16 @@ class _Worker:
             self._fail(error)
         finally:
             line.hang_up()
+
+    def _begin(self, plan: Plan, hop: int) -> Handler:
+        """On the compute thread, where the model may just have been opened again."""
+        if plan.fingerprint != self._work.identity.fingerprint:
+            raise ProtocolError("the plan is for another fingerprint")
+        try:
+            return self._work.begin(plan, hop, self._keys)
+        except ModelChanged:
+            self._outdated = self._work.identity
+            raise
 
     def _fail(self, error: Exception) -> None:
         reason = f"{type(error).__name__}: {error}"[:500]

@@ -20,6 +20,13 @@ Positive = Annotated[int, Field(gt=0, lt=2**31)]
 Role = Literal["stage", "sampler"]
 
 
+class Cgroup(Record):
+    """A memory limit that all the processes under it share."""
+
+    id: Serial  # the same for all of them, and for no others on the machine
+    limit: Serial
+
+
 class Hardware(Record):
     """What a worker computes on. Workers with the same `machine` share its cores, devices and memory."""
 
@@ -29,7 +36,10 @@ class Hardware(Record):
     cpus_per_core: Positive
     threads: Positive
     memory: Serial  # bytes free on its device before it loaded any weights
-    limit: Serial | None = None  # bytes that are its own, where an operator or a container says so
+    limit: Serial | None = None  # bytes that are its own, where an operator says so
+    cgroups: Many[Cgroup] = ()  # the limits over it, if it computes on the CPU
+    process: Serial = 0  # bytes that the process itself held before it loaded any weights
+    draft: Serial = 0  # bytes of a sampler's draft model
     speed: Annotated[float, Field(gt=0)] = 1.0  # billions of weights a second, in a product of a few rows
 
 
@@ -85,6 +95,7 @@ class WorkerLease(Lease):
     pipeline: str
     rank: int
     checkpoint: str  # fingerprint of the files alone
+    edition: Edition = Edition()  # a stage reads no text, so it has no digest of any
     fingerprint: str
     hardware: Hardware
     state: Literal["spare", "loading", "ready", "failed"] = "spare"
@@ -133,6 +144,24 @@ class BatcherLease(Lease):
     plan: Plan | None
     load: Load
 
+    def has_weights(self, fingerprint: str) -> bool:
+        return self.checkpoint.startswith(fingerprint.rpartition("-")[2])
+
+    def mismatch(self, worker: WorkerLease) -> str | None:
+        """How a worker's files differ from this batcher's."""
+        if worker.checkpoint != self.checkpoint:
+            theirs, ours = (
+                each.checkpoint[:12]
+                + (f" of commit {commit[:12]}" if (commit := each.edition.commit) else "")
+                for each in (worker, self)
+            )
+            if worker.model == self.model:
+                return f"its copy of {self.model} has the weights {theirs}, and the batcher's has {ours}"
+            return f"it has another checkpoint, {worker.model}, and the pipeline serves {self.model}"
+        if worker.edition.text_digest not in ("", self.edition.text_digest):
+            return f"its {worker.model} has another config, tokenizer or template than the batcher's"
+        return None
+
 
 class Served(Record):
     """What a gateway's clients have had of it."""
@@ -174,16 +203,20 @@ class Roster:
 
     def is_replaced(self, model: str, fingerprint: str) -> bool:
         """Whether all of a model's batchers have other weights than those that a fingerprint names."""
-        checkpoints = [batcher.checkpoint for batcher in self.batchers if batcher.model == model]
-        weights = fingerprint.rpartition("-")[2]
-        return bool(checkpoints) and not any(each.startswith(weights) for each in checkpoints)
+        batchers = [batcher for batcher in self.batchers if batcher.model == model]
+        return bool(batchers) and not any(batcher.has_weights(fingerprint) for batcher in batchers)
+
+    def pool(self, worker: WorkerLease) -> list[BatcherLease]:
+        """The batchers that may take a worker, the eldest first."""
+        pool = (batcher for batcher in self.batchers if batcher.pipeline == worker.pipeline)
+        return sorted(pool, key=lambda batcher: (batcher.started, batcher.id))
 
     def refusal(self, worker: WorkerLease) -> str | None:
         """Why the batchers of a worker's pool will not use it, even as a spare."""
-        pool = [batcher for batcher in self.batchers if batcher.pipeline == worker.pipeline]
-        alike = [batcher for batcher in pool if batcher.checkpoint == worker.checkpoint]
+        pool = self.pool(worker)
+        alike = [batcher for batcher in pool if not batcher.mismatch(worker)]
         if pool and not alike:
-            return f"it has another checkpoint, {worker.model}, and the pipeline serves {pool[0].model}"
+            return pool[0].mismatch(worker)
         fingerprints = {batcher.plan.fingerprint if batcher.plan else worker.fingerprint for batcher in alike}
         if fingerprints and worker.fingerprint not in fingerprints:
             return f"its fingerprint is {worker.fingerprint}, and the pipeline's is {min(fingerprints)}"

@@ -1,10 +1,16 @@
 """Several models behind one gateway."""
 
+import asyncio
 from dataclasses import replace
 
+import pytest
+from structlog.testing import capture_logs
+
 from baton.gateway import catalog
-from baton.gateway.errors import StartError
-from tests.unit.gateway.rig import CHAT, HELLO, NAME, serve
+from baton.gateway.errors import ApiError, StartError
+from baton.gateway.port import MeshError
+from baton.protocol.leases import BatcherLease, Edition, Load
+from tests.unit.gateway.rig import CHAT, HELLO, NAME, ScriptedMesh, serve, until
 
 
 async def ask(gateway, model):
@@ -15,7 +21,7 @@ async def ask(gateway, model):
 async def test_announced_models_are_served_and_one_that_fails_harms_no_other(smol, monkeypatch):
     loads = []
 
-    def loader(name):
+    def loader(name, edition):
         loads.append(name)
         if loads.count("broken") == 1 and name == "broken":
             raise StartError("no tokenizer.json")
@@ -45,10 +51,70 @@ async def test_announced_models_are_served_and_one_that_fails_harms_no_other(smo
 
 
 async def test_a_gateway_with_no_model_of_its_own_takes_the_only_one(smol):
-    async with serve(None, loader=lambda name: replace(smol, name=name)) as gateway:
+    async with serve(None, loader=lambda name, edition: replace(smol, name=name)) as gateway:
         assert await ask(gateway, None) == (200, NAME)
         gateway.mesh.names = [NAME, "b"]
         assert await ask(gateway, None) == (400, f"`model` is required. Choose from: b, {NAME}.")
         gateway.mesh.names = []
         assert await ask(gateway, NAME) == (503, catalog.NO_MODEL)
         assert (await gateway.call("GET", "/health"))[0] == 503
+
+
+async def health(gateway):
+    return (await gateway.call("GET", "/health"))[0]
+
+
+async def test_health_waits_for_the_text_side_and_a_failed_load_is_tried_again_unasked(smol, monkeypatch):
+    broken, tries = [True], []
+
+    def loader(name, edition):
+        tries.append(name)
+        if broken:
+            raise StartError("no tokenizer.json")
+        return replace(smol, name=name)
+
+    monkeypatch.setattr(catalog, "RETRY_SECONDS", 0.05)
+    async with serve(None, loader=loader) as gateway, asyncio.timeout(20):
+        while len(tries) < 3:
+            assert await health(gateway) == 503
+        broken.clear()
+        while await health(gateway) != 200:
+            await asyncio.sleep(0.01)
+
+
+def batcher(weights, text):
+    names = {"id": "a" * 16, "model": NAME, "host": "h", "pid": 1, "pipeline": "main", "started": 0}
+    state = {"state": "ready", "reason": "", "plan": None, "load": Load()}
+    return BatcherLease(**names, **state, checkpoint=weights, edition=Edition(text_digest=text))
+
+
+async def test_tokens_of_one_model_are_never_paired_with_another(smol):
+    mesh = ScriptedMesh()
+    models = catalog.Catalog(mesh, smol, lambda name, edition: replace(smol, edition=edition))
+    mesh.leases, mesh.fingerprint = [batcher("aaaa", "old")], "baton-aa"
+    old = await models.model(NAME)
+    assert models.fingerprint(old) == "baton-aa"
+
+    mesh.leases = [batcher("bbbb", "new")]
+    new = await models.model(NAME)
+    with pytest.raises(MeshError, match="being updated"):
+        models.fingerprint(new)
+    mesh.fingerprint = "baton-bb"
+    with pytest.raises(MeshError, match="being updated"):
+        models.fingerprint(old)
+    with pytest.raises(ApiError, match="have been replaced"):
+        await models.model(NAME, "baton-aa")
+    assert models.fingerprint(await models.model(NAME, "baton-bb")) == "baton-bb"
+
+
+async def test_the_watch_logs_a_failure_and_goes_on(smol, monkeypatch):
+    monkeypatch.setattr(catalog, "RETRY_SECONDS", 0)
+    mesh, loads = ScriptedMesh(), []
+    mesh.names = None
+    with capture_logs() as logs:
+        watch = asyncio.create_task(catalog.Catalog(mesh, None, lambda *given: loads.append(given)).watch())
+        await until(lambda: logs)
+    mesh.names = [NAME]
+    await until(lambda: loads)
+    watch.cancel()
+    assert logs[0]["log_level"] == "error"

@@ -12,6 +12,7 @@ from baton.gateway.access import load_keys
 from baton.gateway.errors import StartError
 from baton.gateway.options import GatewayOptions
 from baton.gateway.service import run
+from tests.tiny import tiny_checkpoint
 from tests.unit.gateway.rig import CHAT, HELLO, NAME, serve
 
 
@@ -81,14 +82,15 @@ async def test_the_key_guards_all_but_health(smol):
             assert status == (200 if header in good else 401)
 
 
-async def test_start_up_mistakes_are_named(gateway, smol_folder, tmp_path):
+async def test_start_up_mistakes_are_named(gateway, tmp_path):
+    folder = tiny_checkpoint(tmp_path / "model")
     bus = await connect("memory")
     for options, reason in [
         ({"port": gateway.port}, f"{gateway.port}: Address already in use"),
         ({"port": 0, "chat_template": tmp_path / "absent"}, "absent: No such file"),
     ]:
         with pytest.raises(StartError, match=reason):
-            await run(bus, GatewayOptions("test", str(smol_folder), **options), asyncio.Event())
+            await run(bus, GatewayOptions("test", str(folder), **options), asyncio.Event())
     await bus.close()
 
 

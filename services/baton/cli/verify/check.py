@@ -97,7 +97,7 @@ class Verifier:
         if receipt.backend != "native":
             raise CannotTell(f"The {receipt.backend} back end made this reply, and it is not bit-exact.")
         if not kernels.available():
-            raise CannotTell("The native kernels were not built here. Install a C++ compiler, and reinstall.")
+            raise CannotTell(f"The native kernels were not built here. {kernels.remedy()}")
         if receipt.arithmetic != kernels.ARITHMETIC_VERSION:
             raise CannotTell(
                 f"The receipt has arithmetic version {receipt.arithmetic}, and this Baton has "

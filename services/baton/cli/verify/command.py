@@ -13,7 +13,7 @@ from baton.cli.verify.verdicts import CannotTell, Differs
 from baton.gateway.errors import quote
 from baton.model.checkpoint import open_checkpoint
 from baton.model.errors import ModelError
-from baton.model.sources import HUB_NAME, hub_cache_folder
+from baton.model.sources import HUB_NAME, Repository
 from baton.protocol.errors import SetupError
 
 MATCHES, DIFFERS, CANNOT_TELL = 0, 1, 2
@@ -24,8 +24,8 @@ def verify(settings: VerifySettings) -> int:
         raise UsageError("name the file to check. See `baton verify --help`.")
     try:
         exchange = parse_exchange(read_file(settings.file))
-        name = settings.model or _local_model(exchange.model)
-        asyncio.run(Verifier(open_checkpoint(name), settings).check(exchange))
+        name = settings.model or _local_model(exchange.model, settings.revision)
+        asyncio.run(Verifier(open_checkpoint(name, settings.revision), settings).check(exchange))
     except Differs as difference:
         return _say(DIFFERS, f"Mismatch. {difference}")
     except (CannotTell, ModelError, SetupError) as reason:
@@ -38,13 +38,13 @@ def verify(settings: VerifySettings) -> int:
     return _say(MATCHES, *_findings(exchange, name))
 
 
-def _local_model(name: str | None) -> str:
+def _local_model(name: str | None, revision: str | None) -> str:
     """A name from a file starts no download."""
     if name is None:
         raise CannotTell("The file names no model. Give it with --model.")
-    cached = hub_cache_folder() / f"models--{name.replace('/', '--')}" / "refs" / "main"
+    cached = Repository(name).path / ("snapshots" if revision else "refs/main")
     if name.isprintable() and (
-        os.path.isdir(os.path.expanduser(name)) or (HUB_NAME.fullmatch(name) and os.path.isfile(cached))
+        os.path.isdir(os.path.expanduser(name)) or (HUB_NAME.fullmatch(name) and os.path.exists(cached))
     ):
         return name
     raise CannotTell(

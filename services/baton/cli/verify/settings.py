@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, FilePath
 
-from baton.cli.settings import Quant, Settings
+from baton.cli.settings import Quant, Revision, Settings
 from baton.model.sparse import check_budget
 
 
@@ -14,6 +14,7 @@ class VerifySettings(Settings):
     model: str | None = Field(
         None, min_length=1, description="a name on huggingface.co, or a folder (default: the request's)"
     )
+    revision: Revision = None
     quant: Quant | None = Field(None, description="the precision to insist on (default: the receipt's)")
     sparse_attention: Annotated[int, AfterValidator(check_budget)] | None = Field(
         None, title="TOKENS", description="the budget to insist on; 0 is dense (default: the receipt's)"
