@@ -14,9 +14,11 @@ from typing import Any
 import structlog
 
 from baton.bus import Bus, BusError, connect
+from baton.bus.backoff import Backoff
 from baton.bus.leases import read_roster
 from baton.cli.address import is_healthy, url_of
 from baton.cli.children import Program, open_family
+from baton.cli.flags import UsageError
 from baton.cli.keeper import Keeper, watch
 from baton.cli.layout import Layout, lay_out, settle
 from baton.cli.private_redis import find_redis, start_redis
@@ -31,7 +33,7 @@ log = structlog.get_logger()
 
 def serve(settings: ServeSettings) -> int:
     own_namespace = settings.namespace is None
-    settings = settle(settings)
+    settings = settle(settings.model_copy(update={"response_store": _response_store(settings)}))
     redis = find_redis() if settings.bus == "auto" else None
     structlog.contextvars.bind_contextvars(service="serve")
     shown = {"model", "replicas", "stages", "backend", "device", "threads", "namespace"}
@@ -48,6 +50,17 @@ def serve(settings: ServeSettings) -> int:
     return 0
 
 
+def _response_store(settings: ServeSettings) -> str:
+    """A bus outlives this server only if it is the user's Redis, under a namespace that the user chose."""
+    lasting = settings.bus not in ("auto", "memory") and settings.namespace is not None
+    if settings.response_store == "bus" and not lasting:
+        raise UsageError(
+            "--response-store bus would lose every stored response when this server stops. "
+            "Leave it out, or add --bus with the URL of a Redis, and --namespace."
+        )
+    return settings.response_store or ("bus" if lasting else "disk")
+
+
 def _keys(settings: ServeSettings) -> Keys:
     return Keys(settings.namespace or DEFAULT_NAMESPACE)
 
@@ -55,13 +68,16 @@ def _keys(settings: ServeSettings) -> Keys:
 async def _announce(settings: ServeSettings, bus: Bus, ready: asyncio.Event) -> None:
     """Sets `ready` once every model can generate, and tells the user once every replica can."""
     pipelines = sum(each.replicas for each in settings.models)
+    faults = Backoff("cannot tell yet whether the server is ready")
     while True:
-        if await is_healthy(settings.host, settings.port):
-            ready.set()
-            with suppress(BusError):
+        try:
+            if await is_healthy(settings.host, settings.port):
+                ready.set()
                 batchers = (await read_roster(bus, _keys(settings))).batchers
                 if sum(batcher.state == "ready" for batcher in batchers) >= pipelines:
                     break
+        except Exception as error:
+            faults.failed(repr(error))
         await asyncio.sleep(0.1)
     names = ", ".join(each.model for each in settings.models)
     print(f"Baton is ready at {url_of(settings.host, settings.port)}/v1 with {names}", flush=True)

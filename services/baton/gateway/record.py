@@ -1,30 +1,41 @@
 """A resumable stream's record on the bus: a hash with a head, and a field for each run of tokens.
 
 Tokens follow from the head alone, so gateways that write the same record agree, and tokens that are
-missing from it cost only the time to generate them again.
+missing from it cost only the time to generate them again. So when room is short, tokens are left out first.
 """
 
 import asyncio
 import re
+import time
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from itertools import islice
 from typing import Literal, Self
 
+import msgpack
+
+from baton.bus.backoff import Backoff
 from baton.bus.interface import Bus, BusError
+from baton.bus.records import Account, Budget, NoRoom, RecordStore, size_of
 from baton.bus.tasks import cancel
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.plan import Plan, ReceiptTerms, choice_jobs
 from baton.gateway.port import Job, MeshError, Update
 from baton.gateway.request import Prompt, RawText, Request, Stamp
 from baton.gateway.tools.reader import Reading
-from baton.protocol.codec import decode, encode
+from baton.protocol.codec import VERSION, decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys
 from baton.protocol.sampling import TIERS, Count, Finish, Record, Sampling, Tier, Token, TokenId
 
 MAX_RECORD_BYTES = 8 * 2**20
+RECORD_SPACE = 96 * 2**20  # for all records on a bus, and again for the copies that one gateway has open
+REDIS_SHARE = 1 / 8
+TOKENS_PART = 0.25  # half of a key's part, so that tokens leave room for its next heads
 MAX_RESUMABLE_SEQUENCES = 256  # an event's id has a number for each, and must fit a header
+RUNS_A_WRITE = 1024  # Redis serves nobody else during one
+INLINE_SCORES = 512  # to encode on the event loop
 RENEW_SECONDS = 1.0
 BUS_SECONDS = 2.0
 HEAD = "head"
@@ -88,6 +99,32 @@ class Head(Record):
             receipt=plan.receipt,
         )
 
+    def pack(self) -> bytes:
+        """As `encode`, but a prompt at a time: one call for them all would hold the GIL for too long."""
+        packer, rest = msgpack.Packer(), self.model_dump(exclude={"prompts"})
+        parts = [packer.pack_array_header(2), packer.pack(VERSION), packer.pack_map_header(len(rest) + 1)]
+        parts += (packer.pack(name) + packer.pack(value) for name, value in rest.items())
+        parts += packer.pack("prompts"), packer.pack_array_header(len(self.prompts))
+        return b"".join([*parts, *(packer.pack(prompt.model_dump()) for prompt in self.prompts)])
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self | None:
+        """As `decode`, a prompt at a time. None for what is not a head."""
+        reader, fields = msgpack.Unpacker(use_list=False, max_buffer_size=len(data)), {}
+        try:
+            reader.feed(data)
+            if (reader.read_array_header(), reader.unpack()) != (2, VERSION):
+                return None
+            for _ in range(reader.read_map_header()):
+                if (name := reader.unpack()) == "prompts":
+                    count = reader.read_array_header()
+                    fields[name] = [SavedPrompt.model_validate(reader.unpack()) for _ in range(count)]
+                else:
+                    fields[name] = reader.unpack()
+            return cls.model_validate(fields)
+        except (ValueError, TypeError, msgpack.UnpackException):
+            return None
+
     def plan(self) -> Plan:
         request = Request(
             tuple(prompt.restore() for prompt in self.prompts),
@@ -123,7 +160,7 @@ def stored_updates(plan: Plan, fields: Mapping[str, bytes]) -> list[Update]:
     """Each job's tokens up to the first that is missing. Runs from different gateways may overlap."""
     runs = []
     for name, data in fields.items():
-        if name[:1].isdigit():
+        if _is_run(name):
             with suppress(ProtocolError):
                 runs.append(decode(data, Run))
     following = {index: first_position(job) for index, job in enumerate(plan.jobs)}
@@ -140,16 +177,36 @@ def first_position(job: Job) -> int:
     return 1 if job.sampling.score_prompt else len(job.prompt)
 
 
-class Journal:
-    """Writes one record, and keeps a copy to write again if the bus loses it."""
+def _is_run(name: str) -> bool:
+    return name[:1].isdigit()
 
-    def __init__(self, records: "Records", key: str, fields: dict[str, bytes], *, stored: bool) -> None:
+
+def _runs(updates: Sequence[Update]) -> dict[str, bytes]:
+    runs = (Run.model_construct(job=u.job, tokens=u.tokens, finish=u.finish) for u in updates if u.tokens)
+    return {f"{run.job}:{run.start}:{len(run.tokens)}": encode(run) for run in runs}
+
+
+def no_room(what: str, reason: NoRoom, advice: str) -> ApiError:
+    return ApiError(
+        f"{what} cannot be kept: {reason}. {advice}", status=429, code="store_full", retry_after=60
+    )
+
+
+class Journal:
+    """Writes one record, and keeps a copy to write again if the store loses it."""
+
+    def __init__(
+        self, records: "Records", key: str, tenant: str, fields: dict[str, bytes], *, stored: bool
+    ) -> None:
         self.fields = fields
-        self.size = sum(len(name) + len(data) for name, data in fields.items())
+        self.size = size_of(fields)
         self._records = records
         self._key = key
+        self._account = Account(records.budget, tenant)
         self._unsaved: dict[str, bytes] = {}
         self._stored = stored
+        self._full = False  # it takes no more tokens
+        self._retry_at = 0.0
         self._writing = asyncio.Lock()
 
     @property
@@ -172,49 +229,105 @@ class Journal:
             self.fields[name] = self._unsaved[name] = b"%d" % tokens
 
     async def add(self, updates: Sequence[Update]) -> None:
-        for update in updates:
-            if update.tokens and self.size < MAX_RECORD_BYTES:
-                run = Run.model_construct(job=update.job, tokens=update.tokens, finish=update.finish)
-                name, data = f"{run.job}:{run.start}:{len(run.tokens)}", encode(run)
-                self.size += len(name) + len(data)
-                if self.size <= MAX_RECORD_BYTES:
-                    self.fields[name] = self._unsaved[name] = data
+        """Only while it is `kept`."""
+        if not self._full:
+            scores = sum(len(u.tokens) * (1 + len(u.tokens[-1].top)) for u in updates if u.tokens)
+            runs = _runs(updates) if scores <= INLINE_SCORES else await asyncio.to_thread(_runs, updates)
+            size = size_of(runs)
+            if self.size + size <= MAX_RECORD_BYTES and self._hold(size, TOKENS_PART):
+                self.size += size
+                self.fields |= runs
+                self._unsaved |= runs
+            else:
+                self._full = True
         if self._unsaved:
-            await self._save()
+            with suppress(NoRoom):
+                await self._save()
 
     @asynccontextmanager
     async def kept(self) -> AsyncIterator[None]:
-        """Keeps the record on the bus, also while no token comes."""
-        await self._save()
-        renewing = asyncio.create_task(self._renew())
+        """Keeps the record stored, also while no token comes. Raises a 429 where it has no room."""
+        if not self._hold(self.size, self._account.part):
+            raise self._records.refusal(self._account.refusal(RECORD_SPACE))
+        renewing = None
         try:
+            try:
+                await self._save()
+            except NoRoom as reason:
+                raise self._records.refusal(reason) from None
+            renewing = asyncio.create_task(self._renew())
             yield
         finally:
+            self._records.open[self._account.tenant] -= self.size
             await cancel(renewing)
+
+    def _hold(self, size: int, part: float | None) -> bool:
+        """Count bytes of this gateway's copy, if they fit."""
+        held, account = self._records.open, self._account._replace(part=part)
+        if fits := account.allows(size, held[account.tenant], held.total(), RECORD_SPACE):
+            held[account.tenant] += size
+        return fits
 
     async def _renew(self) -> None:
         while True:
             await asyncio.sleep(min(RENEW_SECONDS, self._records.seconds / 3))
-            await self._save()
+            try:
+                await self._save()
+            except Exception as error:
+                self._records.faults.failed(repr(error))
 
     async def _save(self) -> None:
-        """A bus that is away does not end the stream: the next save writes the whole record."""
-        bus, seconds = self._records.bus, self._records.seconds
+        """A store that is away does not end the stream: a later save writes the whole record."""
+        store, seconds = self._records.store, self._records.seconds
         async with self._writing:
-            news, self._unsaved = self._unsaved or {"live": b""}, {}
+            if time.monotonic() < self._retry_at:
+                return
+            news, self._unsaved = self._unsaved, {}
             stored, self._stored = self._stored, False
-            with suppress(BusError, TimeoutError):
+            try:
                 async with asyncio.timeout(BUS_SECONDS):
-                    if not (stored and await bus.store(self._key, news, seconds)):
-                        await bus.store(self._key, dict(self.fields), seconds, create=True)
+                    if not (stored and await self._write(news)):
+                        head = {HEAD: self.fields[HEAD]}
+                        await store.store(self._key, head, seconds, create=True, account=self._account)
+                        if rest := {name: data for name, data in self.fields.items() if name != HEAD}:
+                            await self._write(rest)
                 self._stored = True
+            except (BusError, TimeoutError) as error:
+                self._records.faults.failed(str(error) or "no reply in time")
+            except NoRoom:
+                self._retry_at = time.monotonic() + RENEW_SECONDS
+                raise
+
+    async def _write(self, fields: dict[str, bytes]) -> bool:
+        """False: the record is lost. Notes are few and small, and are never refused."""
+
+        async def write(some: dict[str, bytes], part: float | None) -> bool:
+            account = self._account._replace(part=part)
+            return await self._records.store.store(self._key, some, self._records.seconds, account=account)
+
+        notes = {name: data for name, data in fields.items() if not _is_run(name)}
+        if (notes or not fields) and not await write(notes, None):
+            return False
+        runs = (pair for pair in fields.items() if _is_run(pair[0]))
+        try:
+            while some := dict(islice(runs, RUNS_A_WRITE)):
+                if not await write(some, TOKENS_PART):
+                    return False
+        except NoRoom:
+            self._full = True
+        return True
 
 
-@dataclass(frozen=True)
 class Records:
-    bus: Bus
-    keys: Keys
-    seconds: float
+    """Resumable streams' records on the bus."""
+
+    def __init__(self, bus: Bus, keys: Keys, seconds: float) -> None:
+        self.bus, self.keys, self.seconds = bus, keys, seconds
+        self.store: RecordStore = bus
+        self.budget = Budget(keys.ledger("streams"), RECORD_SPACE, REDIS_SHARE)
+        self.open: Counter[str] = Counter()  # the bytes of its journals' copies, by tenant
+        self.faults = Backoff("a stream's record cannot be written, and will be tried again")
+        self._loading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by tenant
 
     def begin(self, head: Head) -> Journal:
         """Blocks on a large head, and writes nothing yet."""
@@ -224,7 +337,7 @@ class Records:
                 f"and the prompts times `n` make {sequences}. Split the request.",
                 param="n",
             )
-        journal = Journal(self, self._key(head.stamp.id), {HEAD: encode(head)}, stored=False)
+        journal = Journal(self, self.key(head.stamp.id), head.tenant, {HEAD: head.pack()}, stored=False)
         if journal.size > MAX_RECORD_BYTES:
             raise ApiError(
                 f"The prompts pass a resumable stream's limit of {MAX_RECORD_BYTES // 2**20} MiB. "
@@ -234,16 +347,22 @@ class Records:
         return journal
 
     async def find(self, name: str, tenant: str) -> tuple[Head, Journal]:
-        key = self._key(name)
-        try:
-            async with asyncio.timeout(2 * BUS_SECONDS):
-                fields = await self.bus.recall(key)
-        except (BusError, TimeoutError) as error:
-            raise MeshError("the bus cannot be reached") from error
-        with suppress(ProtocolError):
-            head = await asyncio.to_thread(decode, fields.get(HEAD, b""), Head)
-            if head.tenant == tenant and head.stamp.id == name:
-                return head, Journal(self, key, fields, stored=True)
+        key = self.key(name)
+
+        def read(fields: dict[str, bytes]) -> tuple[Head, Journal] | None:
+            head = Head.unpack(fields.get(HEAD, b""))
+            if not (head and head.tenant == tenant and head.stamp.id == name):
+                return None
+            return head, Journal(self, key, tenant, fields, stored=True)
+
+        async with self._loading[tenant]:  # a record is in no budget until its size is known
+            try:
+                async with asyncio.timeout(2 * BUS_SECONDS):
+                    fields = await self.store.recall(key)
+            except (BusError, TimeoutError) as error:
+                raise MeshError("the bus cannot be reached") from error
+            if found := await asyncio.to_thread(read, fields):
+                return found
         raise ApiError(
             "There is no such stream for this API key. A stream is kept only if it was asked for with "
             f"`X-Baton-Resumable: 1`, and for {self.seconds:g} s after it was last read.",
@@ -251,7 +370,11 @@ class Records:
             code="stream_not_found",
         )
 
-    def _key(self, name: str) -> str:
+    def refusal(self, reason: NoRoom) -> ApiError:
+        advice = f"Leave `X-Baton-Resumable` out, or wait: records expire after {self.seconds:g} s."
+        return no_room("A resumable stream's record", reason, advice)
+
+    def key(self, name: str) -> str:
         if not (match := re.fullmatch(r"[a-z]{1,16}-([0-9a-f]{24})", name)):
             raise ApiError(f"{quote(name)} is not a completion id. Use the `id` of the stream's chunks.")
         return self.keys.record(match[1])

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from baton.bus.records import RecordStore
+
 EntryId = tuple[int, int]
 START: EntryId = (0, 0)
 
@@ -71,7 +73,7 @@ class Line(Protocol):
     def close(self) -> None: ...
 
 
-class Bus(Protocol):
+class Bus(RecordStore, Protocol):
     def line(self) -> Line: ...
 
     async def create(self, streams: Sequence[str], ttl: float) -> None:
@@ -120,14 +122,6 @@ class Bus(Protocol):
 
     async def watch(self, table: str, version: EntryId, wait: float) -> None:
         """Return once the table's watchers have been woken since `version`, or after `wait` seconds."""
-        ...
-
-    async def store(self, key: str, fields: Mapping[str, bytes], ttl: float, *, create: bool = False) -> bool:
-        """Set some of a record's fields, and keep it `ttl` seconds more. False: it is not there."""
-        ...
-
-    async def recall(self, key: str) -> dict[str, bytes]:
-        """A record's fields; none if it is not there. `delete` removes a record."""
         ...
 
     async def keys(self, prefix: str) -> list[str]:

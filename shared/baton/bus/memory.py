@@ -2,12 +2,16 @@
 
 import asyncio
 import concurrent.futures
+import sqlite3
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from baton.bus.interface import START, Entry, EntryId, Exchange, HungUp, Line, Renewal, Table, Write
+from baton.bus.records import Account, Budget
+from baton.bus.sql_records import Tables
 
 
 @dataclass
@@ -27,7 +31,8 @@ class MemoryBus:
     def __init__(self) -> None:
         self._streams: dict[str, _Stream] = {}
         self._tables: dict[str, _Table] = {}
-        self._records: dict[str, tuple[dict[str, bytes], asyncio.TimerHandle]] = {}
+        self._records = Tables(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False))
+        weakref.finalize(self, self._records.connection.close)
         self._sleepers: dict[asyncio.Future[None], frozenset[str]] = {}
         self._clock = 0
 
@@ -42,8 +47,7 @@ class MemoryBus:
     async def delete(self, streams: Sequence[str]) -> None:
         for name in streams:
             self._streams.pop(name, None)
-            if record := self._records.pop(name, None):
-                record[1].cancel()
+        self._records.discard(streams)
 
     async def exchange(
         self,
@@ -99,22 +103,30 @@ class MemoryBus:
     async def watch(self, table: str, version: EntryId, wait: float) -> None:
         await self._sleep([table], wait if self._table(table).version <= version else 0)
 
-    async def store(self, key: str, fields: Mapping[str, bytes], ttl: float, *, create: bool = False) -> bool:
-        if key not in self._records and not (create and fields):
-            return False
-        kept = self._records[key][0] if key in self._records else {}
-        kept.update(fields)
-        await self.delete([key])
-        self._records[key] = (kept, asyncio.get_running_loop().call_later(ttl, self._records.pop, key))
-        return True
+    async def store(
+        self,
+        key: str,
+        fields: Mapping[str, bytes],
+        ttl: float,
+        *,
+        create: bool = False,
+        account: Account | None = None,
+        base: str = "",
+        unless: str = "",
+    ) -> bool:
+        return self._records.store(key, fields, ttl, create=create, account=account, base=base, unless=unless)
 
-    async def recall(self, key: str) -> dict[str, bytes]:
-        return dict(self._records[key][0]) if key in self._records else {}
+    async def recall(self, key: str, names: Sequence[str] | None = None) -> dict[str, bytes]:
+        return self._records.recall(key, names)
+
+    async def discard(self, budget: Budget, keys: Sequence[str] = ()) -> bool:
+        return self._records.discard(keys)
 
     async def keys(self, prefix: str) -> list[str]:
         streams = [name for name in list(self._streams) if self._stream(name)]
         tables = [name for name in list(self._tables) if self._table(name).leases]
-        return sorted(name for name in [*streams, *tables, *self._records] if name.startswith(prefix))
+        records = self._records.keys()
+        return sorted(name for name in [*streams, *tables, *records] if name.startswith(prefix))
 
     async def close(self) -> None:
         """There is no connection to close."""

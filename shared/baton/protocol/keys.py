@@ -46,6 +46,10 @@ class Keys:
         """One part of what gateways keep of a stored response."""
         return f"{self.record(name)}:{part}"
 
+    def ledger(self, name: str) -> str:
+        """The count of the bytes that one kind of record takes."""
+        return f"{self.namespace}:ledger:{name}"
+
     def requests(self, epoch: str) -> str:
         """Submits and cancels for the batcher."""
         return f"{self.namespace}:epoch:{epoch}:requests"

@@ -1,7 +1,12 @@
 import pytest
 
+from baton.bus import connect
+from baton.gateway.responses import background
+from baton.gateway.responses.storage import Storage
 from baton.model.checkpoint import open_checkpoint
+from tests.unit.gateway import rig
 from tests.unit.gateway.rig import load, serve
+from tests.unit.gateway.stores import Shared
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +27,14 @@ def smol(smol_folder):
 async def gateway(smol):
     async with serve(smol) as gateway:
         yield gateway
+
+
+@pytest.fixture(params=["memory", "redis", "disk"])
+async def shared(request, monkeypatch, tmp_path):
+    """Each store of responses in turn, for every gateway of a test."""
+    bus = await connect(request.getfixturevalue("redis_url") if request.param == "redis" else "memory")
+    monkeypatch.setattr(rig, "MemoryBus", lambda: bus)
+    monkeypatch.setattr(background, "BEAT_SECONDS", 0.02)
+    yield Shared(bus, Storage(folder=tmp_path / "data" if request.param == "disk" else None))
+    await bus.delete(await bus.keys("test:"))
+    await bus.close()

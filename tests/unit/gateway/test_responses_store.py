@@ -1,4 +1,4 @@
-"""Stored and background responses, on gateways that share one bus."""
+"""Stored and background responses, on gateways that share a store."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -8,33 +8,22 @@ import openai
 import pytest
 from openai.types.responses import ResponseItemList
 
-from baton.bus import MemoryBus
 from baton.bus.interface import BusError
 from baton.gateway import events as event_streams
 from baton.gateway.access import Allowance, Key, Keyring, load_keys
 from baton.gateway.admission import Queue
 from baton.gateway.port import MeshError
-from baton.gateway.responses import background, history, store
+from baton.gateway.responses import history, store
 from tests.responses import GOALS, RESPONSES, deltas, read_events, said, valid, valid_events
-from tests.unit.gateway import rig
 from tests.unit.gateway.rig import NAME, bearer, serve, until
 
 TEXT = "one two three four five six"
 
 
-@pytest.fixture
-def bus(monkeypatch):
-    """Every gateway of a test gets this one."""
-    shared = MemoryBus()
-    monkeypatch.setattr(rig, "MemoryBus", lambda: shared)
-    monkeypatch.setattr(background, "BEAT_SECONDS", 0.02)
-    return shared
-
-
 @asynccontextmanager
-async def stalled(model, **options):
+async def stalled(shared, model):
     """A gateway whose mesh says three words and then nothing, and a background response on it."""
-    async with serve(model, **options) as gateway:
+    async with shared.serve(model) as gateway:
         gateway.say("one two three")
         gateway.mesh.ending = asyncio.Event().wait
         created = valid(await gateway.post(RESPONSES, input="Count", background=True))
@@ -52,8 +41,8 @@ async def follow(gateway, name, query=""):
         return await response.text()
 
 
-async def test_any_gateway_continues_lists_and_deletes_a_stored_response(smol, bus):
-    async with serve(smol) as first, serve(smol) as second:
+async def test_any_gateway_continues_lists_and_deletes_a_stored_response(smol, shared):
+    async with shared.serve(smol) as first, shared.serve(smol) as second:
         first.say("Hello.", 2)
         second.say("Again.", 2)
         created = await first.post(RESPONSES, input="Hi", instructions="Only for this turn.")
@@ -76,7 +65,7 @@ async def test_any_gateway_continues_lists_and_deletes_a_stored_response(smol, b
         pages = first.client.responses.input_items.list(following["id"], order="asc", limit=2)
         assert [item.content[0].text async for item in pages] == ["Hi", "Hello.", "More"]
         await first.client.responses.delete(following["id"])
-        assert await bus.keys("") == []
+        assert await shared.keys() == []
 
 
 async def test_a_response_is_only_for_the_key_that_made_it(smol):
@@ -113,28 +102,10 @@ async def test_bad_ids_and_queries_are_explained(gateway):
         assert (got, words in reply["error"]["message"]) == (status, True), reply
 
 
-async def test_the_store_is_bounded_in_size_and_time(smol, bus, monkeypatch):
-    monkeypatch.setattr(store, "MAX_STORED_BYTES", 6000)
-    monkeypatch.setattr(history, "MAX_HEAD_BYTES", 2000)
-    async with serve(smol) as gateway:
-        names = [(await gateway.post(RESPONSES, input="Hi"))["id"] for _ in range(4)]
-        assert [(await gateway.call("GET", f"{RESPONSES}/{n}"))[0] for n in names] == [404, 404, 200, 200]
-        status, reply = await gateway.call(
-            "POST", RESPONSES, json={"input": "Hi", "metadata": {"k": "v" * 2000}}
-        )
-        assert (status, "`store`" in reply["error"]["message"]) == (400, True)
-        brief = store.Store(gateway.records, 0.05)
-        await brief.save(names[0], store.Head(tenant="", opening=b"{}", items=b"[]", ending=b"{}"))
-        assert await brief.find(names[0], "")
-        await asyncio.sleep(0.1)
-        assert not await brief.find(names[0], "")
-
-
-def test_a_key_that_fills_the_store_displaces_only_its_own_responses():
-    shelf = store.Shelf(100)
-    assert shelf.add("quiet", "q", 20, expiry=50, now=0) == []
-    assert [shelf.add("busy", name, 40, expiry=99, now=1) for name in "abc"] == [[], [], ["a"]]
-    assert shelf.add("busy", "d", 0, expiry=99, now=50) == ["q"]
+async def test_a_stored_responses_input_is_limited(gateway, monkeypatch):
+    monkeypatch.setattr(history, "MAX_INPUT_BYTES", 2000)
+    status, reply = await gateway.call("POST", RESPONSES, json={"input": "Hi", "metadata": {"k": "v" * 2000}})
+    assert (status, "`store`" in reply["error"]["message"]) == (400, True)
 
 
 async def test_a_response_that_the_bus_refuses_is_still_returned(gateway, monkeypatch):
@@ -149,8 +120,8 @@ async def test_a_response_that_the_bus_refuses_is_still_returned(gateway, monkey
     assert (gateway.traffic.running, gateway.queue.total) == (0, {})
 
 
-async def test_a_background_stream_resumes_after_any_event_on_any_gateway(smol, bus):
-    async with serve(smol) as first, serve(smol) as second:
+async def test_a_background_stream_resumes_after_any_event_on_any_gateway(smol, shared):
+    async with shared.serve(smol) as first, shared.serve(smol) as second:
         first.say(TEXT, 2)
         async with first.http.post(
             RESPONSES, json={"input": "Hi", "background": True, "stream": True}
@@ -166,13 +137,13 @@ async def test_a_background_stream_resumes_after_any_event_on_any_gateway(smol, 
         assert await second.call("POST", f"{RESPONSES}/{final['id']}/cancel") == (200, final)
         assert not second.mesh.jobs
         await until(first.traffic.idle.is_set)
-        assert [key.rpartition(":")[2] for key in await bus.keys("")] == ["head", "log"]
+        await shared.until_only("input", "response")
 
 
 @pytest.mark.parametrize("action", ["cancel", "delete"])
-async def test_another_gateway_stops_the_work(smol, bus, monkeypatch, action):
+async def test_another_gateway_stops_the_work(smol, shared, monkeypatch, action):
     monkeypatch.setattr(event_streams, "KEEP_ALIVE_SECONDS", 0.02)
-    async with stalled(smol) as (owner, name, seen), serve(smol) as other:
+    async with stalled(shared, smol) as (owner, name, seen), shared.serve(smol) as other:
         status, reply = await other.call("POST", RESPONSES, json={"input": "a", "previous_response_id": name})
         assert (status, "has not ended" in reply["error"]["message"]) == (400, True)
         reading = asyncio.create_task(follow(other, name, f"&starting_after={len(seen) - 1}"))
@@ -187,17 +158,17 @@ async def test_another_gateway_stops_the_work(smol, bus, monkeypatch, action):
             assert (await owner.client.responses.retrieve(name)).status == "cancelled"
         else:
             assert last["code"] == "not_found"
-            await asyncio.sleep(0.05)
-            assert await bus.keys("") == []
+            await until(owner.traffic.idle.is_set)
+            await shared.until_only()
 
 
 @pytest.mark.parametrize("tokens_lost", [False, True])
-async def test_a_response_whose_gateway_has_gone_is_taken_over_or_fails(smol, bus, tokens_lost):
-    async with stalled(smol) as (_, name, seen):
+async def test_a_response_whose_gateway_has_gone_is_taken_over_or_fails(smol, shared, tokens_lost):
+    async with stalled(shared, smol) as (_, name, seen):
         pass
     if tokens_lost:
-        await bus.delete([key for key in await bus.keys("") if key.endswith("tokens")])
-    async with serve(smol) as heir:
+        await shared.lose("journal")
+    async with shared.serve(smol) as heir:
         script = heir.say(TEXT, 2)
         events = valid_events(await follow(heir, name))
         assert events[: len(seen)] == seen
@@ -210,10 +181,29 @@ async def test_a_response_whose_gateway_has_gone_is_taken_over_or_fails(smol, bu
             assert heir.mesh.jobs[0].generated == tuple(script[:3])
 
 
-async def test_a_tool_call_is_taken_over_in_the_middle_of_its_arguments(smol, bus):
+async def test_a_takeover_waits_for_the_mesh_and_fails_for_another_model(smol, shared, monkeypatch):
+    monkeypatch.setattr(store, "LEASE_SECONDS", 0.2)
+    async with stalled(shared, smol) as (_, first, _), stalled(shared, smol) as (_, second, _):
+        pass
+    async with shared.serve(smol) as heir:
+        heir.say(TEXT, 2)
+        heir.mesh.down = "no stage has joined"
+        assert (await heir.client.responses.retrieve(first)).status == "in_progress"
+        heir.mesh.down, ask = None, {"input": "And then?", "previous_response_id": first}
+        async with asyncio.timeout(20):  # asking for the next turn is enough to take it over
+            while (await heir.call("POST", RESPONSES, json=ask))[0] != 200:
+                await asyncio.sleep(0.02)
+        assert (await heir.client.responses.retrieve(first)).output_text == TEXT
+    async with shared.serve(replace(smol, name="other")) as heir:
+        heir.mesh.names = ["other"]
+        failed = await heir.client.responses.retrieve(second)
+        assert (failed.status, "is not served here" in failed.error.message) == ("failed", True)
+
+
+async def test_a_tool_call_is_taken_over_in_the_middle_of_its_arguments(smol, shared):
     model = replace(smol, context=2048)
     start = '<tool_call>\n{"name": "goals__get", "arguments": {"city": "Par'
-    async with serve(model) as owner:
+    async with shared.serve(model) as owner:
         script = owner.say(start)
         owner.mesh.ending = asyncio.Event().wait
         ask = {"input": "Hi", "tools": [GOALS], "background": True, "stream": True}
@@ -222,7 +212,7 @@ async def test_a_tool_call_is_taken_over_in_the_middle_of_its_arguments(smol, bu
             while b'"delta":"Par' not in seen:
                 seen += await response.content.readuntil(b"\n\n")
     before = valid_events(seen.decode())
-    async with serve(model) as heir:
+    async with shared.serve(model) as heir:
         heir.mesh.script = [*script, *heir.say('is"}}\n</tool_call>', 2)]
         events = valid_events(await follow(heir, before[0]["response"]["id"]))
     [call] = valid(events[-1]["response"]).output

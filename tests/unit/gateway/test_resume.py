@@ -6,6 +6,7 @@ import pytest
 
 from baton.gateway import record
 from baton.gateway.access import load_keys
+from baton.protocol.codec import decode, encode
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, RESUMABLE, bearer, joined, parse, serve, until
 
 TEXT = "A 🙂 ends END here"
@@ -73,12 +74,12 @@ async def test_a_hang_up_pauses_and_a_lost_record_is_written_again(gateway, monk
 
 
 async def test_tokens_past_the_size_bound_are_generated_again(gateway, monkeypatch):
-    monkeypatch.setattr(record, "MAX_RECORD_BYTES", 800)
+    monkeypatch.setattr(record, "MAX_RECORD_BYTES", 1200)
     script = gateway.say(TEXT)
     name, whole = await begin(gateway)
     assert await resume(gateway, name) == whole
     assert 0 < len(gateway.mesh.jobs[0].generated) < len(script)
-    for body in ({"prompt": [[9] * 200] * 4}, {"prompt": ["a"] * 3, "n": 128}):
+    for body in ({"prompt": [[9] * 200] * 6}, {"prompt": ["a"] * 3, "n": 128}):
         status, reply = await gateway.call("POST", COMPLETIONS, json=COMMON | body, headers=RESUMABLE)
         assert (status, "resumable" in reply["error"]["message"]) == (400, True)
 
@@ -96,6 +97,53 @@ async def test_strangers_and_bad_ids_are_refused(smol):
         missing = await get("chatcmpl-" + "0" * 24)
         assert missing[0] == 404
         assert await get(name, "b") == await get(name.removeprefix("chat")) == missing
+
+
+async def test_the_key_that_fills_the_room_for_records_loses_tokens_and_then_is_refused(smol, monkeypatch):
+    monkeypatch.setattr(record, "RECORD_SPACE", 100_000)
+    body = {"messages": HELLO, "stop": [letter * 900 for letter in "wxyz"]}
+    async with serve(smol, load_keys(["a", "b"])) as gateway:
+        gateway.say(TEXT)
+        gateway.http.headers.update(bearer("a"))
+        streams = []
+        for _ in range(50):
+            async with gateway.http.post(CHAT, json=COMMON | body, headers=RESUMABLE) as reply:
+                if reply.status != 200:
+                    break
+                streams.append((reply.headers["X-Request-Id"], parse(await reply.text())))
+        assert 5 <= len(streams) <= 50_000 // 3600
+        status, refusal = await gateway.call("POST", CHAT, json=COMMON | body, headers=RESUMABLE)
+        assert (status, "0.09537 MiB" in refusal["error"]["message"]) == (429, True)
+        regenerated = []
+        for name, whole in streams:
+            gateway.mesh.jobs = []
+            assert await resume(gateway, name) == whole
+            regenerated.append(bool(gateway.mesh.jobs))
+        assert (regenerated[0], regenerated[-1]) == (False, True)
+        await begin(gateway, body=body, headers={})
+        gateway.http.headers.update(bearer("b"))
+        name, whole = await begin(gateway, body=body)
+        assert await resume(gateway, name) == whole
+        await until(lambda: not gateway.records.open.total())
+
+
+async def test_many_readers_of_one_record_share_their_keys_room_in_the_gateway(smol, monkeypatch):
+    monkeypatch.setattr(record, "RECORD_SPACE", 100_000)
+    body = COMMON | {"messages": HELLO, "stop": [f"{index:0900}" for index in range(20)]}
+    async with serve(smol) as gateway:
+        gateway.mesh.silent, gateway.mesh.ending = True, asyncio.Event().wait
+        async with gateway.http.post(CHAT, json=body, headers=RESUMABLE) as first:
+            path = f"/v1/streams/{first.headers['X-Request-Id']}"
+            async with gateway.http.get(path) as second, gateway.http.get(path) as third:
+                assert (second.status, third.status) == (200, 429)
+
+
+async def test_a_head_is_read_a_prompt_at_a_time_as_the_codec_reads_it_whole(gateway):
+    name, _ = await begin(gateway, COMPLETIONS, {"prompt": ["One two", [5]], "echo": True})
+    data = (await gateway.records.bus.recall(gateway.records.key(name)))["head"]
+    head = decode(data, record.Head)
+    assert record.Head.unpack(data) == record.Head.unpack(encode(head)) == head
+    assert [record.Head.unpack(data[:size]) for size in range(len(data))] == [None] * len(data)
 
 
 async def test_a_record_expires(smol):

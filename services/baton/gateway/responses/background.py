@@ -8,23 +8,29 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
 
-import orjson
 import structlog
 
+from baton.bus.backoff import Backoff
+from baton.bus.records import NoRoom
 from baton.bus.tasks import cancel, run_until
 from baton.gateway.access import Key
-from baton.gateway.admission import Queue
+from baton.gateway.admission import Place, Queue
 from baton.gateway.engine import Engine, Output
-from baton.gateway.errors import ApiError, as_api_error
+from baton.gateway.errors import ApiError, quote
 from baton.gateway.events import named_event
 from baton.gateway.openai.replies import Json
-from baton.gateway.openai.turn import DELTAS_A_WRITE
 from baton.gateway.port import MeshError
-from baton.gateway.responses.store import ENDING, Head, Store, Stored
-from baton.gateway.responses.transcript import Transcript, failure, last_event, lifecycle
+from baton.gateway.refusals import report
+from baton.gateway.responses.layout import Input, ending_fields, opening_fields
+from baton.gateway.responses.packing import thaw
+from baton.gateway.responses.store import State, Store, StoreAway, hold
+from baton.gateway.responses.transcript import failure, last_event, lifecycle
+from baton.gateway.responses.writer import Writer, batches
 from baton.gateway.traffic import Traffic
 
 BEAT_SECONDS = 1.0
+TIDY_SECONDS = 2.0
+POLL_SECONDS = 0.1  # for the events that another gateway writes
 
 log = structlog.get_logger()
 
@@ -34,33 +40,44 @@ class Background:
         self._engine, self._store, self._queue, self._traffic = engine, store, queue, traffic
         self._stops: dict[str, asyncio.Event] = {}  # for each response that this gateway works on
         self._tasks: set[asyncio.Task[None]] = set()
+        self._waits = Backoff("a background response waits for its next reader")
+        self._lapses = Backoff("a background response's lease cannot be renewed, and will be tried again")
 
-    async def start(self, held: AsyncExitStack, output: Output, head: Head, opening: Json) -> None:
+    async def start(
+        self, held: AsyncExitStack, output: Output, place: Place, writer: Writer, items: Input
+    ) -> None:
         """Takes over `held`, which has the response's place in the queue and its generation."""
-        await self._store.save(opening["id"], head)
-        await self._store.append(opening["id"], Transcript(opening).begin())
-        self._spawn(held, output, Stored(head, opening, None))
-
-    async def current(self, name: str, key: Key) -> Stored:
-        """The response as it stands. One that has not ended is then being worked on, or waits for room."""
-        stored = await self._store.get(name, key.tenant)
-        if stored.ending or not await self._is_orphan(name):
-            return stored
+        name, tenant, store = writer.opening["id"], place.key.tenant, self._store
         try:
-            async with AsyncExitStack() as held:
-                place = held.enter_context(self._queue.occupy(key, self._queue.arrivals, requests=1))
-                await self._store.renew(name)
-                head, journal = await self._store.tokens.find(name, key.tenant)
-                output = await held.enter_async_context(self._engine.resume(head, journal, place))
-                if name not in self._stops:
-                    log.info("taking over a background response", response=name)
-                    self._spawn(held, output, stored)
-        except ApiError as error:
-            if error.status != 429:
+            fields = await place.off_loop(place.held["bytes"], lambda: opening_fields(tenant, writer.opening))
+            await store.renew(name, tenant)
+            await store.save(name, tenant, items, fields)
+            await store.append(name, tenant, writer.first_events())
+        except BaseException as error:
+            await held.aclose()
+            with suppress(MeshError, TimeoutError):
+                async with asyncio.timeout(TIDY_SECONDS):
+                    await store.delete(name)
+            if isinstance(error, NoRoom):
+                raise store.journals.refusal(error) from None
+            raise
+        self._spawn(held, output, place, writer)
+
+    async def revive(self, name: str, key: Key) -> State | None:
+        """The response as it was found. One that had not ended is then being worked on, or has to wait."""
+        state = await self._store.state(name, key.tenant)
+        if not state or state.ended or not await self._is_orphan(name):
+            return state
+        try:
+            await self._take_over(name, key)
+        except (ApiError, MeshError, NoRoom) as error:
+            if isinstance(error, ApiError) and error.status != 429:
                 reason = "Its tokens are lost." if error.code == "stream_not_found" else error
                 message = f"The gateway that ran this response stopped, and it cannot be resumed. {reason}"
-                await self._store.end(name, failure(ApiError(message)))
-        return await self._store.get(name, key.tenant)
+                await self._fail(name, key, ApiError(message))
+            else:
+                self._waits.failed(error)
+        return state
 
     def stop(self, name: str) -> None:
         """For a response that has been cancelled or deleted. Another gateway sees that within a beat."""
@@ -75,79 +92,85 @@ class Background:
             self._traffic.draining.is_set() or name in self._stops or await self._store.is_leased(name)
         )
 
-    def _spawn(self, held: AsyncExitStack, output: Output, stored: Stored) -> None:
-        name = stored.opening["id"]
-        self._stops[name] = asyncio.Event()
+    async def _take_over(self, name: str, key: Key) -> None:
+        async with AsyncExitStack() as held:
+            place = held.enter_context(self._queue.occupy(key, self._queue.arrivals, requests=1))
+            if not await self._store.renew(name, key.tenant):
+                return
+            head, journal = await self._store.journals.find(name, key.tenant)
+            structlog.contextvars.bind_contextvars(model=head.model)
+            if (served := self._engine.catalog.names()) and head.model not in served:
+                raise ApiError(f"The model {quote(head.model)} is not served here.")
+            output = await held.enter_async_context(self._engine.resume(head, journal, place))
+            opening, _ = await self._store.response(name, place)
+            writer = await place.off_loop(
+                place.held["bytes"], lambda: Writer(opening | {"tools": thaw(opening["tools"])})
+            )
+            await self._store.append(name, key.tenant, writer.first_events())
+            if name not in self._stops:
+                log.info("taking over a background response", response=name)
+                self._spawn(held, output, place, writer)
+
+    def _spawn(self, held: AsyncExitStack, output: Output, place: Place, writer: Writer) -> None:
+        self._stops[writer.opening["id"]] = asyncio.Event()
         held.enter_context(self._traffic.count())
-        self._tasks.add(task := asyncio.create_task(self._run(held.pop_all(), output, stored)))
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.add(task := asyncio.create_task(self._run(held.pop_all(), output, place, writer)))
+        task.add_done_callback(self._done)
 
-    async def _run(self, held: AsyncExitStack, output: Output, stored: Stored) -> None:
-        name, tenant, store = stored.opening["id"], stored.head.tenant, self._store
-        size = len(stored.head.opening) + len(stored.head.items)
+    def _done(self, task: asyncio.Task[None]) -> None:
+        """Its lease lapses, so the next reader takes the response over."""
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("the work on a background response broke off", exc_info=error)
 
-        async def write() -> None:
-            nonlocal size
-            transcript = Transcript(stored.opening)
-            size += await store.append(name, transcript.begin())
-            batches = aiter(output)
-            while True:
-                try:
-                    deltas = await anext(batches)
-                except StopAsyncIteration:
-                    ending = transcript.ending(output)
-                    break
-                except Exception as error:
-                    if self._traffic.draining.is_set():  # another gateway can finish it
-                        return
-                    ending = failure(as_api_error(error))
-                    break
-                for first in range(0, len(deltas), DELTAS_A_WRITE):
-                    some = deltas[first : first + DELTAS_A_WRITE]
-                    events = [event for delta in some for event in transcript.advance(output, delta)]
-                    added = await store.append(name, events)
-                    size += added
-            size += len(orjson.dumps(ending))
-            await store.end(name, ending)
-
-        beating = asyncio.create_task(self._beat(name))
+    async def _run(self, held: AsyncExitStack, output: Output, place: Place, writer: Writer) -> None:
+        name, tenant = writer.opening["id"], place.key.tenant
+        beating = asyncio.create_task(self._beat(name, tenant))
         try:
             async with held:
-                await run_until(self._stops[name], write())
-        except MeshError:
-            log.warning("the bus is away, so a background response waits for its next reader", response=name)
-        except Exception as error:
-            with suppress(MeshError):
-                await store.end(name, failure(as_api_error(error)))
+                await run_until(self._stops[name], self._write(output, place, writer))
+        except (MeshError, NoRoom) as error:
+            self._waits.failed(error)
         finally:
             await cancel(beating)
             del self._stops[name]
             with suppress(MeshError, TimeoutError):
-                async with asyncio.timeout(2 * BEAT_SECONDS):
-                    await self._put_away(name, tenant, size)
+                async with asyncio.timeout(TIDY_SECONDS):
+                    await self._store.release(name, tenant)
 
-    async def _put_away(self, name: str, tenant: str, size: int) -> None:
-        if not await self._store.renew(name):
-            await self._store.delete(name, tenant)  # what was written after the client deleted it
-            return
-        ended = await self._store.ending(name) is not None
-        await self._store.release(name, ended=ended)
-        if ended:
-            await self._store.shelve(tenant, name, size)
+    async def _write(self, output: Output, place: Place, writer: Writer) -> None:
+        name, tenant = writer.opening["id"], place.key.tenant
+        try:
+            async for events in writer.events(output, place):
+                await self._store.append(name, tenant, events)
+            fields = await place.off_loop(writer.size, lambda: ending_fields(writer.ending(output)))
+            await self._store.end(name, tenant, fields)
+        except StoreAway:
+            raise
+        except NoRoom as reason:
+            await self._fail(name, place.key, self._store.journals.refusal(reason))
+        except Exception as error:
+            if not self._traffic.draining.is_set():  # or another gateway can finish it
+                await self._fail(name, place.key, error)
 
-    async def _beat(self, name: str) -> None:
+    async def _fail(self, name: str, key: Key, error: Exception) -> None:
+        await self._store.cut_short(name, key.tenant, failure(report(error, key)))
+
+    async def _beat(self, name: str, tenant: str) -> None:
         while True:
             await asyncio.sleep(BEAT_SECONDS)
-            with suppress(MeshError):
-                if not await self._store.renew(name) or await self._store.ending(name):
+            try:
+                if not await self._store.renew(name, tenant):
                     self.stop(name)
+            except Exception as error:
+                self._lapses.failed(repr(error))
 
 
 class Follower:
     """One reader of a background response's events, from any gateway."""
 
-    def __init__(self, store: Store, background: Background, key: Key, opening: Json, after: int) -> None:
-        self._store, self._background, self._key, self._opening = store, background, key, opening
+    def __init__(self, store: Store, background: Background, place: Place, opening: Json, after: int) -> None:
+        self._store, self._background, self._place, self._opening = store, background, place, opening
         self.last = after  # the number of the last event that the client has
 
     def keep_alive(self) -> bytes:
@@ -155,18 +178,27 @@ class Follower:
         return named_event(lifecycle("in_progress", self._opening, max(0, self.last)))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        name = self._opening["id"]
-        read = 0  # from the start, since the last event's number is the count of those before it
-        while True:
-            entries = await self._store.read(name, read, BEAT_SECONDS)
-            events = [entry for entry in entries if entry.id[0] != ENDING]
+        name, place, now = self._opening["id"], self._place, asyncio.get_running_loop().time
+        read = max(0, self.last)  # with one that the client has, to learn whether the log reaches so far
+        heard_at, over = now(), False
+        while not over:
+            news, before = self._store.news(name), place.held["bytes"]
+            events, over = await self._store.events(name, read)
+            hold(place, *events)
+            for batch in batches({n: event for n, event in enumerate(events, read) if n > self.last}):
+                yield b"".join(batch.values())
+                self.last = max(batch, default=self.last)
+            place.release(bytes=place.held["bytes"] - before)
             if events:
-                read = events[-1].id[0]
-                yield b"".join(entry.data for entry in events if entry.id[0] - 1 > self.last)
-                self.last = max(self.last, read - 1)
-            if len(events) < len(entries):
-                if read > self.last:
-                    yield named_event(last_event(self._opening | orjson.loads(entries[-1].data), read))
-                return
-            if not entries and not await self._store.is_leased(name):
-                await self._background.current(name, self._key)
+                read, heard_at = read + len(events), now()
+            elif not over:
+                if now() - heard_at >= BEAT_SECONDS:
+                    await self._background.revive(name, place.key)
+                    heard_at = now()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await news.wait()
+        opening, ending = await self._store.response(name, place)
+        if read > self.last:
+            event = last_event(opening | ending, read)
+            yield await place.off_loop(place.held["bytes"], lambda: named_event(event))

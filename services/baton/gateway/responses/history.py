@@ -1,10 +1,8 @@
-"""One turn's whole input: what earlier responses hold, and then what the request brings.
-
-Each response stores all of its input, so a conversation needs only its latest one.
-"""
+"""One turn's whole input: what earlier responses hold, and then what the request brings."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import orjson
 
@@ -12,11 +10,15 @@ from baton.gateway.admission import Place
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.openai.replies import Json
 from baton.gateway.request import Request
+from baton.gateway.responses.layout import Input
+from baton.gateway.responses.packing import from_lines, to_lines
 from baton.gateway.responses.requests import ResponseBody
-from baton.gateway.responses.store import MAX_HEAD_BYTES, Store, Stored
+from baton.gateway.responses.store import Store
 from baton.gateway.responses.transcript import item_id
 
+MAX_INPUT_BYTES = 8 * 2**20  # of a stored response, with its settings
 MAX_REFERRED = 1024  # responses whose items one request may name
+COPIES = 4  # of stored text, which a running turn keeps as lines and as messages
 OUTPUT_ID = re.compile(r"[a-z]+_([0-9a-f]{24})[0-9a-f]{4,}")
 
 
@@ -24,57 +26,69 @@ OUTPUT_ID = re.compile(r"[a-z]+_([0-9a-f]{24})[0-9a-f]{4,}")
 class Turn:
     request: Request
     settings: Json  # what the response echoes
-    items: bytes  # JSON, where the response is to be stored
+    items: Input  # where the response is to be stored
+    size: int  # of all that it was made from
 
 
 async def prepare(body: ResponseBody, name: str, store: Store, place: Place) -> Turn:
-    previous = await _previous(body.previous_response_id, store, place) if body.previous_response_id else None
+    previous = body.previous_response_id
+    past = await _previous(previous, store, place) if previous else Input()
     referred = await _referred(body.items, store, place)
+    size = place.held["bytes"]
+    place.keep(COPIES * (len(past.earlier) + len(past.new) + sum(map(len, referred.values()))))
 
     def translate() -> Turn:
-        items = [*previous.items(), *previous.response["output"]] if previous else []
-        items += (referred[item["id"]] if item["type"] == "item_reference" else item for item in body.items)
-        request, settings = body.to_request(items), body.echo()
+        earlier, new = from_lines(past.earlier), from_lines(past.new)
+        for item in body.items:
+            new.append(orjson.loads(referred[item["id"]]) if item["type"] == "item_reference" else item)
+        request, settings = body.to_request([*earlier, *new]), body.echo()
         if not body.store:
-            return Turn(request, settings, b"")
-        seen = set()
-        for index, item in enumerate(items):  # pages of input items are found by id
+            return Turn(request, settings, Input(), size)
+        seen = {item["id"] for item in earlier}
+        for index, item in enumerate(new):  # pages of input items are found by id
             if not item["id"] or item["id"] in seen:
-                items[index] = item | {"id": item_id("item", name, index)}
+                new[index] = item | {"id": item_id("item", name, len(earlier) + index)}
             seen.add(item["id"])
-        written = orjson.dumps(items)
-        if len(written) + len(orjson.dumps(settings)) > MAX_HEAD_BYTES:
+        items = replace(past, new=to_lines(new))
+        if len(items.earlier) + len(items.new) + len(orjson.dumps(settings)) > MAX_INPUT_BYTES:
             raise ApiError(
-                f"A stored response's input is limited to {MAX_HEAD_BYTES // 2**20} MiB. "
+                f"A stored response's input is limited to {MAX_INPUT_BYTES // 2**20} MiB. "
                 "Shorten it, or set `store` to false.",
                 param="input",
             )
-        return Turn(request, settings, written)
+        return Turn(request, settings, items, size)
 
-    return await place.off_loop(place.held["bytes"], translate)
+    return await place.off_loop(size, translate)
 
 
-async def _previous(name: str, store: Store, place: Place) -> Stored:
+async def _previous(name: str, store: Store, place: Place) -> Input:
+    """Its input, and as the first of the new items its output."""
     param = "previous_response_id"
-    if not (stored := await store.find(name, place.key.tenant)):
-        raise store.missing("Previous response", name, param=param, code="previous_response_not_found")
-    if not stored.ending:
+    output = await store.output(name, place)
+    if output is None and await store.state(name, place.key.tenant):
         raise ApiError(f"The response {quote(name)} has not ended. Wait for it, or cancel it.", param=param)
-    place.hold(bytes=len(stored.head.items) + len(stored.head.ending))
-    return stored
+    if output is None or not (items := await store.input(name, place)):
+        raise store.missing(
+            "Previous response", name, status=400, param=param, code="previous_response_not_found"
+        )
+    return replace(items, new=output)
 
 
-async def _referred(items: list[Json], store: Store, place: Place) -> dict[str, Json]:
+async def _referred(items: list[Json], store: Store, place: Place) -> dict[str, bytes]:
     """The output items that references name, by id."""
-    found: dict[str, Json] = {}
+    found: dict[str, bytes] = {}
     read = 0
     for wanted in (item["id"] for item in items if item["type"] == "item_reference"):
         if wanted not in found and (match := OUTPUT_ID.fullmatch(wanted)):
             if (read := read + 1) > MAX_REFERRED:
                 raise ApiError(f"`input` refers to items of over {MAX_REFERRED} responses.", param="input")
-            if stored := await store.find(f"resp_{match[1]}", place.key.tenant):
-                found |= {item["id"]: item for item in stored.response["output"]}
+            if lines := await store.output(f"resp_{match[1]}", place):
+                found |= await place.off_loop(len(lines), partial(_by_id, lines))
         if wanted not in found:
-            raise store.missing("Item", wanted, status=404, param="input", code="not_found")
-        place.hold(bytes=len(orjson.dumps(found[wanted])))  # a short reference can stand for a long item
+            raise store.missing("Item", wanted, param="input")
+        place.hold(bytes=len(found[wanted]))  # a short reference can stand for a long item
     return found
+
+
+def _by_id(lines: bytes) -> dict[str, bytes]:
+    return {orjson.loads(line)["id"]: line for line in lines.splitlines()}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 import orjson
@@ -150,6 +151,9 @@ class ResponseBody(GenerationBody):
         }
         if skipped := self.skipped():
             settings["warnings"] = [f"The hosted tool {kind!r} was skipped." for kind in skipped]
+        with suppress(orjson.JSONEncodeError):
+            orjson.dumps(settings)
+            return settings
         try:  # orjson writes no integer past 64 bits, but reads one as a float
             written: Json = orjson.loads(json.dumps(settings))
         except ValueError:

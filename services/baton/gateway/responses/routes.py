@@ -3,14 +3,18 @@
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import replace
+from functools import partial
 
-import orjson
 import structlog
 from aiohttp import web
 
+from baton.bus.backoff import Backoff
+from baton.bus.records import NoRoom
+from baton.gateway.access import Key
 from baton.gateway.admission import MAX_SOCKETS, Lane, Place, Queue
 from baton.gateway.engine import Engine, Output
 from baton.gateway.errors import ApiError, ContextExceeded, quote
@@ -20,19 +24,15 @@ from baton.gateway.port import MeshError
 from baton.gateway.request import Stamp
 from baton.gateway.responses.background import Background, Follower
 from baton.gateway.responses.history import Turn, prepare
+from baton.gateway.responses.layout import ending_fields, opening_fields
+from baton.gateway.responses.packing import from_lines, thaw
 from baton.gateway.responses.requests import ResponseBody
 from baton.gateway.responses.storage import Storage
-from baton.gateway.responses.store import Head, Store
-from baton.gateway.responses.transcript import (
-    Transcript,
-    error_event,
-    failure,
-    last_event,
-    lifecycle,
-    opening_of,
-)
+from baton.gateway.responses.store import State, Store
+from baton.gateway.responses.transcript import error_event, failure, last_event, lifecycle, opening_of
+from baton.gateway.responses.writer import Writer
 from baton.gateway.traffic import Traffic
-from baton.gateway.wire import KEY, json_response, read_body
+from baton.gateway.wire import KEY, deliver, json_response, read_body
 
 DEFAULT_PAGE, MAX_PAGE = 20, 100
 
@@ -40,15 +40,16 @@ log = structlog.get_logger()
 
 
 class ResponsesRoutes:
-    def __init__(self, engine: Engine, queue: Queue, traffic: Traffic, storage: Storage | float) -> None:
-        self._store = Store(engine.records, storage.seconds if isinstance(storage, Storage) else storage)
-        self._engine = replace(engine, records=self._store.tokens)
+    def __init__(self, engine: Engine, queue: Queue, traffic: Traffic, storage: Storage) -> None:
+        self._store = Store(engine.records, storage)
+        self._engine = replace(engine, records=self._store.journals)
         self._queue = queue
         self._readers = Lane("stored-response", MAX_SOCKETS)
         self._background = Background(self._engine, self._store, queue, traffic)
+        self._unstored: defaultdict[Key, Backoff] = defaultdict(partial(Backoff, "a response was not stored"))
 
     def install(self, app: web.Application) -> None:
-        app.on_cleanup.append(lambda _: self._background.close())
+        app.cleanup_ctx.append(self._life)
         app.add_routes(
             [
                 web.post("/v1/responses", self._create),
@@ -59,6 +60,11 @@ class ResponsesRoutes:
             ]
         )
 
+    async def _life(self, app: web.Application) -> AsyncIterator[None]:
+        async with self._store.opened():
+            yield
+            await self._background.close()
+
     async def _create(self, request: web.Request) -> web.StreamResponse:
         async with AsyncExitStack() as held:
             place = held.enter_context(self._queue.admit(request[KEY]))
@@ -67,6 +73,8 @@ class ResponsesRoutes:
             stamp = Stamp(
                 id=f"resp_{secrets.token_hex(12)}", model=body.model or model, created=int(time.time())
             )
+            if body.previous_response_id:
+                await self._background.revive(body.previous_response_id, place.key)
             turn = await prepare(body, stamp.id, self._store, place)
             if skipped := body.skipped():
                 log.warning("hosted tools are skipped", tools=quote(skipped))
@@ -80,60 +88,64 @@ class ResponsesRoutes:
                 if body.background or not body.stream:
                     raise overflow from None
                 # Codex compacts on this code in `response.failed`. It takes a 400 as its own fault.
-                return await _stream(request, Transcript(opening_of(stamp, turn.settings)), _raise(overflow))
-            opening = opening_of(stamp, turn.settings, output)
+                writer = await place.off_loop(turn.size, lambda: Writer(opening_of(stamp, turn.settings)))
+                return await _stream(request, writer, _raise(overflow))
+            writer = await place.off_loop(turn.size, lambda: Writer(opening_of(stamp, turn.settings, output)))
             if not body.background:
-                transcript = Transcript(opening)
                 if body.stream:
-                    return await _stream(request, transcript, self._events(output, transcript, turn, place))
-                for delta in await output.collect():
-                    list(transcript.advance(output, delta))
-                return _reply(await self._finish(output, transcript, turn, place))
-            head = Head(tenant=place.key.tenant, opening=orjson.dumps(opening), items=turn.items)
-            if body.stream:  # refused now, if at all, and not once the work has begun
-                with self._reading(request):
-                    await self._background.start(held, output, head, opening)
-                    return await self._follow(request, opening, -1)
-            await self._background.start(held, output, head, opening)
-            return _reply(opening)
+                    return await _stream(request, writer, self._events(output, writer, turn, place))
+                await writer.collect(output, place)
+                response = await self._finish(output, writer, turn, place)
+                return await _send(request, place, turn.size + writer.size, response)
+            with self._reading(request) as reader:  # refused now, if at all, and not once the work has begun
+                await self._background.start(held, output, place, writer, turn.items)
+                if body.stream:
+                    return await self._follow(request, reader, writer.opening, -1)
+                return await _send(request, reader, turn.size, writer.opening)
 
-    async def _events(
-        self, output: Output, transcript: Transcript, turn: Turn, place: Place
-    ) -> AsyncIterator[list[Json]]:
-        async for deltas in output:
-            yield [event for delta in deltas for event in transcript.advance(output, delta)]
-        response = await self._finish(output, transcript, turn, place)
-        yield [last_event(response, transcript.number())]
+    async def _events(self, output: Output, writer: Writer, turn: Turn, place: Place) -> AsyncIterator[bytes]:
+        async for events in writer.events(output, place):
+            yield b"".join(events.values())
+        event = last_event(await self._finish(output, writer, turn, place), writer.number())
+        yield await place.off_loop(turn.size + writer.size, lambda: named_event(event))
 
-    async def _finish(self, output: Output, transcript: Transcript, turn: Turn, place: Place) -> Json:
+    async def _finish(self, output: Output, writer: Writer, turn: Turn, place: Place) -> Json:
         """It is stored before the client hears of its end, so that the next request finds it."""
-        opening, ending = transcript.opening, transcript.ending(output)
-        if opening["store"]:
-            head = Head(
-                tenant=place.key.tenant,
-                opening=orjson.dumps(opening),
-                items=turn.items,
-                ending=orjson.dumps(ending),
-            )
-            try:
-                await self._store.save(opening["id"], head)
-            except MeshError:
-                log.warning("a response was not stored, since the bus refused it or is away")
-                ending["store"] = False
+        opening, key = writer.opening, place.key
+
+        def end() -> tuple[Json, dict[str, bytes]]:
+            ending = writer.ending(output)
+            if not opening["store"]:
+                return ending, {}
+            return ending, opening_fields(key.tenant, opening) | ending_fields(ending)
+
+        ending, fields = await place.off_loop(turn.size + writer.size, end)
+        try:
+            if fields:
+                await self._store.save(opening["id"], key.tenant, turn.items, fields)
+        except (NoRoom, MeshError) as error:
+            with structlog.contextvars.bound_contextvars(key=key.name, model=output.model.name):
+                self._unstored[key].failed(error)
+            warnings = [*thaw(opening.get("warnings", ())), f"The response was not stored: {error}."]
+            ending |= {"store": False, "warnings": warnings}
         return opening | ending
 
     async def _retrieve(self, request: web.Request) -> web.StreamResponse:
         stream = _query(request, "stream", "true|false|1|0", "false", "true or false") in ("true", "1")
         after = int(_query(request, "starting_after", "-1|[0-9]{1,10}", "-1", "a sequence number"))
-        with self._reading(request) as name:
-            stored = await self._background.current(name, request[KEY])
+        with self._reading(request) as place:
+            name = request.match_info["id"]
+            state = self._found(name, await self._background.revive(name, place.key))
             if not stream:
-                return _reply(stored.response)
-            _need_background(stored.opening, "streamed again")
-            return await self._follow(request, stored.opening, after)
+                return await self._send_stored(request, place, name)
+            _need_background(state, "streamed again")
+            opening = (await self._store.response(name, place))[0]
+            return await self._follow(request, place, opening, after)
 
-    async def _follow(self, request: web.Request, opening: Json, after: int) -> web.StreamResponse:
-        follower = Follower(self._store, self._background, request[KEY], opening, after)
+    async def _follow(
+        self, request: web.Request, place: Place, opening: Json, after: int
+    ) -> web.StreamResponse:
+        follower = Follower(self._store, self._background, place, opening, after)
         return await stream_events(
             request,
             opening["id"],
@@ -142,77 +154,93 @@ class ResponsesRoutes:
             failed=lambda error: named_event(error_event(error, max(0, follower.last))),
         )
 
-    async def _cancel(self, request: web.Request) -> web.Response:
-        with self._reading(request) as name:
-            tenant = request[KEY].tenant
-            _need_background((await self._store.get(name, tenant)).opening, "cancelled")
-            await self._store.end(name, {"status": "cancelled"})
+    async def _cancel(self, request: web.Request) -> web.StreamResponse:
+        with self._reading(request) as place:
+            name, tenant = request.match_info["id"], place.key.tenant
+            _need_background(self._found(name, await self._store.state(name, tenant)), "cancelled")
+            await self._store.cut_short(name, tenant, {"status": "cancelled"})
             self._background.stop(name)
-            return _reply((await self._store.get(name, tenant)).response)
+            return await self._send_stored(request, place, name)
 
     async def _delete(self, request: web.Request) -> web.Response:
-        with self._reading(request) as name:
-            await self._store.get(name, request[KEY].tenant)
-            await self._store.delete(name, request[KEY].tenant)
+        with self._reading(request) as place:
+            name = request.match_info["id"]
+            self._found(name, await self._store.state(name, place.key.tenant))
+            await self._store.delete(name)
             self._background.stop(name)
             return json_response({"id": name, "object": "response", "deleted": True})
 
-    async def _input_items(self, request: web.Request) -> web.Response:
+    async def _input_items(self, request: web.Request) -> web.StreamResponse:
         order = _query(request, "order", "asc|desc", "desc", "asc or desc")
         limit = int(
             _query(request, "limit", f"[1-9][0-9]?|{MAX_PAGE}", str(DEFAULT_PAGE), f"1 to {MAX_PAGE}")
         )
-        with self._reading(request) as name:
-            items = (await self._store.get(name, request[KEY].tenant)).items()[:: 1 if order == "asc" else -1]
-        if after := request.query.get("after"):
-            ids = [item["id"] for item in items]
-            if after not in ids:
-                raise ApiError(f"`after` is {quote(after)}, which is not one of the items.", param="after")
-            items = items[ids.index(after) + 1 :]
-        page = items[:limit]
-        ends = {"first_id": page[0]["id"] if page else "", "last_id": page[-1]["id"] if page else ""}
-        return json_response({"object": "list", "data": page, "has_more": len(items) > limit, **ends})
+        with self._reading(request) as place:
+            name = request.match_info["id"]
+            self._found(name, await self._store.state(name, place.key.tenant))
+            if not (items := await self._store.input(name, place)):
+                raise self._store.missing("Response", name)
+            page = partial(_page, items.earlier, order, request.query.get("after"), limit)
+            return await deliver(request, await place.off_loop(len(items.earlier), page))
 
-    @contextmanager
-    def _reading(self, request: web.Request) -> Iterator[str]:
-        """Polling and cancelling cost a key none of its rates. Gives the id in the path."""
-        with self._queue.occupy(request[KEY], self._readers, requests=1):
-            yield request.match_info.get("id", "")
+    async def _send_stored(self, request: web.Request, place: Place, name: str) -> web.StreamResponse:
+        opening, ending = await self._store.response(name, place)
+        return await _send(request, place, place.held["bytes"], opening | ending)
+
+    def _found(self, name: str, state: State | None) -> State:
+        if state is None:
+            raise self._store.missing("Response", name)
+        return state
+
+    def _reading(self, request: web.Request) -> AbstractContextManager[Place]:
+        """Polling and cancelling cost a key none of its rates."""
+        return self._queue.occupy(request[KEY], self._readers, requests=1)
 
 
-async def _stream(
-    request: web.Request, transcript: Transcript, events: AsyncIterator[list[Json]]
-) -> web.StreamResponse:
-    opening = transcript.opening
+async def _stream(request: web.Request, writer: Writer, events: AsyncIterator[bytes]) -> web.StreamResponse:
+    opening = writer.opening
 
     async def batches() -> AsyncIterator[bytes]:
-        yield b"".join(map(named_event, transcript.begin()))
+        yield b"".join(writer.first_events().values())
         async for batch in events:
-            yield b"".join(map(named_event, batch))
+            yield batch
 
     def failed(error: ApiError) -> bytes:
-        said = named_event(error_event(error, transcript.number()))
-        return said + named_event(last_event(opening | failure(error), transcript.number()))
+        said = named_event(error_event(error, writer.number()))
+        return said + named_event(last_event(opening | failure(error) | {"store": False}, writer.number()))
 
     def keep_alive() -> bytes:
-        return named_event(lifecycle("in_progress", opening, transcript.number()))
+        return named_event(lifecycle("in_progress", opening, writer.number()))
 
     return await stream_events(request, opening["id"], batches(), keep_alive=keep_alive, failed=failed)
 
 
-async def _raise(error: ApiError) -> AsyncIterator[list[Json]]:
-    yield []
+async def _raise(error: ApiError) -> AsyncIterator[bytes]:
+    yield b""
     raise error
 
 
-def _reply(response: Json) -> web.Response:
-    reply = json_response(response)
+async def _send(request: web.Request, place: Place, size: int, response: Json) -> web.StreamResponse:
+    """While the place is held, so that a reader who stalls is charged for the reply."""
+    reply = await place.off_loop(size, lambda: json_response(response))
     reply.headers["X-Request-Id"] = response["id"]
-    return reply
+    return await deliver(request, reply)
 
 
-def _need_background(opening: Json, action: str) -> None:
-    if not opening["background"]:
+def _page(lines: bytes, order: str, after: str | None, limit: int) -> web.Response:
+    items = from_lines(lines)[:: 1 if order == "asc" else -1]
+    if after:
+        ids = [item["id"] for item in items]
+        if after not in ids:
+            raise ApiError(f"`after` is {quote(after)}, which is not one of the items.", param="after")
+        items = items[ids.index(after) + 1 :]
+    page = items[:limit]
+    ends = {"first_id": page[0]["id"] if page else "", "last_id": page[-1]["id"] if page else ""}
+    return json_response({"object": "list", "data": page, "has_more": len(items) > limit, **ends})
+
+
+def _need_background(state: State, action: str) -> None:
+    if not state.background:
         raise ApiError(f"Only a response that was created with `background` can be {action}.")
 
 

@@ -1,203 +1,298 @@
-"""Stored responses. They are on the bus, so any gateway can serve them.
+"""Stored responses, on disk or on the bus. Any gateway that shares the store can serve them.
 
-Every response has a *head*, written once. A background response also has a *log* of its events, its *tokens*
-as a resumable stream has them, and a *lease* while a gateway works on it. The bus takes each number of a log
-once, and none below its latest. So two gateways can write the same events, and the ending, which has the
-highest number, is whichever came first: a completion, a failure or a cancellation.
+Nothing is removed before its time to make room. Two gateways may write a background response's events, which
+are the same, and its ending is whichever came first: a completion, a failure or a cancellation.
 """
 
+import asyncio
 import re
-import time
-from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Literal
+from itertools import takewhile
+from weakref import WeakValueDictionary
 
-import orjson
-
-from baton.bus.interface import BusError, Entry, Write
+from baton.bus.backoff import Backoff
+from baton.bus.disk_records import DiskRecords
+from baton.bus.interface import BusError
+from baton.bus.records import Account, Budget, NoRoom, RecordStore
+from baton.bus.tasks import cancel
+from baton.gateway.admission import MAX_QUEUED_BYTES, Place
 from baton.gateway.errors import ApiError, quote
-from baton.gateway.events import named_event
 from baton.gateway.openai.replies import Json
 from baton.gateway.port import MeshError
-from baton.gateway.record import Records
-from baton.protocol.codec import decode, encode
+from baton.gateway.record import Records, no_room
+from baton.gateway.responses import version1
+from baton.gateway.responses.layout import (
+    BEFORE,
+    ENDING,
+    HEAD,
+    ITEMS,
+    MAX_INPUTS,
+    OPENING,
+    OUTPUT,
+    STATUS,
+    Head,
+    Input,
+    Part,
+    ending_fields,
+    event_field,
+    key_of,
+)
+from baton.gateway.responses.packing import unpack
+from baton.gateway.responses.storage import Storage
+from baton.protocol.codec import decode
 from baton.protocol.errors import ProtocolError
-from baton.protocol.sampling import Record
+from baton.protocol.keys import Keys
 
-STORE_SECONDS = 3600.0
-MAX_HEAD_BYTES = 8 * 2**20
-MAX_STORED_BYTES = 256 * 2**20  # of ended responses, for each gateway
-BYTES_A_RESPONSE = 1024  # what the bus and the gateway spend on one, beside its contents
+FILE = "responses/responses.db"  # under the data folder
+DISK_KEYS = Keys("baton")  # `baton serve` has another namespace at each start
+REDIS_SHARE = 1 / 2
 LEASE_SECONDS = 6.0
-ENDING = 2**40  # the number of a log's last entry
+INPUT_SECONDS = 60.0  # for a response to come to rest on a new input
+SWEEP_SECONDS = 5.0
+EVENTS_A_READ = 128
 ID = re.compile(r"resp_([0-9a-f]{24})")
 
 
-class Head(Record):
-    kind: Literal["response"] = "response"
-    version: Literal[1] = 1
-    tenant: str
-    opening: bytes  # JSON, as the next two are
-    items: bytes  # the input, earlier turns included
-    ending: bytes = b""  # a background response's is in its log
+class StoreAway(MeshError):
+    pass
 
 
 @dataclass(frozen=True)
-class Stored:
-    head: Head
-    opening: Json
-    ending: Json | None
-
-    @property
-    def response(self) -> Json:
-        return self.opening | (self.ending or {})
-
-    def items(self) -> list[Json]:
-        items: list[Json] = orjson.loads(self.head.items)
-        return items
+class State:
+    background: bool
+    ended: bool
 
 
-class Tokens(Records):
+class Journals(Records):
     """Background responses' tokens, apart from the records that `/v1/streams` serves."""
 
-    def _key(self, name: str) -> str:
-        return self.keys.response(name.removeprefix("resp_"), "tokens")
+    def __init__(self, streams: Records, store: RecordStore, keys: Keys, storage: Storage) -> None:
+        super().__init__(streams.bus, keys, storage.seconds)
+        self.store, self.open = store, streams.open
+        self.budget = Budget(keys.ledger("responses"), storage.space, REDIS_SHARE, lasting=True)
 
+    def refusal(self, reason: NoRoom) -> ApiError:
+        return no_room("A background response", reason, "Delete stored responses, or leave `background` out.")
 
-class Shelf:
-    """What one gateway has stored. Over its limit, the key that holds most loses its oldest. No I/O."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._kept: dict[str, OrderedDict[str, tuple[int, float]]] = {}  # by tenant and id: bytes, expiry
-        self._bytes: Counter[str] = Counter()
-
-    def add(self, tenant: str, name: str, size: int, expiry: float, now: float) -> list[str]:
-        """Gives the responses to delete."""
-        self.remove(tenant, name)
-        self._kept.setdefault(tenant, OrderedDict())[name] = (size, expiry)
-        self._bytes[tenant] += size
-        gone = []
-        for owner, kept in self._kept.items():
-            while kept and next(iter(kept.values()))[1] <= now:
-                gone.append(self._drop_oldest(owner))
-        while self._bytes.total() > self._limit:
-            gone.append(self._drop_oldest(self._bytes.most_common(1)[0][0]))
-        return gone
-
-    def remove(self, tenant: str, name: str) -> None:
-        if entry := self._kept.get(tenant, OrderedDict()).pop(name, None):
-            self._bytes[tenant] -= entry[0]
-
-    def _drop_oldest(self, tenant: str) -> str:
-        self.remove(tenant, name := next(iter(self._kept[tenant])))
-        return name
-
-
-@contextmanager
-def _reachable() -> Iterator[None]:
-    try:
-        yield
-    except BusError as error:
-        raise MeshError("the bus cannot be reached") from error
+    def key(self, name: str) -> str:
+        return key_of(self.keys, name, "journal")
 
 
 class Store:
-    """Every coroutine raises `MeshError` while the bus is away."""
+    """Every coroutine raises `StoreAway` while the store is away. What one reads is held in its `place`."""
 
-    def __init__(self, records: Records, seconds: float) -> None:
-        self.tokens = Tokens(records.bus, records.keys, seconds)
-        self._bus, self._keys, self._seconds = records.bus, records.keys, seconds
-        self._shelf = Shelf(MAX_STORED_BYTES)
+    def __init__(self, streams: Records, storage: Storage) -> None:
+        self._disk = DiskRecords(storage.folder / FILE) if storage.folder else None
+        self._records: RecordStore = self._disk or streams.bus
+        self._keys = DISK_KEYS if self._disk else streams.keys
+        self._streams, self._seconds = streams, storage.seconds
+        self.journals = Journals(streams, self._records, self._keys, storage)
+        self._budget = self.journals.budget
+        self._faults = Backoff("stored responses cannot be reached")
+        self._news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
-    async def save(self, name: str, head: Head) -> None:
-        data = encode(head)
-        with _reachable():
-            if not head.ending:
-                await self.renew(name)
-            await self._bus.store(self._key(name, "head"), {"head": data}, self._seconds, create=True)
-        if head.ending:
-            await self.shelve(head.tenant, name, len(data))
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        kinds = [(self._records, self._budget), (self._streams.store, self._streams.budget)]
+        sweeps = [asyncio.create_task(_sweep(*kind)) for kind in kinds]
+        try:
+            yield
+        finally:
+            await cancel(*sweeps)
+            if self._disk:
+                await self._disk.close()
 
-    async def shelve(self, tenant: str, name: str, size: int) -> None:
-        """Count a response that has ended, and delete what it displaces."""
-        now = time.monotonic()
-        await self._delete(self._shelf.add(tenant, name, size + BYTES_A_RESPONSE, now + self._seconds, now))
+    async def save(
+        self, name: str, tenant: str, items: Input, fields: Mapping[str, bytes], *, limited: bool = True
+    ) -> None:
+        """Raises `NoRoom`."""
+        account, own = self._account(tenant, limited=limited), self._key(name, "input")
 
-    async def find(self, name: str, tenant: str) -> Stored | None:
-        if not ID.fullmatch(name):
-            return None
-        with _reachable(), suppress(ProtocolError):
-            head = decode((await self._bus.recall(self._key(name, "head"))).get("head", b""), Head)
-            if head.tenant == tenant:
-                ending = orjson.loads(head.ending) if head.ending else await self.ending(name)
-                return Stored(head, orjson.loads(head.opening), ending)
-        return None
+        async def create(key: str, fields: Mapping[str, bytes], ttl: float, base: str = "") -> bool:
+            return await self._records.store(
+                key, fields, ttl, create=True, account=account, base=base, unless=HEAD
+            )
 
-    async def get(self, name: str, tenant: str) -> Stored:
-        if stored := await self.find(name, tenant):
-            return stored
-        raise self.missing("Response", name, status=404, code="not_found")
+        with self._reachable():
+            link = {ITEMS: items.new, BEFORE: items.before.encode()}
+            if not (
+                items.before and await create(own, link, INPUT_SECONDS, self._key(items.before, "input"))
+            ):
+                await create(own, {ITEMS: items.earlier + items.new}, INPUT_SECONDS)
+            try:
+                created = await create(self._key(name, "response"), fields, self._seconds, own)
+            except NoRoom:
+                await self._discard(name, "input")
+                raise
+            if not created and not await self._records.recall(self._key(name, "response"), [HEAD]):
+                raise BusError("a response's input was lost as it was being stored")
+            if self._seconds < INPUT_SECONDS:  # or it would outlive its response
+                await self._discard(name, "input")
+
+    async def state(self, name: str, tenant: str) -> State | None:
+        found = await self._read(name, tenant, STATUS)
+        return found and State(found[0].background, STATUS in found[1])
+
+    async def response(self, name: str, place: Place) -> tuple[Json, Json]:
+        """Its opening, and its ending so far, both frozen."""
+        if not (found := await self._read(name, place.key.tenant, OPENING, ENDING)):
+            raise self.missing("Response", name)
+        fields, size = found[1], hold(place, *found[1].values())
+        return await place.off_loop(
+            size, lambda: (unpack(fields[OPENING]), unpack(fields[ENDING]) if ENDING in fields else {})
+        )
+
+    async def output(self, name: str, place: Place) -> bytes | None:
+        """Its output items as lines, once it has ended."""
+        found = await self._read(name, place.key.tenant, OUTPUT)
+        if (lines := found[1].get(OUTPUT) if found else None) is not None:
+            hold(place, lines)
+        return lines
+
+    async def input(self, name: str, place: Place) -> Input | None:
+        """All of its input, as a next turn's `earlier`. For a response whose `state` the caller has seen."""
+        parts, at = [], name
+        while at:
+            with self._reachable():
+                if not (fields := await self._records.recall(self._key(at, "input"))):
+                    return None
+            hold(place, fields[ITEMS])
+            parts.append(fields[ITEMS])
+            at = fields.get(BEFORE, b"").decode()
+        return Input(earlier=b"".join(reversed(parts)), before=name if len(parts) < MAX_INPUTS else "")
 
     def missing(
-        self, what: str, name: str, *, status: int = 400, code: str, param: str | None = None
+        self, what: str, name: str, *, status: int = 404, code: str = "not_found", param: str | None = None
     ) -> ApiError:
+        days = self._seconds / 86400
         return ApiError(
-            f"{what} with id {quote(name)} not found. A response is kept for the API key that made it, "
-            f"for up to {self._seconds:g} s, unless `store` was false.",
+            f"{what} with id {quote(name)} not found. A response is kept for the API key that made it, for "
+            f"{f'{days:g} days' if days >= 2 else f'{self._seconds:g} s'}, unless its `store` was false.",
             status=status,
             param=param,
             code=code,
         )
 
-    async def delete(self, name: str, tenant: str) -> None:
-        self._shelf.remove(tenant, name)
-        await self._delete([name])
+    async def delete(self, name: str) -> None:
+        await self._discard(name, "response", "input", "journal", "worker")
+        self._wake(name)
+        with suppress(BusError):  # a move from version 1 that was cut short leaves both forms
+            await self._streams.bus.delete(version1.keys_of(self._streams.keys, name))
 
-    async def append(self, name: str, events: Sequence[Json]) -> int:
-        """Gives their size."""
-        log = self._key(name, "log")
-        writes = [Write(log, named_event(event), event["sequence_number"] + 1) for event in events]
-        with _reachable():
-            await self._bus.exchange(writes)
-        return sum(len(write.data) for write in writes)
+    async def append(self, name: str, tenant: str, events: Mapping[int, bytes]) -> None:
+        """Does nothing if the response has ended. Raises `NoRoom`."""
+        fields = {event_field(number): event for number, event in events.items()}
+        if fields and await self._update(name, fields, self._account(tenant)):
+            self._wake(name)
 
-    async def read(self, name: str, after: int, wait: float = 0) -> list[Entry]:
-        """The log, past its first `after` events."""
-        with _reachable():
-            return (await self._bus.exchange(after={self._key(name, "log"): (after, 0)}, wait=wait)).entries
+    async def events(self, name: str, first: int) -> tuple[list[bytes], bool]:
+        """Some of the log from the number `first`, and whether no more can come."""
+        numbers = [event_field(number) for number in range(first, first + EVENTS_A_READ)]
+        with self._reachable():
+            fields = await self._records.recall(self._key(name, "response"), [HEAD, STATUS, *numbers])
+        events = [fields[number] for number in takewhile(fields.__contains__, numbers)]
+        return events, len(events) < EVENTS_A_READ and (STATUS in fields or HEAD not in fields)
 
-    async def end(self, name: str, ending: Json) -> None:
-        """Does nothing if the response has ended."""
-        with _reachable():
-            await self._bus.exchange([Write(self._key(name, "log"), orjson.dumps(ending), ENDING)])
-            await self._bus.delete([self._key(name, "tokens")])
+    def news(self, name: str) -> asyncio.Event:
+        """Set by this gateway's next write to the response."""
+        return self._news.setdefault(name, asyncio.Event())
 
-    async def ending(self, name: str) -> Json | None:
-        entries = await self.read(name, ENDING - 1)
-        return orjson.loads(entries[0].data) if entries else None
+    async def end(self, name: str, tenant: str, fields: Mapping[str, bytes], *, limited: bool = True) -> None:
+        """Does nothing if the response has ended. Raises `NoRoom`."""
+        await self._update(name, fields, self._account(tenant, limited=limited))
+        self._wake(name)
+        await self._discard(name, "journal")
 
-    async def renew(self, name: str) -> bool:
-        """Hold the lease and put off the expiry. False: the response is not there."""
-        with _reachable():
-            await self._bus.store(self._key(name, "lease"), {"held": b""}, LEASE_SECONDS, create=True)
-            await self._bus.create([self._key(name, "log")], self._seconds)
-            return await self._bus.store(self._key(name, "head"), {}, self._seconds)
+    async def cut_short(self, name: str, tenant: str, ending: Json) -> None:
+        """An ending with no output, which no budget refuses."""
+        try:
+            await self.end(name, tenant, ending_fields(ending), limited=False)
+        except NoRoom as error:
+            raise StoreAway(f"the response's end cannot be stored: {error}") from None
+
+    async def renew(self, name: str, tenant: str) -> bool:
+        """Hold the lease and put off the expiry. False: the response has ended, or is not there."""
+        with self._reachable():
+            await self._records.store(self._key(name, "worker"), {"held": b""}, LEASE_SECONDS, create=True)
+        return await self._update(name, {}, self._account(tenant))
 
     async def is_leased(self, name: str) -> bool:
-        with _reachable():
-            return bool(await self._bus.recall(self._key(name, "lease")))
+        with self._reachable():
+            return bool(await self._records.recall(self._key(name, "worker")))
 
-    async def release(self, name: str, *, ended: bool) -> None:
-        with _reachable():
-            await self._bus.delete([self._key(name, part) for part in ("lease", "tokens")[: 1 + ended]])
+    async def release(self, name: str, tenant: str) -> None:
+        """End the lease. The tokens stay only if another gateway has to go on from them."""
+        state = await self.state(name, tenant)
+        await self._discard(name, "worker", *(() if state and not state.ended else ("journal",)))
 
-    async def _delete(self, names: Sequence[str]) -> None:
-        parts = ("head", "log", "tokens", "lease")
-        with _reachable():
-            await self._bus.delete([self._key(name, part) for name in names for part in parts])
+    async def _read(self, name: str, tenant: str, *names: str) -> tuple[Head, dict[str, bytes]] | None:
+        if not ID.fullmatch(name):
+            return None
+        key = self._key(name, "response")
+        with self._reachable(), suppress(ProtocolError):
+            if not (fields := await self._records.recall(key, [HEAD, *names])):
+                await self._upgrade(name, tenant)
+                fields = await self._records.recall(key, [HEAD, *names])  # another reader may have moved it
+            if (head := decode(fields.get(HEAD, b""), Head)).tenant == tenant:
+                return head, fields
+        return None
 
-    def _key(self, name: str, part: str) -> str:
-        return self._keys.response(name.removeprefix("resp_"), part)
+    async def _upgrade(self, name: str, tenant: str) -> None:
+        bus, keys = self._streams.bus, self._streams.keys
+        if not (old := await version1.convert(bus, keys, name, tenant)):
+            return
+        try:
+            if old.journal:
+                key, account = self.journals.key(name), self._account(tenant, limited=False)
+                await self._records.store(key, old.journal, self._seconds, create=True, account=account)
+            await self.save(name, tenant, Input(old.items), old.response, limited=False)
+        except NoRoom as error:
+            raise BusError(f"a response cannot be moved from version 1: {error}") from error
+        await bus.delete(version1.keys_of(keys, name))
+
+    async def _update(self, name: str, fields: Mapping[str, bytes], account: Account) -> bool:
+        key = self._key(name, "response")
+        with self._reachable():
+            return await self._records.store(key, fields, self._seconds, account=account, unless=STATUS)
+
+    async def _discard(self, name: str, *parts: Part) -> None:
+        with self._reachable():
+            await self._records.discard(self._budget, [self._key(name, part) for part in parts])
+
+    def _wake(self, name: str) -> None:
+        if news := self._news.pop(name, None):
+            news.set()
+
+    def _account(self, tenant: str, *, limited: bool = True) -> Account:
+        return Account(self._budget, tenant) if limited else Account(self._budget, tenant, None)
+
+    def _key(self, name: str, part: Part) -> str:
+        return key_of(self._keys, name, part)
+
+    @contextmanager
+    def _reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except BusError as error:
+            self._faults.failed(error)
+            raise StoreAway("the store of responses cannot be reached; the server's log says why") from error
+
+
+def hold(place: Place, *parts: bytes) -> int:
+    """Raises a 429, but never for a response's size alone. Gives the size."""
+    size = sum(map(len, parts))
+    place.hold(bytes=max(0, min(size, MAX_QUEUED_BYTES // 2 - place.held["bytes"])))
+    return size
+
+
+async def _sweep(records: RecordStore, budget: Budget) -> None:
+    faults = Backoff("expired records cannot be removed, and will be tried again")
+    while True:
+        try:
+            while await records.discard(budget):
+                await asyncio.sleep(0)
+        except Exception as error:
+            faults.failed(error)
+        await asyncio.sleep(SWEEP_SECONDS)

@@ -70,7 +70,7 @@ class Transcript:
         self._done: list[Json] = []
         self._item: Json | None = None  # the one being written
         self._said: list[str] = []
-        self._scores: list[Json] = []
+        self._scores: list[object] = []
         self._scores_sent = 0
         self._input = CustomInput()
         self._cut = False
@@ -79,12 +79,17 @@ class Transcript:
         self._count += 1
         return self._count - 1
 
+    def score(self, entry: Json) -> object:
+        """The form in which a token's score is kept."""
+        return entry
+
     def begin(self) -> list[Json]:
         return [lifecycle(name, self.opening, self.number()) for name in ("created", "in_progress")]
 
     def advance(self, output: Output, delta: Delta) -> Iterator[Json]:
         if delta.scores and not (delta.reasoning or delta.calls):
-            self._scores += ChatReply(output).choice(delta)["logprobs"]["content"]
+            entries = ChatReply(output).choice(delta, iter)["logprobs"]["content"]
+            self._scores += map(self.score, entries)
         if delta.reasoning:
             yield from self._write("reasoning", delta.reasoning)
         if delta.text:

@@ -1,0 +1,77 @@
+"""A transcript as a server writes it: its events as bytes, with the large work off the event loop."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+import orjson
+
+from baton.gateway.admission import Place
+from baton.gateway.engine import Output
+from baton.gateway.events import named_event
+from baton.gateway.openai.replies import Json
+from baton.gateway.openai.turn import DELTAS_A_WRITE
+from baton.gateway.request import Delta
+from baton.gateway.responses.packing import freeze
+from baton.gateway.responses.transcript import Transcript
+
+BYTES_A_SCORE = 100  # rough, as JSON: a token's, or one of its alternatives'
+BATCH_BYTES = 2**20
+COPIES = 5  # of an item's text and scores: the transcript's, and those in the events that end it
+
+
+class Writer(Transcript):
+    """Making one blocks. Its `opening` is frozen, and so is each token's score."""
+
+    def __init__(self, opening: Json) -> None:
+        super().__init__(opening)
+        self.opening = freeze(opening)
+        self.size = 0  # of the output so far, roughly
+
+    def score(self, entry: Json) -> object:
+        return orjson.Fragment(orjson.dumps(entry))
+
+    def first_events(self) -> dict[int, bytes]:
+        return _encoded(self.begin())
+
+    async def events(self, output: Output, place: Place) -> AsyncIterator[dict[int, bytes]]:
+        """Batches of events, by number."""
+        async for deltas in output:
+            for first in range(0, len(deltas), DELTAS_A_WRITE):
+                events = await self._events(output, deltas[first : first + DELTAS_A_WRITE], place)
+                for batch in batches(events):
+                    yield batch
+
+    async def collect(self, output: Output, place: Place) -> None:
+        """Take the whole output, for a reply with no events."""
+        deltas = await output.collect()
+        await place.off_loop(self._grow(output, deltas, place), lambda: self._advance(output, deltas))
+
+    async def _events(self, output: Output, deltas: Sequence[Delta], place: Place) -> dict[int, bytes]:
+        size = self._grow(output, deltas, place)
+        if any(delta.finish or delta.calls for delta in deltas):  # an item ends, and is repeated whole
+            size = self.size
+        return await place.off_loop(size, lambda: _encoded(self._advance(output, deltas)))
+
+    def _advance(self, output: Output, deltas: Sequence[Delta]) -> list[Json]:
+        return [event for delta in deltas for event in self.advance(output, delta)]
+
+    def _grow(self, output: Output, deltas: Sequence[Delta], place: Place) -> int:
+        scores = sum(len(delta.scores) for delta in deltas) * (1 + (output.plan.request.logprobs or 0))
+        texts = (
+            len(d.text) + len(d.reasoning) + sum(len(call.arguments) for call in d.calls) for d in deltas
+        )
+        size = BYTES_A_SCORE * scores + sum(texts)
+        place.keep(COPIES * size)
+        self.size += size
+        return size
+
+
+def batches(events: dict[int, bytes]) -> Iterator[dict[int, bytes]]:
+    """All together, unless they are so large that each is better copied and written alone."""
+    if sum(map(len, events.values())) <= BATCH_BYTES:
+        yield events
+    else:
+        yield from ({number: event} for number, event in events.items())
+
+
+def _encoded(events: Sequence[Json]) -> dict[int, bytes]:
+    return {event["sequence_number"]: named_event(event) for event in events}

@@ -1,0 +1,134 @@
+"""Records in a file that only its owner can read, and that the processes of one machine may share.
+
+A new record is on the disk before its write returns. Later writes to it survive a kill, if not a power cut.
+What is removed is overwritten, in the file and in its write-ahead log. The file is opened at the first call,
+and again after a failure, so a disk that is put right needs no restart.
+"""
+
+import asyncio
+import errno
+import fcntl
+import os
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from baton.bus.interface import BusError
+from baton.bus.records import Account, Budget, NoRoom
+from baton.bus.sql_records import DISK_FULL, Tables
+
+LOCK_SECONDS = 10.0  # to wait for another process's transaction
+KEPT_FREE = 32 * 2**20  # removing a record first writes about as much to the log
+PRAGMAS = (
+    "auto_vacuum = FULL",
+    "journal_mode = WAL",
+    f"journal_size_limit = {4 * 2**20}",
+    "secure_delete = ON",
+    "temp_store = MEMORY",
+)
+
+T = TypeVar("T")
+
+
+class DiskRecords:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="records")
+        self._tables: Tables | None = None
+
+    async def store(
+        self,
+        key: str,
+        fields: Mapping[str, bytes],
+        ttl: float,
+        *,
+        create: bool = False,
+        account: Account | None = None,
+        base: str = "",
+        unless: str = "",
+    ) -> bool:
+        def write(tables: Tables) -> bool:
+            tables.connection.execute(f"PRAGMA synchronous = {'FULL' if create and account else 'NORMAL'}")
+            spare = shutil.disk_usage(self._path).free - KEPT_FREE
+            return tables.store(
+                key, fields, ttl, create=create, account=account, base=base, unless=unless, spare=spare
+            )
+
+        try:
+            return await self._call(write)
+        except BusError as error:
+            cause = error.__cause__
+            if (isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)) or (
+                getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            ):
+                raise NoRoom(DISK_FULL) from error
+            raise
+
+    async def recall(self, key: str, names: Sequence[str] | None = None) -> dict[str, bytes]:
+        return await self._call(lambda tables: tables.recall(key, names))
+
+    async def discard(self, budget: Budget, keys: Sequence[str] = ()) -> bool:
+        def remove(tables: Tables) -> bool:
+            more = tables.discard(keys)
+            if tables.removed:
+                (busy, *_) = tables.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                tables.removed = bool(busy)
+            return more
+
+        return await self._call(remove)
+
+    async def close(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._close)
+        self._thread.shutdown(wait=False)
+
+    async def _call(self, work: Callable[[Tables], T]) -> T:
+        def attempt() -> T:
+            try:
+                self._tables = self._tables or self._open()
+                return work(self._tables)
+            except (sqlite3.Error, OSError) as error:
+                self._close()
+                raise BusError(f"{self._path}: {getattr(error, 'strerror', None) or error}") from error
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, attempt)
+
+    def _open(self) -> Tables:
+        for folder in reversed(self._path.parents):
+            if not folder.is_dir():
+                folder.mkdir(0o700, exist_ok=True)
+        self._path.parent.chmod(0o700)
+        # SQLite gives its other files this one's mode. Closing a file drops all of a process's locks on it,
+        # so one that exists is not opened here.
+        with suppress(FileExistsError):
+            self._path.touch(0o600, exist_ok=False)
+        connection = sqlite3.connect(self._path, timeout=LOCK_SECONDS, isolation_level=None)
+        try:
+            # SQLite does not wait for its lock while it changes the journal's mode.
+            with _locked(self._path.parent):
+                for pragma in PRAGMAS:
+                    connection.execute(f"PRAGMA {pragma}").fetchall()
+                tables = Tables(connection)
+        except BaseException:
+            connection.close()
+            raise
+        tables.removed = True  # a process that was killed may have left removed text in the log
+        return tables
+
+    def _close(self) -> None:
+        if self._tables:
+            self._tables.connection.close()
+        self._tables = None
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
