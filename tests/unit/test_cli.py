@@ -191,7 +191,8 @@ def test_replicas_share_out_cores_devices_and_memory(model, flags, stages, monke
     monkeypatch.setattr(layouts, "usable_cores", lambda: 7)
     monkeypatch.setattr(memory_shares, "free_memory", lambda device: 1000)
     monkeypatch.setattr(memory_shares, "_weights", lambda *_: (200, 0, 0))
-    monkeypatch.setattr(memory_shares, "_working", lambda _: 0)
+    monkeypatch.setattr(memory_shares, "_activations", lambda *_: 0)
+    monkeypatch.setattr(memory_shares, "PROCESS_BYTES", {"native": 0, "torch": 0})
     workers = lay_out(settle(read("serve", model, "--port", "0", "--replicas", "2", *flags.split()))).workers
     parts = [part for name, part in workers.items() if name.startswith("stage")]
     assert [(part.pipeline, part.device, part.memory) for part in parts] == stages

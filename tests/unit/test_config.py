@@ -10,6 +10,7 @@ from baton.cli.flags import UsageError
 from baton.cli.layout import lay_out, settle
 from baton.cli.main import parse
 from baton.cli.settings import GatewaySettings, to_environment
+from baton.model.activations import activation_bytes
 from baton.model.checkpoint import open_checkpoint
 from baton.protocol.errors import SetupError
 from baton.protocol.toml_file import read_toml
@@ -229,7 +230,8 @@ def sizes(model):
 def test_what_the_weights_leave_free_is_shared_evenly(pair, second, spare, monkeypatch):
     weights = sum(sizes(pair[0])) + sum(sizes(pair[1])) * (2 if "replicas" in second else 1)
     processes = 4 + {"stages = 2": 1, "replicas = 2": 2}.get(second, 0)
-    monkeypatch.setattr(memory_shares, "_working", lambda _: 700)
+    monkeypatch.setattr(memory_shares, "_activations", lambda *_: 200)
+    monkeypatch.setitem(memory_shares.PROCESS_BYTES, "native", 500)
     monkeypatch.setattr(memory_shares, "free_memory", lambda device: weights + 700 * processes + 6000)
     text = f"[[models]]\nmodel = '{pair[0]}'\n[[models]]\nmodel = '{pair[1]}'\n{second}"
     workers = lay_out(settle(read("--port", "0", text=text))).workers
@@ -240,6 +242,16 @@ def test_what_the_weights_leave_free_is_shared_evenly(pair, second, spare, monke
         assert limits == [None]
     else:
         assert sum(limits) == sizes(pair[1])[0] + spare
+
+
+def test_replicas_on_one_gpu_leave_room_for_the_activations_of_a_long_context(tmp_path, monkeypatch):
+    model, free = str(tiny_checkpoint(tmp_path, max_position_embeddings=2**20)), 8 << 30
+    monkeypatch.setattr(memory_shares, "free_memory", lambda device: free)
+    workers = lay_out(settle(read(model, "--port", "0", "--replicas", "2", "--device", "cuda"))).workers
+    spec, limit = open_checkpoint(model).spec, workers["stage 0 of replica 0"].memory
+    context = limit // (spec.page_bytes * spec.layers) * 16
+    assert context > 10_000
+    assert 2 * (limit + activation_bytes(spec, 512, context, torch=True)) < free
 
 
 def test_models_that_do_not_fit_together_are_refused(pair, monkeypatch):

@@ -17,8 +17,10 @@ from baton.bus.hardware import survey
 from baton.cli.settings import ServeSettings
 from baton.model.activations import activation_bytes
 from baton.model.checkpoint import open_checkpoint
+from baton.model.spec import PAGE_TOKENS
 from baton.protocol.errors import SetupError
 
+SHORT_CONTEXT = 128  # beyond it, activations grow in step with the context
 PROCESS_BYTES = {"native": 128 << 20, "torch": 512 << 20}  # a worker before it loads any weights
 
 
@@ -53,7 +55,8 @@ def share_memory(pipelines: Sequence[Pipeline]) -> list[list[int | None]]:
         unsized = [i for i in users if not (pipelines[i].settings.memory or pipelines[i].settings.kv_memory)]
         for (index, rank), (own, _) in claims.items():
             if index in unsized:
-                limits[index][rank] = own + (free - claimed) // len(unsized) // users[index]
+                share = (free - claimed) // len(unsized) // users[index]
+                limits[index][rank] = own + share - _for_attention(pipelines[index], share)
     return limits
 
 
@@ -68,17 +71,24 @@ def _claim(pipeline: Pipeline, rank: int) -> tuple[int, int]:
     if settings.draft:
         sampler += sum(_weights(settings.draft, None, settings.draft_quant))
     stage = (layers + (settings.kv_memory or 0)) // stages + (embedding if rank == 0 else 0)
-    working = _working(settings)
+    working = _activations(settings, SHORT_CONTEXT) + PROCESS_BYTES[settings.backend]
     return settings.memory or stage, working + (sampler + working if rank == stages - 1 else 0)
 
 
-def _working(settings: ServeSettings) -> int:
-    """What a worker needs beside weights and KV."""
+def _for_attention(pipeline: Pipeline, share: int) -> int:
+    """How much of a stage's share the activations take, at the longest context that the rest can hold."""
+    settings = pipeline.settings
+    spec = open_checkpoint(settings.model, settings.revision).spec
+    context = min(spec.context, settings.max_context or spec.context)
+    growth = max(0, _activations(settings, context) - _activations(settings, SHORT_CONTEXT))
+    cache = context * spec.page_bytes * spec.layers // PAGE_TOKENS // len(pipeline.devices)
+    return min(growth, share * growth // (growth + cache))
+
+
+def _activations(settings: ServeSettings, context: int) -> int:
     spec = open_checkpoint(settings.model, settings.revision).spec
     rows = settings.max_step_rows or BatcherOptions.max_step_rows
-    context = min(spec.context, settings.max_context or spec.context)
-    steps = activation_bytes(spec, rows, context, torch=settings.backend == "torch")
-    return steps + PROCESS_BYTES[settings.backend]
+    return activation_bytes(spec, rows, context, torch=settings.backend == "torch")
 
 
 def _weights(model: str, revision: str | None, quant: str) -> tuple[int, int, int]:

@@ -3,6 +3,7 @@
 from baton.model.spec import ModelSpec
 
 GATHERED_KEYS = 1 << 16  # positions that the torch back end copies out of the cache at once, or one sequence
+SEGMENT_TOKENS = 256  # as the native kernels cut attention
 TORCH_BYTES = 512 << 20  # widened weights, logits in float64, library workspaces and the allocator's slack
 
 
@@ -11,8 +12,8 @@ def activation_bytes(spec: ModelSpec, rows: int, context: int, *, torch: bool) -
     queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
     # Floats: the feed-forward's results, attention's, and the residual with its copies on the way in and out.
     row = 4 * spec.ffn * max(1, spec.experts_chosen) + 4 * (queries + 2 * keys) + 8 * spec.hidden
-    if not torch:
-        return 4 * rows * row
+    if not torch:  # where sequences have few rows each, every segment's partial result is kept
+        return 4 * rows * (row + -(-context // SEGMENT_TOKENS) * spec.heads * (spec.head_dim + 16))
     gathered = (
         max(context, min(GATHERED_KEYS, rows * context)) * 2 * keys * (2 + 4)
     )  # K and V, in fp16 and widened

@@ -50,7 +50,8 @@ class Tokenizer:
 
     def id_of(self, piece: str) -> int | None:
         # 1.x knows an added token by its normalized text alone.
-        return self._added_ids[piece] if piece in self._added_ids else self._ready.token_to_id(piece)
+        token: int | None = self._added_ids.get(piece, self._ready.token_to_id(piece))
+        return token
 
     def with_added(self, tokens: Iterable[AddedToken]) -> "Tokenizer":
         """One with these added tokens in place of its own. The two share the model, which is the bulk."""
@@ -63,7 +64,7 @@ class Tokenizer:
         """What the decoder makes of some pieces, whether or not the vocabulary has them."""
         vocab = {piece: i for i, piece in enumerate(dict.fromkeys(pieces))}
         model = {"type": "WordLevel", "vocab": vocab, "unk_token": pieces[0]}
-        steps = {key: self._steps[key] for key in ("version", "decoder") if key in self._steps}
+        steps = {key: value for key, value in self._steps.items() if key in ("version", "decoder")}
         probe = Tokenizer(_load(steps | {"model": model}), steps, pieces[0])
         return probe.decode([vocab[piece] for piece in pieces])
 
@@ -74,7 +75,7 @@ def read_tokenizer(path: Path, special: Collection[str] = ()) -> Tokenizer:
 
 def parse_tokenizer(data: bytes, path: Path | str, special: Collection[str] = ()) -> Tokenizer:
     """Never truncates or pads. The tokens in `special` are special even where the file does not say so."""
-    document = parse_object(data, path) | {"truncation": None, "padding": None}
+    document: dict[str, Any] = parse_object(data, path) | {"truncation": None, "padding": None}
     steps = {key: value for key, value in document.items() if key not in ("model", "added_tokens")}
     try:
         _mark_special(document, special)

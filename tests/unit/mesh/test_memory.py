@@ -100,9 +100,8 @@ def plan(stages, sampler, backend, context, **options):
 def test_three_stages_in_one_container_plan_no_more_than_it_holds(context, options):
     worker = hardware(memory=64 * GIB, cgroups=[Cgroup(id=1, limit=4 * GIB)], process=GIB // 16)
     _, cache, activations = plan([worker] * 3, worker, "native", context, **options)
-    assert (
-        GIB / 4 < cache <= 4 * GIB - 1.5 * GIB - 4 * (worker.process + activations) - services_bytes(4 * GIB)
-    )
+    held = 1.5 * GIB + 4 * worker.process + 3 * activations + services_bytes(4 * GIB)
+    assert GIB / 4 < cache <= 4 * GIB - held
 
 
 @pytest.mark.parametrize("free", [4 * GIB, 12 * GIB])
