@@ -1,10 +1,22 @@
-"""`python -m baton.cli`, which is also how the supervisor starts each service."""
+"""Where `baton` and `python -m baton.cli` start, which is also how the supervisor starts each service."""
 
 import gc
+import os
+import signal
 
-# Imports make many objects and little garbage: collecting as usual takes a quarter of a service's start.
-gc.set_threshold(100_000)
 
-from baton.cli.main import main  # noqa: E402
+def main() -> None:
+    # A KeyboardInterrupt inside an import prints a traceback, or becomes another error, or is lost.
+    usual = signal.getsignal(signal.SIGINT)
+    if usual != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+    # Imports make many objects and little garbage: collecting as usual takes a quarter of a service's start.
+    gc.set_threshold(100_000)
 
-main()
+    from baton.cli import main as command_line
+
+    command_line.main(on_imported=lambda: signal.signal(signal.SIGINT, usual))
+
+
+if __name__ == "__main__":
+    main()

@@ -6,6 +6,7 @@ Exit status: 0 for success or a requested stop, 1 for a failure, 2 for a wrong f
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import NoReturn
@@ -95,16 +96,17 @@ def parse(argv: Sequence[str]) -> tuple[Command, settings.Settings] | None:
 def _version() -> str:
     from importlib.metadata import PackageNotFoundError, version
 
-    from baton.kernels import kernel_sets
+    from baton.kernels import available, kernel_sets, remedy
 
     try:
         number = version("baton")
     except PackageNotFoundError:
         number = "(not installed)"
-    return f"baton {number}; kernel sets: {', '.join(kernel_sets()) or 'none built'}"
+    sets = ", ".join(kernel_sets()) if available() else f"none built. {remedy()}"
+    return f"baton {number}; kernel sets: {sets}"
 
 
-def run(argv: Sequence[str]) -> int:
+def run(argv: Sequence[str], on_imported: Callable[[], object] = lambda: None) -> int:
     try:
         if (parsed := parse(argv)) is None:
             return 0
@@ -112,9 +114,11 @@ def run(argv: Sequence[str]) -> int:
         configure_logs(chosen)
         module, _, name = command.target.partition(":")
         function: Callable[[settings.Settings], int] = getattr(import_module(f"baton.cli.{module}"), name)
+        on_imported()
         return function(chosen)
     except (UsageError, SetupError, ModelError, BusError) as error:
-        print(f"baton: error: {error}", file=sys.stderr)
+        with suppress(OSError):
+            print(f"baton: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
@@ -122,17 +126,32 @@ def run(argv: Sequence[str]) -> int:
         return 141
 
 
-def main() -> NoReturn:
+def main(on_imported: Callable[[], object] = lambda: None) -> NoReturn:
+    """`on_imported` is called when the command's modules are loaded, just before it runs."""
     for name, value in LEAN.items():
         os.environ.setdefault(name, value)
+    status = 1
     try:
-        status = run(sys.argv[1:])
+        _open_closed_streams()
+        status = run(sys.argv[1:], on_imported)
+    except SystemExit as stop:  # argparse's, after a help text
+        status = int(stop.code or 0)
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
-        status = 1
-    try:
-        sys.stdout.flush()
-        sys.stderr.flush()
     finally:
-        # A normal exit would wait for any thread that is still downloading or loading a model.
-        os._exit(status)
+        try:
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError):
+                    stream.flush()
+        finally:
+            # A normal exit would wait for any thread that is still downloading or loading a model.
+            os._exit(status)
+
+
+def _open_closed_streams() -> None:
+    """Or else a socket would take a closed stream's number, and get what is written there."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
