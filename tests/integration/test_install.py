@@ -1,7 +1,6 @@
-"""Baton installs and serves outside the checkout: from an sdist, a wheel and git.
+"""What an install gives where something is missing, and what the package asks of its dependencies.
 
-The kernels are compiled once, when pip makes the wheel from the sdist. The git install has no compiler, so it
-is also the test of the fallback to torch.
+None of these compiles the kernels. `.ci/install` checks a whole install, with the dependencies downloaded.
 """
 
 import os
@@ -10,18 +9,22 @@ import sys
 import sysconfig
 import tomllib
 import venv
-import zipfile
 from importlib.metadata import distribution, distributions
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from tests.servers import ROOT, baton, environment, serve
+from tests.servers import ROOT, baton, environment, free_port, serve
 from tests.tiny import tiny_checkpoint
 
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS = PYPROJECT["project"]["optional-dependencies"]
+DECLARED = [*PYPROJECT["project"]["dependencies"], *EXTRAS["bench"], *PYPROJECT["build-system"]["requires"]]
+HEADERS = f"python3.{sys.version_info.minor}-dev"
 
 
 def run(*argv, env=None):
@@ -43,7 +46,7 @@ def needed(requirements):
     return found
 
 
-def install(folder, source, env=None):
+def install(folder, source, env=None, torch=True):
     """Installs into a new environment, and returns its `baton` command.
 
     Dependencies are links to the ones here rather than downloads, but only those that Baton declares.
@@ -52,11 +55,11 @@ def install(folder, source, env=None):
     site = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     python = folder / "bin/python"
     run(*PIP, "--python", python, "install", "--no-deps", source, env=env)
-    for dependency in needed(next(iter(distributions(path=[str(site)]))).requires).values():
+    declared = next(iter(distributions(path=[str(site)]))).requires
+    for dependency in needed(text for text in declared if torch or not text.startswith("torch")).values():
         for top in {file.parts[0] for file in dependency.files} - {"..", "__pycache__"}:
             if not (site / top).exists():
                 (site / top).symlink_to(dependency.locate_file(top))
-    run(*PIP, "--python", python, "check")
     return [folder / "bin/baton"]
 
 
@@ -75,41 +78,59 @@ def generate(command, folder):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+def sdist(tmp_path_factory):
     dist = tmp_path_factory.mktemp("dist")
     run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", dist, ROOT)
-    (sdist,) = dist.iterdir()
-    # The environment's own build has the release flags, which take much longer.
-    quickly = {
-        "SKBUILD_CMAKE_BUILD_TYPE": "Debug",
-        "CMAKE_ARGS": "-DCMAKE_CXX_FLAGS_DEBUG=-O0 -DCMAKE_UNITY_BUILD=ON",
-        "CXXFLAGS": "-DBATON_UNROLL=",
-    }
-    flags = ("--no-deps", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", dist)
-    run(*PIP, "wheel", *flags, sdist, env=quickly)
-    return next(dist.glob("*.whl"))
+    return next(dist.iterdir())
 
 
-def test_the_wheel_holds_every_package_the_kernels_and_nothing_else(wheel):
-    with zipfile.ZipFile(wheel) as archive:
-        names = {name for name in archive.namelist() if not name.endswith("/")}
-    metadata = {name for name in names if name.split("/")[0].endswith(".dist-info")}
-    assert "LICENSE" in {Path(name).name for name in metadata}
-    sources = {
-        path.relative_to(ROOT / top).as_posix()
-        for top in ("services", "shared")
-        for path in (ROOT / top / "baton").rglob("*")
-        if path.is_file() and path.suffix not in (".pyc", ".so") and not path.name.startswith(".")
-    }
-    assert sources <= names
-    (kernels,) = names - metadata - sources
-    assert kernels.startswith("baton/kernels/_native.")
+def wheel(sdist, folder, env):
+    flags = ("--no-deps", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", folder)
+    run(*PIP, "wheel", *flags, sdist, env=env)
+    return next(folder.glob("*.whl"))
 
 
-def test_the_wheel_made_from_the_sdist_serves_on_the_kernels(wheel, tmp_path):
-    command = install(tmp_path / "venv", wheel)
-    assert "scalar" in baton("--version", command=command).stdout
-    assert "native" in generate(command, tmp_path)[0]
+def test_a_compiler_without_cxx20_installs_and_the_version_names_the_package(sdist, tmp_path):
+    # Like g++ 9, it takes the flag for C++20 and lacks the library.
+    compiler = tmp_path / "c++"
+    compiler.write_text('#!/bin/sh\nexec c++ "$@" -std=c++17\n')
+    compiler.chmod(0o700)
+    command = install(tmp_path / "venv", wheel(sdist, tmp_path, {"CXX": compiler}))
+    version = baton("--version", command=command).stdout
+    assert "none built" in version
+    assert "C++20" in version
+    assert "g++-10" in version
+
+
+@pytest.fixture(scope="module")
+def no_headers_or_torch(sdist, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bare")
+    built = wheel(sdist, folder, {"CMAKE_ARGS": f"-DPython_INCLUDE_DIR={folder}"})
+    return install(folder / "venv", built, torch=False)
+
+
+def test_a_python_without_headers_installs_and_the_version_names_the_package(no_headers_or_torch):
+    version = baton("--version", command=no_headers_or_torch).stdout
+    assert HEADERS in version
+    assert "compiler" not in version
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ((), HEADERS),
+        (("--backend", "torch"), "pip install torch"),
+        (("--backend", "torch", "--device", "cuda", "--replicas", "2"), "pip install torch"),
+    ],
+)
+def test_serving_with_no_back_end_says_what_to_install(no_headers_or_torch, tmp_path, flags, advice):
+    done = baton(
+        "serve", tiny_checkpoint(tmp_path), "--port", free_port(), *flags, command=no_headers_or_torch
+    )
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert "PyTorch" in done.stderr.splitlines()[-1]
+    assert advice in done.stderr.splitlines()[-1]
 
 
 def test_a_git_install_with_no_compiler_serves_on_torch_and_says_so(tmp_path):
@@ -126,11 +147,43 @@ def test_a_git_install_with_no_compiler_serves_on_torch_and_says_so(tmp_path):
     fingerprint, log = generate(command, tmp_path)
     assert "torch" in fingerprint
     assert log.count("install a C++ compiler") == 1
+    assert f"g++ {HEADERS}" in log
+
+
+def pins():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    return dict(line.split("==") for line in lines if not line.startswith("#"))
 
 
 def test_every_dependency_is_pinned():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    lines = (ROOT / "constraints.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
-    for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
-        assert pins[canonicalize_name(requirement.name)] in requirement.specifier
+    for requirement in map(Requirement, DECLARED + EXTRAS["dev"]):
+        assert pins()[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_every_dependency_has_a_lower_bound_and_ends_before_its_next_breaking_release():
+    for requirement in map(Requirement, DECLARED):
+        bounds = {each.operator: Version(each.version) for each in requirement.specifier}
+        assert bounds.keys() == {">=", "<"}, requirement
+        # transformers holds the tests' tokenizers back. `.ci/install` tries the newest.
+        tested = Version("1.0" if requirement.name == "tokenizers" else pins()[requirement.name])
+        breaking = f"{tested.major + 1}" if tested.major else f"0.{tested.minor + 1}"
+        assert bounds["<"] == Version(breaking), requirement
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "has_wheel"),
+    [
+        ("linux", "x86_64", "3.11", True),
+        ("linux", "aarch64", "3.15", True),
+        ("darwin", "arm64", "3.13", True),
+        ("darwin", "x86_64", "3.11", False),
+        ("linux", "riscv64", "3.13", False),
+        ("linux", "ppc64le", "3.12", False),
+        ("freebsd14", "amd64", "3.11", False),
+        ("linux", "x86_64", "3.16", False),
+    ],
+)
+def test_torch_is_asked_for_only_where_it_has_a_wheel(system, machine, python, has_wheel):
+    (torch,) = (each for each in map(Requirement, DECLARED) if each.name == "torch")
+    place = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    assert torch.marker.evaluate(place) == has_wheel
