@@ -86,7 +86,10 @@ async def test_a_full_queue_answers_429_before_any_event(smol):
 
 def post(path, body, length=None):
     data = json.dumps(body).encode()
-    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(data)}\r\n\r\n".encode() + data
+    return (
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(data)}\r\n\r\n".encode()
+        + data
+    )
 
 
 async def test_a_body_that_stalls_is_dropped(gateway, monkeypatch):
