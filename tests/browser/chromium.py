@@ -7,9 +7,9 @@ class NoChromium(Exception):
     pass
 
 
-def launch(playwright):
+def launch(playwright, *more):
     for name in ("chromium", "chromium-browser", "google-chrome"):
         if path := shutil.which(name):
-            arguments = ["--no-proxy-server", "--disable-gpu", "--disable-lcd-text"]
+            arguments = ["--no-proxy-server", "--disable-gpu", "--disable-lcd-text", *more]
             return playwright.chromium.launch(executable_path=path, args=arguments)
     raise NoChromium("the browser tests need chromium on PATH")

@@ -111,7 +111,10 @@ def build_app(
                 response = _refusal(request, failure)
             if traffic.draining.is_set():
                 response.force_close()
-            return await deliver(request, response)
+            try:
+                return await deliver(request, response)
+            except ApiError as failure:
+                return _refusal(request, failure)
 
     app = web.Application(middlewares=[serve])
     app[QUEUE] = queue

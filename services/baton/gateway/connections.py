@@ -96,6 +96,7 @@ class _Connection(Relay):
         self._unread = 0  # bytes that no finished request accounts for
         self._deadline: asyncio.TimerHandle | None = None  # set while it is idle
         self._resting = False  # nothing has come since the last request
+        self._tail: bytes | None = b""  # the last bytes of headers that have not ended yet
         self._discarding = False  # the rest of a refused body, which is not kept
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -111,7 +112,10 @@ class _Connection(Relay):
             if self._resting:
                 self._resting = False
                 self._close_in(HEADER_SECONDS)
-            self._charge(HANDOVER_TURNS)
+            if self._tail is not None:
+                seen = self._tail + data
+                self._tail = None if b"\r\n\r\n" in seen.lstrip() else seen[-4:]
+            self._charge(HANDOVER_TURNS if self._tail is None else 0)
         self._inner.data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -134,6 +138,7 @@ class _Connection(Relay):
         body = request.content.total_raw_bytes if request.body_exists else 0
         self._unread = max(0, self._unread - head - body)
         self._resting, self._discarding = True, not request.content.is_eof()
+        self._tail = b""
         self._wait(HEADER_SECONDS if self._discarding else KEEP_ALIVE_SECONDS)
         if self._unread:
             self._charge(HANDOVER_TURNS)
@@ -141,6 +146,9 @@ class _Connection(Relay):
     def drop(self) -> None:
         self.leave_idle()
         self._transport.abort()  # closing would wait for ever on a peer that reads nothing
+        # Its buffers go at once, since one turn of the loop can read thousands of connections.
+        inner, self._inner = self._inner, asyncio.Protocol()
+        inner.connection_lost(None)
 
     def _wait(self, seconds: float) -> None:
         self._close_in(seconds)
@@ -186,7 +194,8 @@ class _Pool:
         self._idle.setdefault(connection.address, {})[connection] = None
         self._count += 1
         if self._count > self._most:
-            self._evict(next(iter(max(self._idle.values(), key=len))), f"{self._most} connections")
+            crowd = max(self._idle.values(), key=len)
+            self._evict(next(iter(crowd)), f"{self._most} connections")
 
     def remove(self, connection: _Connection) -> None:
         self.charge(connection, 0)

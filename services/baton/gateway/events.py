@@ -78,5 +78,8 @@ async def stream_events(
             end = failed(report(error, request[KEY])) + end
         finally:
             watcher.cancel()
-        await send(request, response, end, last=True)
+        try:
+            await send(request, response, end, last=True)
+        except ApiError:  # the failure has had its line, and there is no room to tell the client of it
+            response.force_close()
     return response

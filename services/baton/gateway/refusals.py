@@ -29,8 +29,10 @@ OWN_WORDS = frozenset(
         "reader_stalled",
         "reply_in_progress",
         "request_timeout",
+        "request_too_costly",
         "request_too_large",
         "shutting_down",
+        "store_full",
         "tier_not_allowed",
     }
 )

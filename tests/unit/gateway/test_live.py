@@ -7,12 +7,13 @@ import json
 import aiohttp
 import pytest
 from aiohttp import WSCloseCode
+from structlog.testing import capture_logs
 
 from baton.gateway import admission, wire
 from baton.gateway.access import Allowance, Key, Keyring, load_keys
 from baton.gateway.admission import Queue
 from baton.gateway.errors import StartError
-from baton.gateway.live import drafts, session
+from baton.gateway.live import drafts, meter, session
 from baton.gateway.sites import read_origins
 from tests.unit.gateway.rig import CHAT, HELLO, LIVE, bearer, send, serve, turn, until
 
@@ -226,3 +227,32 @@ async def test_a_socket_that_floods_is_read_more_slowly_and_alone(gateway, monke
             await flood.receive(timeout=0.1)
         flood._response.connection.transport.abort()
     await until(gateway.traffic.idle.is_set)
+
+
+async def test_an_unfinished_message_stays_counted_behind_a_finished_one(gateway):
+    def frame(payload, length):
+        return b"\x81\xff" + length.to_bytes(8) + bytes(4) + payload
+
+    reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
+    writer.write(
+        f"GET {LIVE} HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        f"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {'A' * 22}==\r\n\r\n".encode()
+    )
+    assert b" 101 " in await reader.readuntil(b"\r\n\r\n")
+    writer.write(frame(b" " * 70_000, 70_000) + frame(b" " * 100_000, 200_000))
+    await reader.readuntil(b"not valid JSON")
+    await until(lambda: gateway.queue.total["bytes"] == 100_000 + meter.FRAME_BYTES - meter.UNCOUNTED_BYTES)
+    writer.close()
+
+
+async def test_a_task_that_fails_is_logged_and_ends_its_socket(gateway):
+    async def warm(*_, **__):
+        raise KeyError
+
+    gateway.mesh.warm = warm
+    with capture_logs() as logs:
+        async with gateway.http.ws_connect(LIVE) as socket:
+            await send(socket, "draft", saying(STORY))
+            await socket.receive(timeout=20)
+            assert socket.closed
+    assert [(line["event"], line["status"]) for line in logs] == [("request failed", 500)]

@@ -18,7 +18,7 @@ from baton.bus.tasks import cancel
 from baton.gateway.access import Key
 from baton.gateway.admission import Place, Queue
 from baton.gateway.engine import Engine
-from baton.gateway.errors import ApiError, as_api_error
+from baton.gateway.errors import QUOTE_CHARS, ApiError, as_api_error
 from baton.gateway.openai.requests import ChatBody
 from baton.gateway.port import MeshError
 from baton.gateway.wire import validate
@@ -48,6 +48,12 @@ class Prefix:
         return self.tokens[start : start + PAGE_TOKENS]
 
 
+def bind_model(request: object) -> None:
+    """Name a request's model in this task's log lines, before the request is known to be valid."""
+    model = request.get("model") if isinstance(request, dict) else None
+    structlog.contextvars.bind_contextvars(model=model[:QUOTE_CHARS] if isinstance(model, str) else None)
+
+
 class Drafts:
     def __init__(
         self,
@@ -69,11 +75,12 @@ class Drafts:
         self._preparing: asyncio.Task[None] | None = None
         self._warming: asyncio.Task[None] | None = None
 
-    def offer(self, request: object, size: int) -> None:
+    def offer(self, request: object, size: int, weight: int) -> None:
         self._drop_waiting()
-        with suppress(ApiError):
-            place = self._room.enter_context(self._queue.occupy(self._key, self._queue.drafts, bytes=size))
-            self._waiting = request, place
+        with suppress(ApiError), ExitStack() as room:
+            place = room.enter_context(self._queue.occupy(self._key, self._queue.drafts, bytes=size))
+            place.keep(weight)
+            self._waiting, self._room = (request, place), room.pop_all()
             if not self._preparing or self._preparing.done():
                 self._preparing = self._spawn(self._work())
 
@@ -108,8 +115,8 @@ class Drafts:
                 self._rest_until = now + max(DRAFT_SECONDS, REST_FACTOR * (now - began))
 
     async def _prepare(self, value: object, place: Place) -> None:
+        bind_model(value)
         body = await place.off_loop(place.held["bytes"], lambda: validate(value, ChatBody))
-        structlog.contextvars.bind_contextvars(model=body.model)
         name = self._engine.catalog.resolve(body.model)
         request = await place.off_loop(place.held["bytes"], body.to_request)
         self._key.choose_tier(request.tier)

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, Literal
 
 import orjson
-import structlog
 from aiohttp import WebSocketError, WSCloseCode, WSMsgType, web
 
 from baton.bus.tasks import cancel
@@ -22,7 +21,7 @@ from baton.gateway.admission import Place, Queue
 from baton.gateway.engine import Engine, Output
 from baton.gateway.errors import ApiError
 from baton.gateway.live import handshake
-from baton.gateway.live.drafts import Drafts
+from baton.gateway.live.drafts import Drafts, bind_model
 from baton.gateway.live.meter import Meter
 from baton.gateway.openai.replies import ChatReply, Json, error_body
 from baton.gateway.openai.requests import ChatBody
@@ -30,7 +29,16 @@ from baton.gateway.openai.turn import chunks, start
 from baton.gateway.refusals import report
 from baton.gateway.sites import Sites
 from baton.gateway.traffic import Traffic
-from baton.gateway.wire import KEY, MAX_BODY_BYTES, WRITE_BYTES, Body, parse_json, unless_stalled, validate
+from baton.gateway.wire import (
+    KEY,
+    MAX_BODY_BYTES,
+    WRITE_BYTES,
+    Body,
+    Weight,
+    parse_json,
+    unless_stalled,
+    validate,
+)
 
 PING_SECONDS = 30.0  # of silence; the pong may take half as long
 IDLE_SECONDS = 900.0
@@ -158,11 +166,11 @@ class Session:
 
     async def _take(self, data: bytes) -> None:
         try:
-            message = await self._place.off_loop(len(data), lambda: validate(parse_json(data), Message))
+            message, weight = await self._place.off_loop(len(data), lambda: _parse(data))
         finally:
             self._meter.release(len(data))
         if message.type == "draft":
-            self._drafts.offer(message.request, len(data))
+            self._drafts.offer(message.request, len(data), weight)
         elif message.type == "submit":
             self._route.traffic.check_open()
             if self._reply:
@@ -172,7 +180,7 @@ class Session:
                     code="reply_in_progress",
                 )
             await self._drafts.stop()
-            self._reply = self._spawn(self._answer(message.request, len(data)))
+            self._reply = self._spawn(self._answer(message.request, len(data), weight))
             self._tasks.add(self._reply)
             self._reply.add_done_callback(self._tasks.discard)
         else:
@@ -182,13 +190,14 @@ class Session:
                 await cancel(reply)
                 await self._end(DONE)
 
-    async def _answer(self, value: object, size: int) -> None:
+    async def _answer(self, value: object, size: int, weight: int) -> None:
         ending: Json = DONE
+        bind_model(value)
         try:
             with self._route.queue.admit(self._place.key) as place:
                 place.hold(bytes=size)
+                place.keep(weight)
                 body = await place.off_loop(size, lambda: validate(value, ChatBody))
-                structlog.contextvars.bind_contextvars(model=body.model)
                 async with start(self._route.engine, body, ChatReply, place) as output:
                     await self._stream(output)
         except ConnectionError:
@@ -228,6 +237,13 @@ class Session:
     async def _send(self, message: Json) -> None:
         async with unless_stalled(self._request):
             await self._socket.send_frame(orjson.dumps(message), WSMsgType.TEXT)
+
+
+def _parse(data: bytes) -> tuple[Message, int]:
+    """The message, and at most how many bytes it takes in memory."""
+    weight = Weight()
+    weight.add(data)
+    return validate(parse_json(data), Message), weight.bytes
 
 
 def _bad_frame(error: WebSocketError) -> ApiError:
