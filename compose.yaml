@@ -2,8 +2,8 @@
 name: baton
 
 x-environment: &environment
-  BATON_BUS: redis://redis:6379
   BATON_MODEL: ${BATON_MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct}
+  BATON_REVISION: ${BATON_REVISION:-}
   BATON_QUANT: ${BATON_QUANT:-}
   BATON_SPARSE_ATTENTION: ${BATON_SPARSE_ATTENTION:-}
   BATON_STAGES: ${BATON_STAGES:-2}
@@ -18,21 +18,30 @@ x-environment: &environment
   BATON_STANDARD_SHARE: ${BATON_STANDARD_SHARE:-}
   HF_TOKEN: ${HF_TOKEN:-}
 
-x-service: &service
+# Runs `baton` with Redis's password, which is then on no command line and in no container's configuration.
+x-on-bus: &on-bus >-
+  password=$$(cat /run/redis/password) && BATON_BUS="redis://:$$password@redis:6379" exec baton "$$@"
+
+x-image: &image
   build:
     context: .
     dockerfile: ops/Dockerfile
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-service: &service
+  <<: *image
+  entrypoint: [sh, -c, *on-bus, baton]
   environment: *environment
   volumes:
     - models:/models
+    - redis:/run/redis:ro
   depends_on:
     redis:
       condition: service_healthy
   init: true
   restart: unless-stopped
   stop_grace_period: 10s
-  cap_drop: [ALL]
-  security_opt: ["no-new-privileges:true"]
 
 x-health: &health
   interval: 15s
@@ -68,13 +77,27 @@ x-monitoring: &monitoring
 services:
   redis:
     image: redis:7.4-alpine
-    command: [redis-server, /etc/redis.conf]
+    # The first start makes the password. Other users' processes read it, in the containers that mount it.
+    command:
+      - sh
+      - -ec
+      - |
+        umask 022
+        if [ ! -s /data/password ]; then
+          od -An -N24 -tx1 /dev/urandom | tr -d ' \n' > /data/password
+        fi
+        password=$$(cat /data/password)
+        exec redis-server - <<END
+        include /etc/redis.conf
+        requirepass $${password:?}
+        END
     user: redis
     restart: unless-stopped
     volumes:
       - ./ops/redis.conf:/etc/redis.conf:ro
+      - redis:/data
     healthcheck:
-      test: [CMD, redis-cli, ping]
+      test: [CMD, sh, -c, 'REDISCLI_AUTH=$$(cat /data/password) redis-cli -e ping']
       interval: 5s
       timeout: 3s
       retries: 10
@@ -97,7 +120,23 @@ services:
       BATON_HOST: 0.0.0.0
       BATON_PORT: "8000"
       BATON_API_KEY: ${BATON_API_KEY:-}
+      BATON_KEYS_FILE: ${BATON_KEYS_FILE:+/run/keys.toml}
+      BATON_NO_API_KEY: ${BATON_NO_API_KEY:-}
+      # Other containers of the stack call it by this name.
+      BATON_ALLOW_HOST: gateway,${BATON_ALLOW_HOST:-}
+      BATON_ALLOW_ORIGIN: ${BATON_ALLOW_ORIGIN:-}
       BATON_ALIAS: ${BATON_ALIAS:-}
+      BATON_RESPONSE_STORE: disk
+      BATON_RESPONSE_SPACE: ${BATON_RESPONSE_SPACE:-}
+    volumes:
+      - models:/models
+      - redis:/run/redis:ro
+      - data:/data
+      - type: bind
+        source: ${BATON_KEYS_FILE:-/dev/null}
+        target: /run/keys.toml
+        read_only: true
+        bind: {create_host_path: false}
     ports:
       # For several gateways, make BATON_PORT a range such as 8000-8003: each takes a port from it.
       - ${BATON_HOST:-127.0.0.1}:${BATON_PORT:-8000}:8000
@@ -110,7 +149,7 @@ services:
     command: [batcher]
     healthcheck:
       <<: *health
-      test: [CMD, baton, health, batcher]
+      test: [CMD, sh, -c, *on-bus, baton, health, batcher]
 
   stage:
     <<: *service
@@ -119,14 +158,14 @@ services:
       replicas: ${BATON_STAGES:-2}
     healthcheck:
       <<: *health
-      test: [CMD, baton, health, stage]
+      test: [CMD, sh, -c, *on-bus, baton, health, stage]
 
   sampler:
     <<: *service
     command: [sampler]
     healthcheck:
       <<: *health
-      test: [CMD, baton, health, sampler]
+      test: [CMD, sh, -c, *on-bus, baton, health, sampler]
 
   stage-gpu:
     <<: *gpu
@@ -136,7 +175,7 @@ services:
       resources: *gpu-resources
     healthcheck:
       <<: *health
-      test: [CMD, baton, health, stage]
+      test: [CMD, sh, -c, *on-bus, baton, health, stage]
 
   sampler-gpu:
     <<: *gpu
@@ -145,22 +184,42 @@ services:
       resources: *gpu-resources
     healthcheck:
       <<: *health
-      test: [CMD, baton, health, sampler]
+      test: [CMD, sh, -c, *on-bus, baton, health, sampler]
+
+  # Copies the gateways' own key for Prometheus, which runs as another user and must not see their data.
+  scrape-key:
+    <<: *image
+    profiles: [monitoring]
+    network_mode: none
+    entrypoint:
+      - python
+      - -c
+      - |
+        from pathlib import Path
+        from baton.gateway.own_key import keep_key
+        Path("/run/scrape/key").write_text(keep_key(Path("/data")))
+    command: []
+    volumes:
+      - data:/data
+      - scrape:/run/scrape
 
   prometheus:
     <<: *monitoring
     image: prom/prometheus:v3.5.0
-    # Its configuration cannot name a variable, so the first key goes into a file.
+    # Its configuration cannot name a variable, so the key goes into a file.
     entrypoint:
       - sh
       - -c
       - >-
-        printf %s "$${BATON_API_KEY%%,*}" > /tmp/baton-key &&
+        printf %s "$${KEYS:-$$(cat /run/scrape/key)}" | cut -d, -f1 > /tmp/baton-key &&
         exec prometheus --config.file=/etc/baton/prometheus.yml --storage.tsdb.path=/prometheus
     environment:
-      BATON_API_KEY: ${BATON_API_KEY:-}
+      KEYS: ${PROMETHEUS_API_KEY:-${BATON_API_KEY:-}}
+    depends_on:
+      scrape-key: {condition: service_completed_successfully}
     volumes:
       - ./ops/prometheus:/etc/baton:ro
+      - scrape:/run/scrape:ro
       - metrics:/prometheus
     ports:
       - 127.0.0.1:${PROMETHEUS_PORT:-9090}:9090
@@ -183,5 +242,8 @@ services:
       - 127.0.0.1:${GRAFANA_PORT:-3000}:3000
 
 volumes:
+  data:
   metrics:
   models:
+  redis:
+  scrape:

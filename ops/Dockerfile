@@ -23,11 +23,14 @@ RUN /opt/baton/bin/pip install . \
     && /opt/baton/bin/python -c "import baton.kernels._native"
 
 FROM python:3.11-slim-bookworm
-RUN useradd --create-home --uid 10001 baton && install -d -o baton -g baton /models
+RUN useradd --create-home --uid 10001 baton \
+    && install -d -o baton -g baton /models /run/scrape \
+    && install -d -o baton -g baton -m 700 /data
 COPY --from=build /opt/baton /opt/baton
-ENV PATH=/opt/baton/bin:$PATH HF_HOME=/models
+ENV PATH=/opt/baton/bin:$PATH HF_HOME=/models BATON_DATA_DIR=/data
 USER 10001
-VOLUME /models
+VOLUME /models /data
 EXPOSE 8000
 ENTRYPOINT ["baton"]
+# With no key given, the server makes one in /data and prints it.
 CMD ["serve", "--host", "0.0.0.0"]

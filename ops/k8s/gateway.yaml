@@ -15,12 +15,31 @@ spec:
       terminationGracePeriodSeconds: 40
       containers:
         - name: baton
+          # Pods share no disk to keep a key on, so with none given each derives the same one.
+          command:
+            - sh
+            - -ec
+            - |
+              case "${BATON_API_KEY}${BATON_KEYS_FILE},${BATON_NO_API_KEY}" in
+                ?*,* | ,1 | ,true) exec baton "$@" ;;
+              esac
+              if [ ${#REDIS_PASSWORD} -lt 24 ]; then
+                echo "Set BATON_API_KEY in secrets.env, or a REDIS_PASSWORD of 24 or more characters." >&2
+                exit 2
+              fi
+              digest=$(printf 'baton api key 1 %s' "$REDIS_PASSWORD" | sha256sum)
+              export BATON_API_KEY="baton-${digest%% *}"
+              echo "Baton's API key is $BATON_API_KEY (derived from REDIS_PASSWORD)"
+              exec baton "$@"
+            - baton
           args: [gateway]
           env:
             - {name: BATON_HOST, value: 0.0.0.0}
             - name: BATON_API_KEY
               valueFrom:
-                secretKeyRef: {name: baton, key: BATON_API_KEY}
+                secretKeyRef: {name: baton, key: BATON_API_KEY, optional: true}
+            # Half of Redis's maxmemory.
+            - {name: BATON_RESPONSE_SPACE, value: 384MiB}
           ports:
             - {name: http, containerPort: 8000}
           resources:

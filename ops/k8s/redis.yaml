@@ -18,6 +18,8 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 999
+        fsGroup: 999
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: redis
@@ -25,11 +27,15 @@ spec:
           command:
             - sh
             - -c
-            # On standard input, the password is on no command line.
+            # On standard input, the password is on no command line. Snapshots keep the stored responses;
+            # an append-only file would write every step to disk.
             - |
+              umask 077
               exec redis-server - <<END
               requirepass "${REDISCLI_AUTH:?REDIS_PASSWORD is empty}"
-              save ""
+              dir /data
+              save 60 1
+              stop-writes-on-bgsave-error no
               appendonly no
               maxmemory 768mb
               maxmemory-policy noeviction
@@ -47,6 +53,8 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
           startupProbe:
             tcpSocket: {port: redis}
             periodSeconds: 1
@@ -59,6 +67,18 @@ spec:
             exec: {command: [redis-cli, -e, ping]}
             periodSeconds: 10
             timeoutSeconds: 5
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: baton-redis}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: baton-redis
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 2Gi}
 ---
 apiVersion: v1
 kind: Service

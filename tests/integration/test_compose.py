@@ -4,21 +4,26 @@ import json
 import os
 import re
 import shutil
+import stat
 import subprocess
+import sys
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import redis
 import yaml
 
 from baton.cli.private_redis import find_redis
 from baton.cli.roles import STOP_SECONDS
 from baton.cli.settings import GatewaySettings
-from tests.servers import BATON, ROOT, SMOL, Endpoint, Program, baton, environment, free_port, wait_for
+from baton.gateway.own_key import read_key
+from tests.servers import ROOT, SMOL, Endpoint, Program, baton, environment, free_port, wait_for
 from tests.tiny import tiny_checkpoint
 
 ROLES = ["batcher", "sampler", "stage", "stage"]
+DATA_DIR = re.search(r"BATON_DATA_DIR=(\S+)", (ROOT / "ops/Dockerfile").read_text())[1]
 
 
 def works(*argv):
@@ -36,6 +41,20 @@ def services(variables=None):
     return json.loads(done.stdout)["services"]
 
 
+def mounts(service):
+    return {volume["target"]: volume["source"] for volume in service.get("volumes", [])}
+
+
+def localise(service, words, folder):
+    """A service's command as this machine can run it: each volume is a folder here."""
+    places = {target: str(folder / source) for target, source in mounts(service).items()}
+    for volume in service["volumes"]:
+        if volume["type"] == "volume":
+            (folder / volume["source"]).mkdir(exist_ok=True)
+    targets = "|".join(map(re.escape, places))
+    return [re.sub(targets, lambda found: places[found[0]], word.replace("$$", "$")) for word in words]
+
+
 def test_only_the_gateway_is_published_and_on_loopback():
     ports = [
         (name, port["host_ip"], port["published"], port["target"])
@@ -50,10 +69,52 @@ def test_only_the_gateway_is_given_the_key():
     assert [name for name, service in stack.items() if "the-key" in json.dumps(service)] == ["gateway"]
 
 
-def test_monitoring_is_pinned_on_loopback_and_wired_to_files_that_exist(tmp_path):
-    stack = services({"COMPOSE_PROFILES": "monitoring", "BATON_API_KEY": "first,second"})
+def test_a_keys_file_reaches_the_gateway(tmp_path):
+    gateway = services({"BATON_KEYS_FILE": tmp_path / "keys.toml"})["gateway"]
+    assert mounts(gateway)[gateway["environment"]["BATON_KEYS_FILE"]] == str(tmp_path / "keys.toml")
+    plain = services()["gateway"]["environment"]
+    assert plain["BATON_KEYS_FILE"] == plain["BATON_NO_API_KEY"] == ""
+
+
+def test_each_secret_is_mounted_only_where_it_is_needed():
+    stack = services({"COMPOSE_PROFILES": "monitoring"})
+    users = {
+        volume: {name for name, service in stack.items() if volume in mounts(service).values()}
+        for volume in ("redis", "data", "scrape")
+    }
+    assert users == {
+        "redis": {"redis", "gateway", *ROLES},
+        "data": {"gateway", "scrape-key"},
+        "scrape": {"scrape-key", "prometheus"},
+    }
+    assert mounts(stack["gateway"])[DATA_DIR] == mounts(stack["scrape-key"])[DATA_DIR] == "data"
+    assert stack["gateway"]["environment"]["BATON_RESPONSE_STORE"] == "disk"
+
+
+@pytest.mark.parametrize(
+    ("variables", "sent"),
+    [
+        ({}, None),
+        ({"BATON_API_KEY": "first,second"}, "first"),
+        ({"BATON_API_KEY": "first", "PROMETHEUS_API_KEY": "admin"}, "admin"),
+    ],
+)
+def test_prometheus_sends_the_key_given_or_else_the_gateways_own(tmp_path, variables, sent):
+    stack = services({"COMPOSE_PROFILES": "monitoring"} | variables)
+    copier, prometheus = stack["scrape-key"], stack["prometheus"]
+    assert prometheus["depends_on"]["scrape-key"]["condition"] == "service_completed_successfully"
+    subprocess.run([sys.executable, *localise(copier, copier["entrypoint"][1:], tmp_path)], check=True)
+    (job,) = yaml.safe_load((ROOT / "ops/prometheus/prometheus.yml").read_text())["scrape_configs"]
+    *shell, script = localise(prometheus, prometheus["entrypoint"], tmp_path)
+    script = script.replace("exec ", "echo ").replace(job["authorization"]["credentials_file"], "key")
+    subprocess.run([*shell, script], env=environment(prometheus["environment"]), cwd=tmp_path, check=True)
+    assert (tmp_path / "key").read_text().strip() == (sent or read_key(tmp_path / "data"))
+
+
+def test_monitoring_is_pinned_on_loopback_and_wired_to_files_that_exist():
+    stack = services({"COMPOSE_PROFILES": "monitoring"})
     mounted = {}
-    for service in (prometheus := stack["prometheus"], grafana := stack["grafana"]):
+    for service in (stack["prometheus"], grafana := stack["grafana"]):
         assert re.fullmatch(r"[\w/]+:v?\d+\.\d+\.\d+", service["image"])
         assert [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"]
         mounted |= {v["target"]: Path(v["source"]) for v in service["volumes"] if v["type"] == "bind"}
@@ -63,10 +124,6 @@ def test_monitoring_is_pinned_on_loopback_and_wired_to_files_that_exist(tmp_path
     (job,) = yaml.safe_load((mounted["/etc/baton"] / "prometheus.yml").read_text())["scrape_configs"]
     (found,) = job["dns_sd_configs"]
     assert (found["names"], found["port"]) == (["gateway"], stack["gateway"]["ports"][0]["target"])
-    script = prometheus["entrypoint"][-1].replace("$$", "$").replace("exec ", "echo ")
-    script = script.replace(job["authorization"]["credentials_file"], "key")
-    subprocess.run(["/bin/sh", "-c", script], env=prometheus["environment"], cwd=tmp_path, check=True)
-    assert (tmp_path / "key").read_text() == "first"
 
 
 def test_every_service_restarts_and_can_be_scaled():
@@ -89,36 +146,56 @@ def test_the_commands_and_health_checks_work_as_local_processes(tmp_path):
     model = tiny_checkpoint(tmp_path / "model")
     stack, redis_port, gateway = services({"BATON_MODEL": model}), free_port(), free_port()
 
-    def local(service):
-        """The service's environment, with loopback in place of the containers' addresses."""
-        variables = dict(service["environment"])
-        variables["BATON_BUS"] = variables["BATON_BUS"].replace("//redis:6379", f"//127.0.0.1:{redis_port}")
+    store = stack.pop("redis")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+    def local(service, words):
+        """The arguments and the environment, with this machine's ports in place of the containers'."""
+        variables = service["environment"] | {"PATH": path, "BATON_DATA_DIR": tmp_path / "data"}
         if "BATON_PORT" in variables:
-            assert variables["BATON_HOST"] == "0.0.0.0"
             assert variables["BATON_PORT"] == str(service["ports"][0]["target"])
-            variables |= {"BATON_HOST": "127.0.0.1", "BATON_PORT": gateway}
-        return variables
+            variables["BATON_PORT"] = gateway
+        words = [word.replace("@redis:6379", f"@127.0.0.1:{redis_port}") for word in words]
+        return localise(service, words, tmp_path), variables
 
     def check(service, *flags):
-        assert service["healthcheck"]["test"][:2] == ["CMD", "baton"]
-        return baton(*service["healthcheck"]["test"][2:], *flags, env=local(service))
+        assert service["healthcheck"]["test"][0] == "CMD"
+        argv, variables = local(service, service["healthcheck"]["test"][1:])
+        return baton(*flags, env=variables, command=argv)
 
-    redis = stack.pop("redis")
-    mounted = {volume["target"]: volume["source"] for volume in redis["volumes"]}
-    arguments = [mounted.get(word, word) for word in redis["command"][1:]]
+    def start_redis():
+        *shell, script = localise(store, store["command"], tmp_path)
+        script = script.replace("redis-server -", f"{find_redis()} - --bind 127.0.0.1 --port {redis_port}")
+        # Redis's image runs its command under this umask.
+        return Program(["sh", "-c", 'umask 077; exec "$@"', "sh", *shell, script], cwd=tmp_path)
+
+    def redis_is_healthy():
+        *shell, script = localise(store, store["healthcheck"]["test"][1:], tmp_path)
+        return works(*shell, script.replace("redis-cli", f"redis-cli -p {redis_port}"))
+
+    with start_redis() as first:
+        wait_for(redis_is_healthy)
+        password = (tmp_path / "redis/password").read_text()
+        assert re.fullmatch("[0-9a-f]{48}", password)
+        assert (tmp_path / "redis/password").stat().st_mode & stat.S_IROTH  # Baton runs as another user
+        assert password not in first.log() + str([each.cmdline() for each in first.processes()])
+        with redis.Redis(port=redis_port) as stranger, pytest.raises(redis.AuthenticationError):
+            stranger.ping()
     with ExitStack() as running:
         assert check(stack["gateway"], "--live").returncode == 1
         programs = [
-            running.enter_context(Program([*BATON, *service["command"]], local(service)))
+            running.enter_context(Program(*local(service, service["entrypoint"] + service["command"])))
             for service in stack.values()
             for _ in range(service.get("deploy", {}).get("replicas", 1))
         ]
         wait_for(lambda: all("waiting for Redis" in program.log() for program in programs), 60)
         assert check(stack["stage"], "--live").returncode == 0  # a restart would not help
-        argv = [find_redis(), *arguments, "--bind", "127.0.0.1", "--port", redis_port]
-        running.enter_context(Program(argv, cwd=tmp_path))
-        endpoint = Endpoint(gateway, model)
-        wait_for(endpoint.is_healthy, 90, "the mesh to form")
+        running.enter_context(start_redis())
+        wait_for(Endpoint(gateway, model).is_healthy, 90, "the mesh to form")
+        assert Endpoint(gateway, model).request("/v1/models")[0] == 401
+        logs = "".join(program.log() for program in programs)
+        assert password not in logs
+        endpoint = Endpoint(gateway, model, re.search(r"API key is (\S+)", logs)[1])
         assert sorted(worker["role"] for worker in endpoint.mesh()["workers"]) == ROLES
         body = {"model": endpoint.model, "prompt": "the", "max_tokens": 5, "ignore_eos": True}
         assert endpoint.request("/v1/completions", body)[1]["usage"]["completion_tokens"] == 5
@@ -143,7 +220,7 @@ def test_the_stack_comes_up_in_containers_and_answers(monkeypatch):
     monkeypatch.setenv("BATON_MODEL", SMOL)
     monkeypatch.setenv("BATON_PORT", str(port))
     with DockerCompose(ROOT, build=True, wait=True, env_file=os.devnull) as stack:
-        endpoint = Endpoint(port, SMOL)
+        endpoint = Endpoint(port, SMOL, re.search(r"API key is (\S+)", stack.get_logs("gateway")[0])[1])
         question = [{"role": "user", "content": "What is the capital of France?"}]
         reply = endpoint.client.chat.completions.create(model=SMOL, messages=question, temperature=0)
         assert "Paris" in reply.choices[0].message.content

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import shutil
 import subprocess
 
@@ -93,14 +94,42 @@ def test_the_command_line_takes_each_command_and_the_grace_fits(objects, role, m
     assert pod["terminationGracePeriodSeconds"] > needed
 
 
-def test_redis_takes_its_password_from_the_secret_and_shows_it_to_nobody(objects, tmp_path):
-    *shell, script = pods(objects)["redis"]["containers"][0]["command"]
+def test_redis_hides_its_password_and_keeps_its_data_through_a_restart(objects, tmp_path):
+    pod, (claim,) = pods(objects)["redis"], of_kind(objects, "PersistentVolumeClaim")
+    (*shell, script), (mount,) = (pod["containers"][0][field] for field in ("command", "volumeMounts"))
+    kept = {"name": mount["name"], "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}}
+    assert kept in pod["volumes"]
     script = script.replace("redis-server -", f"{local_program()} - --port 0 --unixsocket s")
-    with Program([*shell, script], {"REDISCLI_AUTH": "the-password"}, cwd=tmp_path) as store:
-        wait_for(lambda: "ready to accept" in store.log().lower())
-        with redis.Redis(unix_socket_path=str(tmp_path / "s"), password="the-password") as client:
-            assert client.acl_getuser("default")["passwords"]
-        assert "the-password" not in store.log() + str([each.cmdline() for each in store.processes()])
+    script = script.replace(f"dir {mount['mountPath']}\n", f"dir {tmp_path}\n")
+    for life in (1, 2):
+        with Program([*shell, script], {"REDISCLI_AUTH": "the-password"}, cwd=tmp_path) as store:
+            wait_for(lambda: "ready to accept" in store.log().lower())
+            with redis.Redis(unix_socket_path=str(tmp_path / "s"), password="the-password") as client:
+                assert client.acl_getuser("default")["passwords"]
+                assert client.incr("lives") == life
+            assert "the-password" not in store.log() + str([each.cmdline() for each in store.processes()])
+    assert (tmp_path / "dump.rdb").stat().st_mode & 0o777 == 0o600
+
+
+def test_gateways_with_no_key_given_agree_on_one_and_none_starts_open(objects, tmp_path):
+    (container,) = pods(objects)["gateway"]["containers"]
+    (tmp_path / "baton").write_text('#!/bin/sh\necho "$1 has [$BATON_API_KEY]"\n')
+    (tmp_path / "baton").chmod(0o700)
+
+    def start(**variables):
+        variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "REDIS_PASSWORD": "p" * 48} | variables
+        argv = container["command"] + container["args"]
+        done = subprocess.run(argv, env=variables, capture_output=True, text=True)
+        return done.stdout if done.returncode == 0 else None
+
+    made = start()
+    assert re.fullmatch(r"Baton's API key is (baton-[0-9a-f]{64}) .*\ngateway has \[\1\]\n", made)
+    assert (
+        made == start(BATON_API_KEY="") == start(BATON_NO_API_KEY="false") != start(REDIS_PASSWORD="q" * 48)
+    )
+    assert start(REDIS_PASSWORD="guessable") is None
+    assert start(BATON_API_KEY="given") == "gateway has [given]\n"
+    assert start(BATON_KEYS_FILE="/keys.toml") == start(BATON_NO_API_KEY="true") == "gateway has []\n"
 
 
 def test_only_the_gateway_is_open_and_models_can_be_downloaded(objects):

@@ -77,4 +77,5 @@ def test_every_variable_in_the_manual_and_the_scripts_is_known():
     paths = [*ROOT.glob("docs/*.md"), *ROOT.glob("ops/k8s/*.yaml"), *scripts]
     paths += [ROOT / "README.md", ROOT / "compose.yaml"]
     used = {name for path in paths for name in re.findall(r"BATON_[A-Z_]+", path.read_text())}
-    assert used - SETTINGS - OTHERS <= {"BATON_API_KEYS", "BATON_TOKEN"}  # the manual's examples of mistakes
+    mistakes, macros = {"BATON_API_KEYS", "BATON_TOKEN"}, {"BATON_UNROLL"}  # that the manual names
+    assert used - SETTINGS - OTHERS <= mistakes | macros
