@@ -6,6 +6,7 @@ Lasting records and their ledger have no expiry in Redis, which keeps the `volat
 """
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -49,13 +50,15 @@ local function expire(key)
       e.holders = e.holders - 1
       return enter(key, e)
     end
-    redis.call('UNLINK', key)
+    redis.call('DEL', key)
     if not e then return end
     redis.call('HDEL', ledger, key)
     count(e.tenant, -e.size)
     key = e.base
   end
 end
+-- Redis may have evicted half of a ledger that has an expiry, and then nothing would lower its counts.
+if redis.call('EXISTS', ledger, expiries) == 1 then redis.call('DEL', ledger, expiries) end
 local due = redis.call('ZRANGEBYSCORE', expiries, '-inf', now, 'LIMIT', 0, {SWEEP_RECORDS})
 for _, key in ipairs(due) do expire(key) end
 """
@@ -123,6 +126,8 @@ for i = 4, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
 return redis.call('PEXPIRE', KEYS[1], ARGV[2])
 """
 
+RIGHTS = "+hget +hmget +hexists +hstrlen +hincrby +pttl +zadd +zrem +zrangebyscore"
+DENIED = re.compile("NOPERM|ACL failure|can't run this command")
 REFUSALS = {
     b"full": "Redis is too near its maxmemory",
     b"evicts": "Redis may evict any key; it needs a maxmemory-policy other than the allkeys ones",
@@ -149,13 +154,8 @@ class RedisRecords(ABC):
         budget, tenant, part = account
         limits = ("" if part is None else str(part), budget.room, str(budget.share), int(budget.lasting))
         command = ("EVAL", STORE, 3, *_ledger(budget), key, *terms, base, tenant, *limits, *pairs)
-        try:
-            async with self._large if sum(map(len, fields.values())) > LARGE_BYTES else nullcontext():
-                ((outcome, *room),) = await self._call([command])
-        except BusError as error:
-            if "OOM command not allowed" in str(error):
-                raise NoRoom(REFUSALS[b"full"]) from error
-            raise
+        async with self._large if sum(map(len, fields.values())) > LARGE_BYTES else nullcontext():
+            outcome, *room = await self._script(command, NoRoom)
         if outcome == b"spent":
             raise account.refusal(*room)
         if outcome in REFUSALS:
@@ -170,8 +170,19 @@ class RedisRecords(ABC):
         return {name: data for name, data in zip(names, found, strict=True) if data is not None}
 
     async def discard(self, budget: Budget, keys: Sequence[str] = ()) -> bool:
-        (swept,) = await self._call([("EVAL", DISCARD, 2 + len(keys), *_ledger(budget), *keys)])
+        swept = await self._script(("EVAL", DISCARD, 2 + len(keys), *_ledger(budget), *keys), BusError)
         return bool(swept == SWEEP_RECORDS)
+
+    async def _script(self, command: Command, refusal: type[Exception]) -> Any:
+        """Raises `refusal` where Redis is there and will not run it."""
+        try:
+            return (await self._call([command]))[0]
+        except BusError as error:
+            if "OOM command not allowed" in str(error):
+                raise refusal(REFUSALS[b"full"]) from error
+            if DENIED.search(str(error)):
+                raise refusal(f"Baton's user in Redis needs the rights {RIGHTS}") from error
+            raise
 
     @cached_property
     def _large(self) -> asyncio.Semaphore:

@@ -106,6 +106,14 @@ async def test_a_base_lasts_as_long_as_any_record_that_rests_on_it(records, budg
     assert len(await fill(records, budget, "a")) == 8
 
 
+async def test_a_ledger_that_loses_its_expiries_does_not_stay_full(redis_url):
+    bus, budget = await connect(redis_url), Budget(new_id(), 16 * SIZE, 0.5)
+    await bus.delete([*await fill(bus, budget, "a"), f"{budget.ledger}:expiries"])
+    assert len(await fill(bus, budget, "a")) == 8
+    await bus.delete(await bus.keys(budget.ledger))
+    await bus.close()
+
+
 @needs_local_redis
 async def test_redis_evicts_no_lasting_record_when_another_program_fills_it():
     with local_redis("--maxmemory", "6mb", "--maxmemory-policy", "volatile-lru") as url:
@@ -140,6 +148,22 @@ async def test_records_leave_a_small_redis_room_for_leases():
             await fill(bus, Budget("l", 2**30, 1), str(tenant))
         assert len(await bus.keys("l:")) > 50
         assert (await bus.renew("leases", "a", b"x" * 100_000, 5)).table.leases
+        await bus.close()
+
+
+@needs_local_redis
+async def test_a_user_who_lacks_a_right_is_told_which_to_grant():
+    with local_redis() as url, redis.Redis.from_url(url) as admin:
+        rights = "+info +eval +time +del +exists +pexpire +hset +hdel +hgetall"
+        admin.execute_command(*f"ACL SETUSER default -@all +acl {rights}".split())
+        bus, account = await connect(url), Account(Budget("l", 2**30, 0.5), "")
+        with pytest.raises(NoRoom, match="needs the rights") as refusal:
+            await bus.store("a", FIELDS, 60, create=True, account=account)
+        admin.execute_command("ACL", "SETUSER", "default", *str(refusal.value).partition("rights")[2].split())
+        assert await bus.store("a", FIELDS, 60, create=True, account=account)
+        assert await bus.recall("a", ["text"]) == FIELDS
+        await bus.discard(account.budget, ["a"])
+        assert await bus.recall("a") == {}
         await bus.close()
 
 
