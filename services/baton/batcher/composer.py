@@ -56,7 +56,15 @@ class Composer:
         self._alert_until = -inf
         self._steps = 0
 
-    def compose(self, flight: Flight, running: Iterable[Sequence], prefill_in_flight: int) -> None:
+    def compose(
+        self,
+        flight: Flight,
+        running: Iterable[Sequence],
+        prefill_in_flight: int,
+        *,
+        others_wait: bool = False,
+    ) -> None:
+        """`others_wait`: sequences that are not among `running` are decoding."""
         tiers: dict[Lane, list[Sequence]] = {}
         for sequence in running:
             if sequence.ready or sequence.in_flight:
@@ -69,13 +77,13 @@ class Composer:
         self._owed = {tier: self._owed.get(tier, 0) for tier in followers}
         if leader == "fast":
             self._alert_until = self._cost.seconds + ALERT_SECONDS
-        self._lead(flight, tiers[leader], prefill_in_flight)
+        self._lead(flight, tiers[leader], prefill_in_flight, others_wait)
         flight.works[leader] = flight.work
         for tier in followers:
             self._follow(flight, tier, tiers[tier])
             flight.works[tier] = flight.work
 
-    def _lead(self, flight: Flight, own: list[Sequence], prefill_in_flight: int) -> None:
+    def _lead(self, flight: Flight, own: list[Sequence], prefill_in_flight: int, others_wait: bool) -> None:
         limits = self._limits
         decoding = [each for each in own if each.decoding]
         share = -(-len(decoding) // limits.depth)  # even steps keep every stage equally busy
@@ -87,7 +95,7 @@ class Composer:
             # Even one prompt is cut so that all the stages of a deep pipeline can work on it together.
             outstanding = _unshared_rows(prefilling) + prefill_in_flight
             rows = min(max(PREFILL_SHARE, -(-outstanding // limits.depth)), most - flight.work.rows)
-            seconds = limits.busy_seconds if decoding else limits.quiet_seconds
+            seconds = limits.busy_seconds if decoding or others_wait else limits.quiet_seconds
             alert = self._cost.seconds < self._alert_until and (decoding or own[0].tier != "fast")
             if alert or own[0].tier == "idle":
                 seconds = min(seconds, SHORT_STEPS * self._cost.predict(SHORT_PROMPT) / limits.depth)

@@ -1,7 +1,8 @@
 """One epoch's scheduling: plan a step, apply its result. No I/O, no clock, no tensors.
 
-`residents` says who holds pages, and `composer` whose rows run. A suspect has the pipeline to itself until
-its next token. A guess that fails leaves only KV past the sequence's end, which its next rows overwrite.
+`residents` says who holds pages, and `composer` whose rows run. Until its next token, a suspect's steps have
+the pipeline to themselves, and take turns with the others'. A guess that fails leaves only KV past the
+sequence's end, which its next rows overwrite.
 """
 
 from collections import Counter, deque
@@ -42,6 +43,8 @@ class Scheduler:
         self._flights: deque[Flight] = deque()
         self._arrivals = count()
         self._steps = 0
+        self._on_trial: Sequence | None = None  # the suspect that had the last step
+        self._recess = 0  # steps that the others may take before a suspect's next
 
     def screen(self, orders: Orders) -> tuple[list[Submit], list[tuple[str, Progress]]]:
         """The submits that may be queued, and notices that refuse the rest. Any thread may call this."""
@@ -117,14 +120,7 @@ class Scheduler:
             if sequence.decoding and sequence.room < len(sequence.tokens) and not sequence.leaving:
                 residents.grow(sequence)
         residents.admit(self._steps)
-        suspect = next((each for each in residents.running.values() if each.alone and not each.leaving), None)
-        if suspect is None:
-            prefill_in_flight = sum(each.prefill_rows for each in self._flights)
-            self._composer.compose(flight, residents.running.values(), prefill_in_flight)
-        elif not self._flights:
-            if not suspect.announced:
-                self.notices.append((suspect.gateway, Progress(ticket=suspect.ticket, on_trial=True)))
-            self._composer.compose(flight, [suspect], 0)
+        self._compose(flight)
         if not flight.parts and not residents.released:
             return None
         self._flights.append(flight)
@@ -159,6 +155,31 @@ class Scheduler:
             self.residents.publish(part.sequence)
             if part.sequence.leaving:
                 self.residents.evict(part.sequence)
+
+    def _compose(self, flight: Flight) -> None:
+        running = self.residents.running.values()
+        suspects = [each for each in running if each.alone and not each.leaving]
+        others = [each for each in running if not each.alone] if suspects else running
+        if not suspects or (self._recess and not (self._on_trial and self._flights)):
+            self._composer.compose(flight, others, sum(each.prefill_rows for each in self._flights))
+        if flight.parts:
+            self._recess = max(0, self._recess - 1)
+            self._try(None)
+        elif suspects and not self._flights:
+            suspect = min(suspects, key=lambda each: each.pending)
+            self._composer.compose(flight, [suspect], 0, others_wait=any(each.decoding for each in others))
+            self._recess = self.limits.depth
+            self._try(suspect)
+
+    def _try(self, suspect: Sequence | None) -> None:
+        """Tell the gateways whose step comes next, so that a failure counts against that one alone."""
+        before, self._on_trial = self._on_trial, suspect
+        if before is not suspect:
+            for each in filter(None, (before, suspect)):
+                if each.alone and not each.ended:
+                    self.notices.append(
+                        (each.gateway, Progress(ticket=each.ticket, on_trial=each is suspect))
+                    )
 
     def _fast_slots(self) -> int:
         return max(0, self.limits.fast_slots - sum(each.tier == "fast" for each in self._live.values()))

@@ -14,7 +14,7 @@ from baton.gateway.choice import Choice
 from baton.gateway.gathering import Gatherer
 from baton.gateway.model import Model
 from baton.gateway.plan import Plan, plan_request
-from baton.gateway.port import Generation, Job, Update
+from baton.gateway.port import Generation, Job, MeshError, Update
 from baton.gateway.receipt import write_receipt
 from baton.gateway.record import Head, Journal, Records, first_position, stored_updates
 from baton.gateway.request import Delta, Request, Stamp, Usage
@@ -221,7 +221,10 @@ class Engine:
         model, plan = await self.plan(name, request, place)
         plan = plan.under(await reply_grammar(model, request, plan.reading, place))
         scope = place.key.scope(request.cache_salt)
-        stamp = stamp.model_copy(update={"fingerprint": self.catalog.mesh.offer(name).fingerprint})
+        fingerprint = self.catalog.fingerprint(model)
+        if stamp.fingerprint not in ("", fingerprint):  # a strategy's earlier steps ran on another
+            raise MeshError("the model is being updated; send the request again")
+        stamp = stamp.model_copy(update={"fingerprint": fingerprint})
         journal = None
         if resumable:
             journal = await place.off_loop(
@@ -240,7 +243,8 @@ class Engine:
         place.hold(bytes=journal.size)
         place.keep(BYTES_A_RECORD_BYTE * journal.size)
         plan = head.plan()
-        output = Output(await self.catalog.model(head.model), plan, head.stamp, place, tier, journal)
+        model = await self.catalog.model(head.model, head.stamp.fingerprint)
+        output = Output(model, plan, head.stamp, place, tier, journal)
         jobs = await place.off_loop(journal.size, lambda: output.replay(stored_updates(plan, journal.fields)))
         async with self._run(output, jobs, place, head.scope):
             yield output

@@ -133,8 +133,8 @@ class Ledger:
             track.request.tier = progress.tier
         elif progress.cached:
             track.request.cached_tokens[track.index] = progress.cached
-        elif progress.on_trial:
-            track.on_trial = True
+        elif progress.on_trial is not None:
+            track.on_trial = progress.on_trial
         elif not track.accept(progress):
             self.withdraw(track)
             self.place(track)

@@ -1,5 +1,7 @@
 """Policy: who gets which rows. That the output is right under any schedule is the simulation's job."""
 
+from collections import Counter
+
 import pytest
 
 from baton.batcher.composer import PREFILL_SHARE
@@ -173,8 +175,12 @@ def test_a_suspect_runs_alone_until_its_next_token():
     bench.submit(40, alone=True)
     assert (rows(decode), bench.scheduler.plan(), bench.scheduler.notices) == ([1], None, [])
     bench.finish(decode)
-    assert [[chunk.slot for chunk in bench.step().chunks] for _ in range(3)] == [[1], [1], [0]]
-    assert [(each.ticket, each.on_trial) for _, each in bench.scheduler.notices] == [(1, True)]
+    assert [[chunk.slot for chunk in bench.step().chunks] for _ in range(4)] == [[1], [0], [0], [1]]
+    assert [(each.ticket, each.on_trial) for _, each in bench.scheduler.notices] == [
+        (1, True),
+        (1, False),
+        (1, True),
+    ]
 
 
 def test_load_counts_requests_not_sequences():
@@ -215,3 +221,27 @@ def test_the_lowest_free_page_goes_first():
         pages.give_back([6])
     with pytest.raises(ValueError, match="are free"):
         pages.take(10**9)
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_suspects_take_turns_with_the_others_and_are_blamed_only_for_their_own_steps(depth):
+    bench, flights, blamed, tokens = Bench(depth=depth), [], set(), Counter()
+    for _ in range(3):
+        bench.submit(4)
+    bench.submit(8000, alone=True)
+    bench.submit(1000, alone=True)
+    for _ in range(40):
+        while step := bench.scheduler.plan():
+            for _, notice in bench.scheduler.notices:
+                (blamed.add if notice.on_trial else blamed.discard)(notice.ticket)
+            bench.scheduler.notices.clear()
+            flights.append(step)
+            slots = {chunk.slot for each in flights for chunk in each.chunks}
+            suspects = {slot for slot in slots if slot > 2 and not tokens[slot]}
+            assert suspects == blamed and (not suspects or len(slots) == 1)
+        for chunk in bench.finish(flights.pop(0)).chunks:
+            tokens[chunk.slot] += chunk.wanted
+            if chunk.wanted:
+                blamed.discard(chunk.slot)
+    assert min(tokens[slot] for slot in range(3)) >= 40 // (depth + 1) - 1
+    assert tokens[4] > tokens[3]

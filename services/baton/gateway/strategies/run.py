@@ -81,7 +81,7 @@ async def start_strategy(
     strategy = Refining(work, options) if isinstance(options, Refine) else Delegating.of(work, options)
     await strategy.check()
     await reply_grammar(model, request, plan.reading, place)
-    stamp = stamp.model_copy(update={"fingerprint": engine.catalog.mesh.offer(name).fingerprint})
+    stamp = stamp.model_copy(update={"fingerprint": engine.catalog.fingerprint(model)})
     async with AsyncExitStack() as stack:
 
         async def answer() -> Output:
