@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+import structlog
+
 from baton.gateway.admission import Place
 from baton.gateway.catalog import Catalog
 from baton.gateway.choice import Choice
@@ -216,6 +218,7 @@ class Engine:
     async def start(
         self, name: str, stamp: Stamp, request: Request, place: Place, *, resumable: bool = False
     ) -> AsyncIterator[Output]:
+        structlog.contextvars.bind_contextvars(model=name)
         tier = place.key.choose_tier(request.tier)
         place.join(tier)
         model, plan = await self.plan(name, request, place)
@@ -237,6 +240,7 @@ class Engine:
 
     @asynccontextmanager
     async def resume(self, head: Head, journal: Journal, place: Place) -> AsyncIterator[Output]:
+        structlog.contextvars.bind_contextvars(model=head.model)
         asked = place.key.choose_tier(head.tier)
         tier = journal.tier or asked
         place.join(tier)
@@ -268,7 +272,8 @@ class Engine:
                     tier=output.tier,
                     scope=scope,
                 )
-                output.follow(await stack.enter_async_context(generation))
+                output.follow(running := await stack.enter_async_context(generation))
+                stack.callback(lambda: place.account.spend(running.unread_tokens))
             if output.journal:
                 await stack.enter_async_context(output.journal.kept())
             yield output

@@ -147,12 +147,14 @@ class Request:
         self.failure: str | None = None
         self.paused = False
         self.unread_bytes = 0
+        self._dropped_tokens = 0
         runs = {id(run): run for job in jobs for run in (job.prompt, job.prediction)}
         packed = {name: pack(run) for name, run in runs.items()}
         self.tracks = {  # unfinished
             index: Track(self, index, job, packed[id(job.prompt)], packed[id(job.prediction)])
             for index, job in enumerate(jobs)
         }
+        self._starts = [len(job.prompt) for job in jobs]
         self._error = MeshError
         self._router = router
         self._unread: dict[int, tuple[deque[Token], Finish | None]] = {}
@@ -171,6 +173,11 @@ class Request:
                 await self._arrived.wait()
             else:
                 return
+
+    @property
+    def unread_tokens(self) -> int:
+        unread = ((job, token) for job, (tokens, _) in self._unread.items() for token in tokens)
+        return self._dropped_tokens + sum(token.position >= self._starts[job] for job, token in unread)
 
     def cached(self, job: int) -> int:
         return self.cached_tokens.get(job, 0)
@@ -217,6 +224,7 @@ class Request:
 
     def drop(self, failure: str | None = None) -> None:
         """As `abandon`, and the unread tokens go too."""
+        self._dropped_tokens = self.unread_tokens
         self._unread.clear()
         self._count(-self.unread_bytes)
         self.failure = self.failure or failure

@@ -62,6 +62,11 @@ class Generation(Protocol):
         """The draft tokens checked so far, and those accepted, over all jobs."""
         ...
 
+    @property
+    def unread_tokens(self) -> int:
+        """Generated, and never handed to the reader because it had not come for them."""
+        ...
+
     def cached(self, job: int) -> int:
         """How many of a job's prompt tokens came from the prefix cache; known by its first update."""
         ...

@@ -88,6 +88,7 @@ class ScriptedMesh:
     """Every job says `script`, `group` tokens an update, within its limit and stop tokens."""
 
     fingerprint = "fp_test"
+    unread_tokens = 0
 
     def __init__(self):
         self.names = [NAME]

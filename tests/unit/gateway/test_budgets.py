@@ -149,6 +149,14 @@ async def test_a_burst_of_requests_spends_about_a_minute_of_tokens(smol):
     assert key.tokens.wait(0) == pytest.approx((3 * 202 - 499) * 60 / 500)
 
 
+async def test_tokens_that_a_client_never_read_count_too(smol):
+    key = limited(60)
+    async with serve(smol, Keyring([key]), Queue(clock=lambda: 0.0)) as gateway:
+        gateway.mesh.script, gateway.mesh.unread_tokens = [100] * 3, 1000
+        await gateway.client.completions.create(model=gateway.model.name, prompt=[1, 2])
+    assert key.tokens.wait(0) == 1005 - 59
+
+
 async def test_many_choices_are_slowed_to_the_rate(smol):
     now, key, pauses = 0.0, limited(500), []
 

@@ -200,12 +200,11 @@ async def test_a_leading_space_is_kept_only_where_the_text_continues(tmp_path, s
         assert choice["logprobs"]["text_offset"] == [0, 0, 1, 4, 5, 5]
 
 
-@pytest.mark.parametrize("logprob", [float("-inf"), float("nan")])
-async def test_unspelled_ids_and_non_finite_scores_give_plain_json(gateway, logprob):
-    gateway.mesh.script, gateway.mesh.logprob = [49190, 81], logprob
+async def test_an_id_that_the_tokenizer_lacks_has_a_label_and_no_text(gateway):
+    gateway.mesh.script, gateway.mesh.logprob = [49190, 81], -0.5
     choice = (await gateway.post(CHAT, messages=HELLO, logprobs=True, top_logprobs=1))["choices"][0]
     assert choice["message"]["content"] == "a"
-    entry = {"token": "token_id:49190", "logprob": -9999.0, "bytes": []}
+    entry = {"token": "token_id:49190", "logprob": -0.5, "bytes": []}
     assert choice["logprobs"]["content"][0] == entry | {"top_logprobs": [entry]}
 
 

@@ -154,5 +154,6 @@ async def test_unread_tokens_share_a_budget_and_the_key_that_filled_it_pays(monk
     batches = await read(neighbour)
     assert sum(batches) == 451 and max(batches) <= BATCH_BYTES // BYTES_A_TOKEN + 1 < 451
     assert stalled.tracks
+    assert [each.unread_tokens for each in (finished, stalled, neighbour)] == [300, 250, 0]
     ledger.close(stalled)
     assert not ledger.unread

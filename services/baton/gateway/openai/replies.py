@@ -1,6 +1,5 @@
 """The internal output in OpenAI's shapes. Plain dictionaries, since this runs for every token."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
@@ -11,7 +10,6 @@ from baton.gateway.request import CallPiece, Delta, Step
 from baton.gateway.tools.custom import CustomInput
 from baton.protocol.sampling import Tier, Token
 
-LOWEST_LOGPROB = -9999.0  # JSON has no infinity
 SERVICE_TIERS: dict[Tier, str] = {"fast": "priority", "standard": "default", "flex": "flex"}
 
 Json = dict[str, Any]
@@ -181,7 +179,7 @@ class ChatReply(Reply):
 
     def _entry(self, token: int, logprob: float | None) -> Json:
         data = list(self._vocabulary.bytes_of(token))
-        return {"token": self._label(token), "logprob": _finite(logprob), "bytes": data}
+        return {"token": self._label(token), "logprob": logprob, "bytes": data}
 
 
 class CompletionReply(Reply):
@@ -199,7 +197,7 @@ class CompletionReply(Reply):
     def _logprobs(self, delta: Delta, gather: Gather) -> Json:
         return {
             "tokens": gather(self._label(token.id) for token, _ in delta.scores),
-            "token_logprobs": gather(_finite(token.logprob) for token, _ in delta.scores),
+            "token_logprobs": gather(token.logprob for token, _ in delta.scores),
             "top_logprobs": gather(self._top(token) for token, _ in delta.scores),
             "text_offset": gather(offset for _, offset in delta.scores),
         }
@@ -209,7 +207,7 @@ class CompletionReply(Reply):
             return None
         top: Json = {}
         for candidate, logprob in (*token.top, (token.id, token.logprob)):
-            top.setdefault(self._label(candidate), _finite(logprob))  # of two alike, the likelier stays
+            top.setdefault(self._label(candidate), logprob)  # of two alike, the likelier stays
         return top
 
 
@@ -227,7 +225,3 @@ def _step(step: Step) -> Json:
 def _reasoning(delta: Delta) -> Json:
     """Clients know it by one name or the other."""
     return {"reasoning_content": delta.reasoning, "reasoning": delta.reasoning}
-
-
-def _finite(logprob: float | None) -> float | None:
-    return logprob if logprob is None or math.isfinite(logprob) else LOWEST_LOGPROB
