@@ -37,10 +37,11 @@ def test_a_killed_service_changes_no_stream(rig, role, index, place):
 
 @pytest.mark.parametrize("role", ["stage", "batcher"])
 def test_a_stopped_service_is_replaced_and_does_no_harm_when_it_wakes(rig, role):
-    members = rig.alive()
+    members, before = rig.alive(), rig.tap.epochs()
     rig.survive(lambda *arguments: stop(role, *arguments), FIRST)
     rig.settle()
     assert rig.alive() == members
+    assert len(rig.tap.epochs() - before) == 1
 
 
 def test_a_stage_that_is_cut_off_is_replaced_and_returns_as_a_spare(rig):

@@ -6,6 +6,8 @@ renewals the holder sleeps on the table, so a change that is announced reaches e
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -91,6 +93,7 @@ class Presence:
         self._changed = asyncio.Event()
         self._seen = Table({}, START)
         self._parser = RosterParser()
+        self._held_until = math.inf  # at least
         self._watching = Backoff("cannot watch the leases")
         self.outage: str | None = None  # why the bus cannot be used, while it cannot
 
@@ -102,6 +105,11 @@ class Presence:
         """Raises `BusError`."""
         notify, lease = self._changed.is_set(), self._describe()
         self._changed.clear()
+        began = time.monotonic()
+        # A batcher that wakes must not claim its old workers, or it would end its successor's epoch as well.
+        is_stale = isinstance(lease, BatcherLease) and (began > self._held_until or self.outage is not None)
+        if is_stale:
+            lease = lease.model_copy(update={"state": "forming", "reason": "its lease lapsed", "plan": None})
         renewal = await self._bus.renew(
             self._table,
             lease.id,
@@ -111,8 +119,8 @@ class Presence:
             keep=self._streams(),
             keep_ttl=STREAM_SECONDS,
         )
-        self._seen = renewal.table
-        return Beat(self._parser.parse(renewal.table), renewal.lapsed or bool(renewal.missing))
+        self._seen, self._held_until = renewal.table, began + self._seconds
+        return Beat(self._parser.parse(renewal.table), is_stale or renewal.lapsed or bool(renewal.missing))
 
     async def beat(self) -> Beat:
         """Wait for a change, here or elsewhere, or until renewal is due; then renew. Outlasts an outage."""

@@ -20,7 +20,7 @@ from baton.bus.redis_faults import will_pass
 from baton.bus.tasks import ComputeThread, cancel
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys
-from baton.protocol.leases import GatewayLease
+from baton.protocol.leases import Assignment, BatcherLease, GatewayLease, Load, Plan
 from tests.redis_server import free_port, local_program, local_redis
 
 pytestmark = pytest.mark.skipif(not local_program(), reason="needs a server of its own")
@@ -287,3 +287,27 @@ async def test_a_compute_thread_outlives_whatever_a_call_raises(kind):
         await asyncio.wait_for(thread.run(panic), 10)
     assert await thread.run(lambda: 1) == 1
     await thread.close()
+
+
+async def test_a_batcher_that_wakes_does_not_claim_its_old_workers():
+    stages = (Assignment(worker="1" * 16, start=0, stop=1),)
+    plan = Plan(epoch="e" * 16, stages=stages, sampler="2" * 16, fingerprint="f", pages=1, context=1, depth=1)
+    lease = BatcherLease(
+        id="0" * 16,
+        model="",
+        host="h",
+        pid=1,
+        pipeline="p",
+        started=0.0,
+        checkpoint="c",
+        state="ready",
+        reason="",
+        plan=plan,
+        load=Load(),
+    )
+    async with own_redis() as (bus, _):
+        mine = Presence(bus, Keys("n"), 0.05, lambda: lease)
+        assert (await mine.renew()).roster.plans == {lease.id: plan}
+        await asyncio.sleep(0.06)
+        beat = await mine.renew()
+        assert (beat.interrupted, beat.roster.plans) == (True, {})
