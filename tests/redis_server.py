@@ -38,6 +38,7 @@ def local_program():
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
+ANY_CLOCK = ("--jemalloc-bg-thread", "no")  # that thread spins if its clock is behind the kernel's
 # libfaketime cannot start a Redis that is linked to jemalloc, as Debian's is.
 SHIFTED_CLOCK = """
 #include <stdlib.h>
@@ -69,7 +70,9 @@ def _clock_library():
 
 def clock_shifted(seconds):
     """The environment for a Redis whose clock is that far ahead of this machine's. Needs Linux."""
-    return os.environ | ({"LD_PRELOAD": _clock_library(), "CLOCK_SHIFT": str(seconds)} if seconds else {})
+    if not seconds:
+        return None
+    return os.environ | {"LD_PRELOAD": _clock_library(), "CLOCK_SHIFT": str(seconds)}
 
 
 @contextlib.contextmanager
@@ -97,7 +100,7 @@ def local_redis(*options, port=None, clock=0):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", folder]
-        command += ["--logfile", os.fspath(log), *options]
+        command += ["--logfile", os.fspath(log), *(ANY_CLOCK if clock else ()), *options]
         with subprocess.Popen(command, env=clock_shifted(clock)) as process:
             try:
                 deadline = time.monotonic() + 20

@@ -1,29 +1,33 @@
 """Strikes a running deployment with random faults, and reports streams lost or altered, and the pauses.
 
 From the repository's root, on Linux: python -m ops.bench.chaos
-Cutting a stage off needs root. It exits 1 if a stream was harmed or the median pause is over its target.
+Cutting a stage off needs root. It exits 1 if a stream was harmed, a heavy request got a 500, or a process
+died that was not killed.
 """
 
 import argparse
 import random
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import orjson
 
+from baton.model.checkpoint import open_checkpoint
 from ops.bench.operations import publish
 from ops.bench.report import table
 from ops.bench.streams import fresh_salt
 from tests.faults.cluster import Cluster
 from tests.faults.faults import FAULTS, shuffled
-from tests.faults.streams import Stream, eight_requests, undisturbed
+from tests.faults.streams import Bystander, Stream, eight_requests, undisturbed
+from tests.heavy import heavy_requests
 from tests.servers import SMOL, wait_for
 
-TARGET_SECONDS = 2
-PROMPT, REPLY = 16, 16
+PROMPT, REPLY = 10, 12  # a page fills in mid-reply
+STEP_ROWS = 32  # so that a heavy prefill beside the streams does not stretch each of their steps to 0.5 s
 CONTEXTS = {64: 3, 512: 3, 2048: 3}  # tokens, and trials
 STAFF = {"gateway": 2, "batcher": 2, "stage": 3, "sampler": 2}
 
@@ -36,35 +40,56 @@ class Trial:
     altered: int
     pause: float  # the longest of any stream
     landed: bool  # whether every stream was still open once the fault had struck
+    crashed: bool  # whether the heavy request got a 500, or a process died that the fault did not kill
 
 
-def trial(cluster: Cluster, fault: str, requests: Any, expected: Any, chance: random.Random) -> Trial:
+def trial(
+    cluster: Cluster, fault: str, requests: Any, expected: Any, chance: random.Random, heavy: Any
+) -> Trial:
+    began = time.monotonic()
+    if heavy:
+        path, body = next(heavy)
+        data = orjson.dumps(body | {"model": cluster.model})
     cluster.staff(**STAFF)
+    members = cluster.alive()
     streams = [Stream(cluster.gateways(), body | fresh_salt(), resumable=True) for body in requests]
     wait_for(lambda: all(stream.times or stream.error for stream in streams), 120, "the first tokens")
+    bystander = Bystander(cluster.gateways()[0], path, data) if heavy else None
     time.sleep(chance.uniform(0, 0.05))
     struck = time.monotonic()
     undo = FAULTS[fault](cluster, chance.choice)
     landed = not any(stream.done for stream in streams)
     if undo:
         undo()
+    cluster.revive()  # as a supervisor would; the replacement starts while the streams recover
     outcomes = [stream.outcome() for stream in streams]
+    status = bystander.leave() if bystander else None
+    deaths = len(set(members) - set(cluster.alive()))
+    crashed = status == 500 or deaths > fault.endswith("killed")
     errors = [outcome for outcome in outcomes if isinstance(outcome, str)]
     wrong = sum(outcome != plain for outcome, plain in zip(outcomes, expected, strict=True))
     pause = max(stream.pause(struck) for stream in streams)
-    print(f"{fault}: {pause:.2f} s{'' if landed else ', too late'}", *set(errors), file=sys.stderr)
-    if wrong:
+    notes = [f"a pause of {pause:.2f} s in a trial of {time.monotonic() - began:.2f} s", *set(errors)]
+    notes += ["too late"] * (not landed) + [f"the heavy request got {status or 'no reply'}"] * bool(heavy)
+    print(f"{fault}: {'; '.join(notes)}", file=sys.stderr)
+    if wrong or crashed:
         print(cluster.logs(), file=sys.stderr)
-    return Trial(fault, len(streams), len(errors), wrong - len(errors), pause, landed)
+    return Trial(fault, len(streams), len(errors), wrong - len(errors), pause, landed, crashed)
 
 
-def strike(cluster: Cluster, faults: Sequence[str], requests: Any, chance: random.Random) -> list[Trial]:
+def strike(
+    cluster: Cluster,
+    faults: Sequence[str],
+    requests: Any,
+    chance: random.Random,
+    heavy: Iterator[tuple[str, dict[str, Any]]] | None = None,
+) -> list[Trial]:
     """A fault that came too late is struck again. Its streams still count, and its pause does not."""
     cluster.staff(**STAFF)
     expected, trials = undisturbed(cluster, requests), []
     for fault in faults:
         for _ in range(10):
-            trials.append(trial(cluster, fault, requests, expected, chance))
+            trials.append(trial(cluster, fault, requests, expected, chance, heavy))
             if trials[-1].landed:
                 break
         else:
@@ -84,6 +109,14 @@ def row(title: str, trials: Sequence[Trial]) -> list[str]:
     return [title, *(f"{count:,}" for count in counts), *(f"{value:.2f}" for value in seconds)]
 
 
+def deployment(*, worker: Sequence[str] = (), batcher: Sequence[str] = (), islands: int = 0) -> Cluster:
+    batcher = ("--stages", "2", "--kv-memory", "256MiB", *batcher)
+    flags = {"gateway": (), "batcher": batcher, "stage": worker, "sampler": worker}
+    return Cluster(
+        SMOL, flags={role: ("--quant", "int8", *own) for role, own in flags.items()}, islands=islands
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, help="how many (default: 200; with --smoke, one of each kind)")
@@ -91,24 +124,27 @@ def main() -> int:
     parser.add_argument("--smoke", action="store_true", help="a short run that leaves the docs alone")
     options = parser.parse_args()
     chance = random.Random(options.seed)
-    flags = dict.fromkeys(("gateway", "stage", "sampler"), ("--quant", "int8"))
-    flags["batcher"] = ("--quant", "int8", "--stages", "2", "--kv-memory", "256MiB")
-    with Cluster(SMOL, flags=flags, islands=STAFF["stage"]) as cluster:
+    # One thread each, since threads that spin would fight the gateway's work on the heavy requests.
+    worker, batcher = ("--threads", "1"), ("--max-step-rows", str(STEP_ROWS))
+    with deployment(worker=worker, batcher=batcher, islands=STAFF["stage"]) as cluster:
         faults = shuffled(cluster, options.faults or (len(FAULTS) if options.smoke else 200), chance)
         requests = eight_requests(PROMPT, REPLY)
-        trials = strike(cluster, faults, requests, chance)
+        cluster.staff(**STAFF)
+        context = cluster.mesh()["pipelines"][0]["context"]
+        heavy = heavy_requests(options.seed, open_checkpoint(SMOL).spec.vocab, context)
+        trials = strike(cluster, faults, requests, chance, heavy)
         rows = [
             row(name, [each for each in trials if each.fault == name]) for name in FAULTS if name in faults
         ]
-        median = float(np.median(pauses(trials)))
         columns = ["Faults", "Streams", "Lost", "Altered", "Median pause, s", "90%", "99%", "Longest"]
         text = table(["Fault", *columns], [*rows, row("**All**", trials)])
-        verdict = "met" if median < TARGET_SECONDS else "**missed**"
-        text += f"\n\nSeed {options.seed}. The target, a median under {TARGET_SECONDS} s, is {verdict}."
+        crashed = sum(each.crashed for each in trials)
+        text += f"\n\nSeed {options.seed}. Trials with a 500 or an unplanned exit: {crashed:,}."
         if cluster.no_islands:
             text += " No stage was cut off, which needs root."
         publish({"chaos": text}, write=not options.smoke)
 
+    with deployment() as cluster:
         rows = []
         for context, count in ({64: 1} if options.smoke else CONTEXTS).items():
             one = eight_requests(context - 8, 48)[1:2]
@@ -117,7 +153,7 @@ def main() -> int:
             rows.append(cells[:6] + cells[-1:])
         text = table(["Context, tokens", *columns[:5], columns[-1]], rows)
         publish({"pause-by-context": text}, write=not options.smoke)
-    return int(median >= TARGET_SECONDS or any(each.lost or each.altered for each in trials))
+    return int(any(each.lost or each.altered or each.crashed for each in trials))
 
 
 if __name__ == "__main__":

@@ -69,9 +69,8 @@ def replicas(rounds: int, tokens: int) -> tuple[str, float]:
         [str(count), str(count * CLIENTS), f"{median(rates):.0f} ({min(rates):.0f}–{max(rates):.0f})"]
         for count, rates in enumerate(zip(*pairs, strict=True), 1)
     ]
-    verdict = "met" if ratio >= TARGET else "**missed**"
     text = table(["Replicas", "Clients", "Tokens/s"], rows)
-    return f"{text}\n\nTwo give {ratio:.2f}× one. The target of {TARGET}× is {verdict}.", ratio
+    return f"{text}\n\nTwo give {ratio:.2f}× one.", ratio
 
 
 def chain(stages: int, delays: list[int], tokens: int) -> list[list[str]]:

@@ -14,7 +14,7 @@ import redis
 
 from tests.faults.islands import Island, NoIsland, island
 from tests.faults.tap import Tap
-from tests.redis_server import clock_shifted, local_program
+from tests.redis_server import ANY_CLOCK, clock_shifted, local_program
 from tests.servers import ROOT, Endpoint, environment, free_port, is_alive, wait_for
 
 IDLE_SECONDS = 1  # Redis closes idle clients as soon as it can be told to
@@ -68,7 +68,7 @@ class Cluster(ExitStack):
     def start_redis(self):
         addresses = ["127.0.0.1", *(each.mainland for each in self.islands)]
         argv = [local_program(), "--bind", *addresses, "--port", str(self.port), "--save", ""]
-        argv += ["--requirepass", self._password, "--timeout", str(IDLE_SECONDS)]
+        argv += ["--requirepass", self._password, "--timeout", str(IDLE_SECONDS), *ANY_CLOCK]
         log = self._folder / "redis"
         with log.open("w") as output:
             self._server = subprocess.Popen(

@@ -70,6 +70,7 @@ def drop_connections(cluster, pick):
 
 def close_idle_clients(cluster, pick):
     """Those that `timeout` would close, without waiting for it: all that are not blocked or subscribed."""
+    cluster.mesh()  # leaves a gateway one, should Redis have just closed all the others
     idle = [each["id"] for each in cluster.redis.client_list("normal") if "b" not in each["flags"]]
     assert sum(cluster.redis.client_kill_filter(_id=each, skipme=True) for each in idle)
 

@@ -103,6 +103,32 @@ class Stream(threading.Thread):
         return max((after - before for before, after in gaps if after > since), default=0.0)
 
 
+class Bystander(threading.Thread):
+    """Sends one request, and reads and drops the reply until told to leave."""
+
+    def __init__(self, gateway, path, data):
+        super().__init__(daemon=True)
+        self._link = http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=90)
+        self._link.connect()
+        self._socket, self._request, self._status = self._link.sock, ("POST", path, data), None
+        self.start()
+
+    def run(self):
+        with closing(self._link), suppress(OSError, http.client.HTTPException):
+            self._link.request(*self._request, {"Content-Type": "application/json"})
+            with self._link.getresponse() as reply:
+                self._status = reply.status
+                while reply.read(1 << 16):
+                    pass
+
+    def leave(self):
+        """Hangs up, and returns the status if one had come."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self.join()
+        return self._status
+
+
 def undisturbed(cluster, requests):
     outcomes = [stream.outcome() for stream in [Stream(cluster.gateways(), body) for body in requests]]
     for body, choices in zip(requests, outcomes, strict=True):
