@@ -23,10 +23,11 @@ from baton.gateway.port import MeshError
 from baton.gateway.refusals import report
 from baton.gateway.responses.routes import ResponsesRoutes
 from baton.gateway.responses.storage import Storage
+from baton.gateway.sending import QUEUE, deliver, json_response, limit_unsent
 from baton.gateway.sites import Sites
 from baton.gateway.tokenize_routes import TokenizeRoutes
 from baton.gateway.traffic import Traffic
-from baton.gateway.wire import KEY, QUEUE, deliver, json_response, limit_unsent
+from baton.gateway.wire import KEY
 
 PROBE_PATHS = ("/health", "/health/live")
 OPEN_PATHS = (*playground.PATHS, openapi.PATH, *PROBE_PATHS)

@@ -15,7 +15,8 @@ from aiohttp import web
 
 from baton.gateway.errors import ApiError
 from baton.gateway.refusals import report
-from baton.gateway.wire import KEY, open_events, send
+from baton.gateway.sending import open_events, send
+from baton.gateway.wire import KEY
 
 KEEP_ALIVE_SECONDS = 10.0
 

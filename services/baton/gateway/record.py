@@ -24,7 +24,7 @@ from baton.gateway.plan import Plan, ReceiptTerms, choice_jobs
 from baton.gateway.port import Job, MeshError, Update
 from baton.gateway.request import Prompt, RawText, Request, Stamp
 from baton.gateway.tools.reader import Reading
-from baton.protocol.codec import VERSION, decode, encode
+from baton.protocol.codec import STORED_VERSION, Stored, decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys
 from baton.protocol.sampling import TIERS, Count, Finish, Record, Sampling, Tier, Token, TokenId
@@ -53,7 +53,7 @@ class SavedPrompt(Record):
         return self.tokens if self.text is None else RawText(self.text)
 
 
-class Head(Record):
+class Head(Stored):
     kind: Literal["stream"] = "stream"
     version: Literal[1] = 1
     tenant: str
@@ -102,7 +102,11 @@ class Head(Record):
     def pack(self) -> bytes:
         """As `encode`, but a prompt at a time: one call for them all would hold the GIL for too long."""
         packer, rest = msgpack.Packer(), self.model_dump(exclude={"prompts"})
-        parts = [packer.pack_array_header(2), packer.pack(VERSION), packer.pack_map_header(len(rest) + 1)]
+        parts = [
+            packer.pack_array_header(2),
+            packer.pack(STORED_VERSION),
+            packer.pack_map_header(len(rest) + 1),
+        ]
         parts += (packer.pack(name) + packer.pack(value) for name, value in rest.items())
         parts += packer.pack("prompts"), packer.pack_array_header(len(self.prompts))
         return b"".join([*parts, *(packer.pack(prompt.model_dump()) for prompt in self.prompts)])
@@ -113,7 +117,7 @@ class Head(Record):
         reader, fields = msgpack.Unpacker(use_list=False, max_buffer_size=len(data)), {}
         try:
             reader.feed(data)
-            if (reader.read_array_header(), reader.unpack()) != (2, VERSION):
+            if (reader.read_array_header(), reader.unpack()) != (2, STORED_VERSION):
                 return None
             for _ in range(reader.read_map_header()):
                 if (name := reader.unpack()) == "prompts":
@@ -143,7 +147,7 @@ class Head(Record):
         return Plan(request, self.seed, tuple(jobs), self.reading, self.receipt)
 
 
-class Run(Record):
+class Run(Stored):
     """An update, as it is stored."""
 
     kind: Literal["run"] = "run"

@@ -10,7 +10,8 @@ from baton.gateway.openai.messages import ChatPrompt
 from baton.gateway.openai.requests import UNSUPPORTED, Messages, ModelName, refuse_unsupported
 from baton.gateway.plan import check_ids, encode_prompt
 from baton.gateway.request import Conversation, RawText
-from baton.gateway.wire import KEY, Body, json_response, read_body
+from baton.gateway.sending import json_response
+from baton.gateway.wire import KEY, Body, read_body
 
 MAX_TOKENS = 2**20  # past the context on purpose: clients count a text in order to cut it
 

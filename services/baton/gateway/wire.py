@@ -1,13 +1,9 @@
-"""JSON in and out over HTTP, for any dialect: bounded reading and writing, one parse, and events."""
+"""A client's JSON, for any dialect: bounded reading, one parse, and errors that name the field."""
 
 import asyncio
 import json
-import socket
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, closing, contextmanager, nullcontext, suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
-import orjson
 import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -15,20 +11,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from pydantic_core import ErrorDetails, from_json
 
 from baton.gateway.access import Key
-from baton.gateway.admission import Memory, Place, Queue
+from baton.gateway.admission import Place
 from baton.gateway.errors import QUOTE_CHARS, ApiError, quote
 from baton.gateway.nodes import MAX_NODES, check_nodes
 
 MAX_BODY_BYTES = 16 * 2**20
 MAX_NESTING = 200  # the parser's own
-STALL_SECONDS = 30.0  # of silence from a sender, or of a reader that takes nothing
+STALL_SECONDS = 30.0  # of silence from a sender
 BODY_SECONDS = 300.0
-WRITE_BYTES = 2**15
-COUNTED_BYTES = 2**18  # a larger write counts against its key's memory until the reader has taken it
 BYTES_A_VALUE, BYTES_A_NODE = 40, 120  # once parsed
 
 KEY = web.RequestKey("key", Key)
-QUEUE = web.AppKey("queue", Queue)
 
 
 def _whole(value: object) -> object:
@@ -133,129 +126,3 @@ def _explain(error: ErrorDetails) -> ApiError:
         return ApiError(f"{subject} is required.", param=param)
     reason = error["msg"].removeprefix("Value error, ")
     return ApiError(f"{subject} is invalid. {reason}; got {quote(error['input'])}.", param=param or None)
-
-
-def json_response(body: Any, status: int = 200) -> web.Response:
-    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
-
-
-def json_pieces(value: Any) -> Iterator[bytes]:
-    """JSON, a little at a time. An iterator in it, or in a dictionary in it, is an array."""
-    if isinstance(value, Iterator):
-        yield b"["
-        for index, item in enumerate(value):
-            yield b"," * bool(index)
-            yield from json_pieces(item)
-        yield b"]"
-    elif _is_lazy(value):
-        for index, (key, item) in enumerate(value.items()):
-            yield b"%b%b:" % (b"," if index else b"{", orjson.dumps(key))
-            yield from json_pieces(item)
-        yield b"}"
-    else:
-        yield orjson.dumps(value)
-
-
-def _is_lazy(value: object) -> bool:
-    return any(map(_is_lazy, value.values())) if isinstance(value, dict) else isinstance(value, Iterator)
-
-
-async def send_json(request: web.Request, body: Any, headers: Mapping[str, str]) -> web.StreamResponse:
-    """A reply that is never whole in memory: `body` is as for `json_pieces`, and made as it is taken."""
-    response, data = web.StreamResponse(headers=headers), bytearray()
-    response.content_type = "application/json"
-    with suppress(ConnectionError):
-        for piece in json_pieces(body):
-            data += piece
-            if len(data) >= WRITE_BYTES:
-                await response.prepare(request)
-                await _write(request, response, bytes(data))
-                data.clear()
-                await asyncio.sleep(0)  # a quick reader never makes a write wait
-        if not response.prepared:
-            return web.Response(body=bytes(data), headers=response.headers)
-        await _write(request, response, bytes(data), last=True)
-    return response
-
-
-def event(body: Any) -> bytes:
-    return b"data: %b\n\n" % orjson.dumps(body)
-
-
-def open_events(name: str) -> web.StreamResponse:
-    return web.StreamResponse(
-        headers={
-            "Content-Type": "text/event-stream; charset=utf-8",
-            "Cache-Control": "no-cache",
-            "X-Accel-Buffering": "no",
-            "X-Request-Id": name,
-        }
-    )
-
-
-async def send(
-    request: web.Request, response: web.StreamResponse, data: bytes, *, last: bool = False
-) -> None:
-    """Write to a prepared response. Raises `ConnectionError` if the reader has gone, or takes nothing.
-
-    Raises an `ApiError`, and writes nothing, if the key has no room in memory for so much.
-    """
-    if len(data) <= COUNTED_BYTES:
-        await _write(request, response, data, last=last)
-    else:
-        with _kept(request, len(data)):
-            await _write(request, response, data, last=last)
-
-
-@contextmanager
-def _kept(request: web.Request, size: int) -> Iterator[None]:
-    with closing(Memory(request.app[QUEUE].memory, request[KEY])) as memory:
-        memory.keep(size)
-        yield
-
-
-async def _write(
-    request: web.Request, response: web.StreamResponse, data: bytes, *, last: bool = False
-) -> None:
-    for start in range(0, len(data), WRITE_BYTES):
-        async with unless_stalled(request):
-            await response.write(data[start : start + WRITE_BYTES])
-    if last:
-        async with unless_stalled(request):
-            await response.write_eof()
-
-
-@asynccontextmanager
-async def unless_stalled(request: web.Request) -> AsyncIterator[None]:
-    """Around a write. Drops a reader that takes nothing, and raises `ConnectionError`."""
-    try:
-        async with asyncio.timeout(STALL_SECONDS):
-            yield
-    except TimeoutError:
-        if request.transport:
-            request.transport.abort()
-        raise ConnectionResetError("the reader takes nothing") from None
-
-
-async def deliver(request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
-    """Send a large reply as a stream is sent, so that a reader who stalls cannot keep it in memory.
-
-    Raises an `ApiError`, and writes nothing, if the key has no room in memory for it.
-    """
-    body = response.body if isinstance(response, web.Response) else None
-    if not isinstance(body, bytes) or len(body) <= WRITE_BYTES or request.method == "HEAD":
-        return response
-    response = web.StreamResponse(status=response.status, headers=response.headers)
-    response.content_length = len(body)
-    counted = len(body) > COUNTED_BYTES and KEY in request
-    with _kept(request, len(body)) if counted else nullcontext(), suppress(ConnectionError):
-        await response.prepare(request)
-        await _write(request, response, body, last=True)
-    return response
-
-
-async def limit_unsent(request: web.Request, response: web.StreamResponse) -> None:
-    """Keep the kernel from queueing megabytes, behind which a slow reader looks like a stalled one."""
-    if request.transport and (connection := request.transport.get_extra_info("socket")):
-        with suppress(OSError, AttributeError):  # not every system has the option
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, WRITE_BYTES)

@@ -11,19 +11,28 @@ from pydantic import ValidationError
 from baton.protocol.errors import ProtocolError
 from baton.protocol.sampling import Record
 
-VERSION = 1
+VERSION = 2
+STORED_VERSION = 1
 SMALL_BYTES = 1024
 
 R = TypeVar("R", bound=Record)
 
 
+class Stored(Record):
+    """A record that outlives a release. It has a version of its own, whatever the services speak."""
+
+
+def _version(kind: type[Record]) -> int:
+    return STORED_VERSION if issubclass(kind, Stored) else VERSION
+
+
 def encode(message: Record) -> bytes:
-    return msgpack.packb((VERSION, message.model_dump()))
+    return msgpack.packb((_version(type(message)), message.model_dump()))
 
 
 def decode(data: bytes, *kinds: type[R]) -> R:
     """The message in `data`, which must be one of `kinds`."""
-    fields = _unwrap(data)
+    fields = _unwrap(data, _version(kinds[0]))
     for kind in kinds:
         if fields.get("kind") == kind.__pydantic_fields__["kind"].default:
             try:
@@ -35,7 +44,7 @@ def decode(data: bytes, *kinds: type[R]) -> R:
     raise ProtocolError(f"expected a {' or '.join(kind.__name__ for kind in kinds)} message")
 
 
-def _unwrap(data: bytes) -> dict[str, Any]:
+def _unwrap(data: bytes, expected: int) -> dict[str, Any]:
     try:
         if len(data) > SMALL_BYTES:
             # An array is allocated at the length that it claims, so first see that every claim is true.
@@ -46,9 +55,9 @@ def _unwrap(data: bytes) -> dict[str, Any]:
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
         raise ProtocolError(f"not msgpack: {type(error).__name__}") from None
     match envelope:
-        case (int(version), _) if version != VERSION:
+        case (int(version), _) if version != expected:
             raise ProtocolError(
-                f"the peer speaks protocol version {version}, and this build speaks {VERSION}"
+                f"the peer speaks protocol version {version}, and this build speaks {expected}"
             )
         case (int(), dict(fields)):
             return fields

@@ -16,7 +16,7 @@ from baton.gateway.admission import Queue
 from baton.gateway.errors import ApiError
 from baton.gateway.port import Job
 from baton.gateway.rates import DEPOSIT_TOKENS
-from baton.gateway.wire import json_pieces
+from baton.gateway.sending import json_pieces
 from baton.protocol.sampling import Sampling
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, bearer, joined, serve, until
 

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import WSCloseCode
 from structlog.testing import capture_logs
 
-from baton.gateway import admission, wire
+from baton.gateway import admission, sending
 from baton.gateway.access import Allowance, Key, Keyring, load_keys
 from baton.gateway.admission import Queue
 from baton.gateway.errors import StartError
@@ -176,7 +176,7 @@ async def test_idle_and_silent_sockets_are_closed(gateway, monkeypatch):
 
 
 async def test_a_reader_that_takes_nothing_is_dropped(gateway, monkeypatch):
-    monkeypatch.setattr(wire, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(sending, "STALL_SECONDS", 0.1)
     gateway.mesh.script, gateway.mesh.ending = [100] * 200, asyncio.Event().wait
     async with gateway.http.ws_connect(LIVE) as socket:
         await send(socket, "submit", saying("a", n=128, logprobs=True, top_logprobs=20))

@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 from structlog.testing import capture_logs
 
-from baton.gateway import wire
+from baton.gateway import sending, wire
 from baton.gateway.access import Key, load_keys
 from baton.gateway.admission import MAX_QUEUED_BYTES, Queue
 from baton.gateway.errors import ApiError
@@ -103,11 +103,11 @@ async def test_a_body_that_stalls_is_dropped(gateway, monkeypatch):
 
 @pytest.mark.parametrize("stream", [True, False])
 async def test_a_reader_that_takes_nothing_is_dropped(gateway, monkeypatch, stream):
-    monkeypatch.setattr(wire, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(sending, "STALL_SECONDS", 0.05)
     gateway.mesh.script = [1000] * 200
     gateway.mesh.ending = asyncio.Event().wait if stream else None
     loop, size = asyncio.get_running_loop(), 0
-    with socket.socket() as client:
+    with socket.socket() as client, capture_logs() as logs:
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         client.connect(("127.0.0.1", gateway.port))
         client.sendall(post(CHAT, STREAM | {"stream": stream, "n": 3, "logprobs": True, "top_logprobs": 20}))
@@ -118,6 +118,7 @@ async def test_a_reader_that_takes_nothing_is_dropped(gateway, monkeypatch, stre
                 while data := await loop.sock_recv(client, 2**16):
                     size += len(data)
     assert 0 < size < 400_000  # of about 800,000
+    assert [line["code"] for line in logs if "code" in line] == ["reader_stalled"]
 
 
 @pytest.mark.parametrize("end", ["finish", "deadline", "hurry"])

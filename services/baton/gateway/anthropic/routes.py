@@ -18,8 +18,9 @@ from baton.gateway.errors import ApiError, quote
 from baton.gateway.events import named_event, stream_events
 from baton.gateway.plan import encode_prompt
 from baton.gateway.request import Stamp
+from baton.gateway.sending import json_response
 from baton.gateway.tokenize_routes import MAX_TOKENS
-from baton.gateway.wire import KEY, json_response, read_body
+from baton.gateway.wire import KEY, read_body
 
 PING = named_event({"type": "ping"})
 

@@ -27,18 +27,10 @@ from baton.gateway.openai.replies import ChatReply, Json, error_body
 from baton.gateway.openai.requests import ChatBody
 from baton.gateway.openai.turn import chunks, start
 from baton.gateway.refusals import report
+from baton.gateway.sending import WRITE_BYTES, unless_stalled
 from baton.gateway.sites import Sites
 from baton.gateway.traffic import Traffic
-from baton.gateway.wire import (
-    KEY,
-    MAX_BODY_BYTES,
-    WRITE_BYTES,
-    Body,
-    Weight,
-    parse_json,
-    unless_stalled,
-    validate,
-)
+from baton.gateway.wire import KEY, MAX_BODY_BYTES, Body, Weight, parse_json, validate
 
 PING_SECONDS = 30.0  # of silence; the pong may take half as long
 IDLE_SECONDS = 900.0

@@ -13,7 +13,8 @@ from baton.gateway.events import stream_events
 from baton.gateway.openai.replies import ChatReply, CompletionReply, Json, Reply, error_body
 from baton.gateway.openai.requests import ChatBody, CompletionBody
 from baton.gateway.openai.turn import chunks, start
-from baton.gateway.wire import KEY, event, json_response, read_body, send_json
+from baton.gateway.sending import event, json_response, send_json
+from baton.gateway.wire import KEY, read_body
 
 DONE = b"data: [DONE]\n\n"
 EVENTS_BESIDE_TOKENS = 5  # a choice's role, held-back text and finish, and its turns to text and to calls

@@ -16,9 +16,8 @@ from typing import Literal
 
 from baton.gateway.openai.replies import Json
 from baton.gateway.responses.packing import pack, to_lines
-from baton.protocol.codec import encode
+from baton.protocol.codec import Stored, encode
 from baton.protocol.keys import Keys
-from baton.protocol.sampling import Record
 
 Part = Literal["response", "input", "journal", "worker"]
 HEAD, OPENING, ENDING, OUTPUT, STATUS = "head", "opening", "ending", "output", "status"
@@ -26,7 +25,7 @@ ITEMS, BEFORE = "items", "before"
 MAX_INPUTS = 64  # in a chain, which takes a read for each; then the whole input is stored again
 
 
-class Head(Record):
+class Head(Stored):
     kind: Literal["response"] = "response"
     version: Literal[2] = 2
     tenant: str

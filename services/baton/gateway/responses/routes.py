@@ -31,8 +31,9 @@ from baton.gateway.responses.storage import Storage
 from baton.gateway.responses.store import State, Store
 from baton.gateway.responses.transcript import error_event, failure, last_event, lifecycle, opening_of
 from baton.gateway.responses.writer import Writer
+from baton.gateway.sending import deliver, json_response
 from baton.gateway.traffic import Traffic
-from baton.gateway.wire import KEY, deliver, json_response, read_body
+from baton.gateway.wire import KEY, read_body
 
 DEFAULT_PAGE, MAX_PAGE = 20, 100
 

@@ -12,16 +12,15 @@ import orjson
 from baton.bus.interface import START, Bus, Entry
 from baton.gateway.responses.layout import ending_fields, event_field, opening_fields
 from baton.gateway.responses.packing import to_lines
-from baton.protocol.codec import decode
+from baton.protocol.codec import Stored, decode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys
-from baton.protocol.sampling import Record
 
 PARTS = ("head", "log", "tokens", "lease")
 ENDING = 2**40  # the number of a log's last entry; an event's is its own plus one
 
 
-class Head(Record):
+class Head(Stored):
     kind: Literal["response"] = "response"
     version: Literal[1] = 1
     tenant: str
