@@ -7,8 +7,7 @@ namespace {
 
 constexpr int kLeastBudget = 128;
 static_assert(kLeastBudget > (kFirstPages + kRecentPages) * kPageTokens);
-constexpr float kHalfOverflow = 65520;  // the least that rounds to infinity in fp16
-constexpr float kQueryLimit = 1e30f;    // below it no score can overflow
+constexpr float kQueryLimit = 1e30f;  // below it no score can overflow
 
 }  // namespace
 
@@ -101,7 +100,7 @@ void Attention::rotate_and_store(Engine& engine, const Batch& batch, const Plan&
         float key[kMaxHeadWidth], value[kMaxHeadWidth];
         place(keys + h * dim, weights_.key_norm, 1, key);
         take(values + h * dim, value);
-        for (const float* each : {key, value}) in_range &= engine.kernels.below(each, kHalfOverflow, width_);
+        for (const float* each : {key, value}) in_range &= engine.kernels.below(each, kInfinity, width_);
         engine.kernels.store_kv(kv_head(batch.spans[row.span].pages.data(), h), row.position, key, value);
       }
       if (!in_range) any_spoilt_ = true;

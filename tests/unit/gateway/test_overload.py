@@ -10,6 +10,7 @@ import aiohttp
 import pytest
 from structlog.testing import capture_logs
 
+from baton.bus import MemoryBus
 from baton.gateway import sending, wire
 from baton.gateway.access import Key, load_keys
 from baton.gateway.admission import MAX_QUEUED_BYTES, Queue
@@ -147,7 +148,7 @@ async def test_stopping_drains(smol_folder, monkeypatch, unused_tcp_port, end):
     http = aiohttp.ClientSession(f"http://127.0.0.1:{unused_tcp_port}")
     with capture_logs() as logs:
         async with asyncio.timeout(30), http, asyncio.TaskGroup() as tasks:
-            tasks.create_task(run(None, options, stop, hurry))
+            tasks.create_task(run(MemoryBus(), options, stop, hurry))
             await until(lambda: logs)
             running = await http.post(CHAT, json=STREAM)
             stop.set()

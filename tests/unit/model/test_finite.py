@@ -1,5 +1,7 @@
 """Values that are not finite are an error, never an answer: at load for weights, and else for one row."""
 
+import hashlib
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -96,7 +98,7 @@ def poisoned(*changes):
 
 # Norms are never rounded, so these overflow at every precision. True: the rows after it fail too.
 OVERFLOWS = {
-    "keys and values of the last layer": ("llama", [("1.input_layernorm", 1e7)], True),
+    "keys and values of the last layer": ("llama", [("1.input_layernorm", 3e38)], True),
     "a norm's sum of squares": ("llama", [(EMBEDDING, 1e30)], True),
     "activations, before rounding": ("llama", [("0.post_attention_layernorm", 1e25)], True),
     "a router": ("mixtral", [("0.block_sparse_moe.gate", 3e38)], True),
@@ -127,12 +129,20 @@ def test_a_row_that_overflows_gives_no_token_and_harms_no_other(tmp_path, overfl
     assert step([Span(2, 2, [0], 2)], [7, 8]) == sound[2:4]
 
 
+def test_finite_keys_and_values_past_fp16_are_clamped(tmp_path):
+    stages, head = load(edited(tmp_path / "model", poisoned(("1.input_layernorm", 1e7))))
+    stages[0].reserve(1)
+    logits = head.logits(forward(stages, [Span(0, 4, [0], 4)], [5, 6, POISON, 8]))
+    assert np.isfinite(logits).all()
+    assert hashlib.sha256(logits.tobytes()).hexdigest()[:16] == "c9daa394bffeed71"  # arithmetic version 1
+
+
 GOOD = Job((5, 6, 7), Sampling(max_tokens=30, logit_bias=((POISON, -100),), logprobs=1))
 BAD = Job((5, POISON, *range(40)), Sampling(max_tokens=30))
 
 
 async def test_the_mesh_fails_that_request_alone_and_again_from_the_prefix_cache(tmp_path):
-    folder = edited(tmp_path / "model", poisoned(("1.input_layernorm", 1e7)))
+    folder = edited(tmp_path / "model", poisoned(("1.input_layernorm", 3e38)))
     async with running_mesh(await connect("memory"), folder, stages=2) as mesh:
         epoch, alone = (await mesh.ready())["pipelines"][0]["epoch"], await mesh.generate([GOOD])
 

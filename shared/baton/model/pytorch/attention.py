@@ -23,7 +23,6 @@ from baton.model.pytorch.sparse import chosen_keys
 from baton.model.spec import PAGE_TOKENS, ModelSpec
 
 FP16_MAX = 65504.0
-FP16_OVERFLOW = 65520.0  # the least that rounds to infinity
 QUERY_LIMIT = 1e30  # below it no score can overflow
 
 
@@ -127,9 +126,7 @@ class Attention:
             key = self._key_norm(key)
         query, key = step.rotate(query), step.rotate(key)
         both = torch.stack([key, value])
-        self._spoilt[step.slots] = overflows(both.transpose(0, 1), FP16_OVERFLOW) | overflows(
-            query, QUERY_LIMIT
-        )
+        self._spoilt[step.slots] = overflows(both.transpose(0, 1), torch.inf) | overflows(query, QUERY_LIMIT)
         self._cache[:, step.slots] = both.nan_to_num().clamp(-FP16_MAX, FP16_MAX).half()
 
         mixed = torch.empty_like(query)
