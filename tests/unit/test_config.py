@@ -251,7 +251,7 @@ def test_replicas_on_one_gpu_leave_room_for_the_activations_of_a_long_context(tm
     spec, limit = open_checkpoint(model).spec, workers["stage 0 of replica 0"].memory
     context = limit // (spec.page_bytes * spec.layers) * 16
     assert context > 10_000
-    assert 2 * (limit + activation_bytes(spec, 512, context, torch=True)) < free
+    assert 2 * (limit + activation_bytes(spec, 512, context, torch=True, gpu=True)) < free
 
 
 def test_models_that_do_not_fit_together_are_refused(pair, monkeypatch):

@@ -36,12 +36,19 @@ def test_a_misspelt_variable_stops_a_server_that_would_be_open(start, command, n
     assert "secret" not in str(caught.value)
 
 
-def test_a_near_miss_stops_any_service_and_another_name_only_an_open_server(start):
-    for command in ("stage", "gateway --api-key k", "serve --no-api-key"):
+def test_only_a_server_with_no_key_is_stopped(start):
+    for command in ("serve --host 0.0.0.0", "serve --no-api-key"):
         with pytest.raises(UsageError, match="Did you mean BATON_API_KEY"):
             start(command, BATON_API_KEYS="k")
         assert start(command, BATON_IMAGE_TAG="1")
-    assert start("status", BATON_API_KEYS="k")
+    for command in ("stage", "gateway --api-key k", "status"):
+        assert start(command, BATON_API_KEY_2="k", BATON_IMAGE_TAG="1")
+
+
+def test_a_user_with_no_home_has_no_data_folder(start, monkeypatch):
+    monkeypatch.delenv("XDG_DATA_HOME")
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+    assert start("status").data_dir is None
 
 
 def test_a_lone_gateway_does_not_ignore_the_file_that_may_hold_its_key(start):

@@ -169,7 +169,8 @@ def _rooms(
     stages: list[WorkerLease], sampler: WorkerLease, roster: Roster, options: BatcherOptions, model: Model
 ) -> list[int]:
     torch, context = "-torch-" in sampler.fingerprint, full_context(options, model.spec)
-    activations = partial(activation_bytes, model.spec, options.max_step_rows, torch=torch)
+    gpu = any(each.hardware.device != "cpu" for each in (*stages, sampler))
+    activations = partial(activation_bytes, model.spec, options.max_step_rows, torch=torch, gpu=gpu)
     sampling = activations(context if sampler.hardware.draft else 0)
     return placement.rooms(
         [stage.hardware for stage in stages],

@@ -36,7 +36,8 @@ def key_of(settings: ClientSettings) -> str | None:
     if settings.api_key:
         return settings.api_key.get_secret_value()
     url = base_url(settings)
-    if "@" not in url and is_this_machine(url):  # a password in the URL takes the key's header
+    # A password in the URL takes the key's header.
+    if settings.data_dir and "@" not in url and is_this_machine(url):
         with suppress(OSError, SetupError):  # a server that wants a key will say so
             return read_key(settings.data_dir)
     return None

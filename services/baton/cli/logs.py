@@ -11,7 +11,7 @@ from collections.abc import Callable
 import structlog
 from structlog.typing import Processor
 
-from baton.cli.outlet import Outlet, fill_closed_descriptors
+from baton.cli.outlet import Outlet
 from baton.cli.settings import ServiceSettings, Settings
 
 # These report each HTTP request at "info", and its headers at "debug".
@@ -45,7 +45,6 @@ def _shield(settings: Settings) -> Callable[[str], object]:
     """Replaces the standard streams with ones that cannot fail, and gives what writes to the log."""
     if sys.stderr is not sys.__stderr__:  # whoever redirected it is in charge of it
         return sys.stderr.write
-    fill_closed_descriptors()
     outlet = Outlet(2, lambda lines: structlog.get_logger().warning("log lines were lost", lines=lines))
     sys.stderr = _text(outlet)
     if isinstance(settings, ServiceSettings):  # any other command's output is its result, and must be whole

@@ -88,7 +88,8 @@ def _for_attention(pipeline: Pipeline, share: int) -> int:
 def _activations(settings: ServeSettings, context: int) -> int:
     spec = open_checkpoint(settings.model, settings.revision).spec
     rows = settings.max_step_rows or BatcherOptions.max_step_rows
-    return activation_bytes(spec, rows, context, torch=settings.backend == "torch")
+    gpu = set(settings.devices) != {"cpu"}
+    return activation_bytes(spec, rows, context, torch=settings.backend == "torch", gpu=gpu)
 
 
 def _weights(model: str, revision: str | None, quant: str) -> tuple[int, int, int]:

@@ -18,13 +18,6 @@ MOST_BYTES = 1 << 20  # queued
 FLUSH_SECONDS = 1.0
 
 
-def fill_closed_descriptors() -> None:
-    """Or else a socket would get the number of standard error, and with it the log."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
-
-
 class Outlet(io.RawIOBase):
     def __init__(self, descriptor: int, on_loss: Callable[[int], object] = lambda lines: None) -> None:
         """`on_loss` is told how many lines were lost, once writing works again."""

@@ -70,12 +70,14 @@ def _as_model(value: object) -> object:
     return json.loads(value) if value.lstrip().startswith("{") else {"model": value}
 
 
-def _data_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "baton"
+def _data_dir() -> Path | None:
+    """None for a user who has no home."""
+    folder = os.path.expanduser(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+    return None if folder.startswith("~") else Path(folder) / "baton"
 
 
 DataDir = Annotated[
-    Path,
+    Path | None,
     Field(
         default_factory=_data_dir,
         description="the folder for a server's own key and stored responses (default: ~/.local/share/baton)",

@@ -1,7 +1,7 @@
-"""Finds what would start a service with settings that were not meant, and above all with no key.
+"""Finds what would start a server without the key that was meant for it.
 
 An environment is shared with other programs and other roles, so an unknown `BATON_` variable is a mistake
-only where it looks like a setting, or where it may have been meant to close a server that has no key.
+only where it may have been meant to give a key to a server that has none.
 """
 
 import re
@@ -27,12 +27,13 @@ _SERVICE_LINK = re.compile(r"BATON_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_(TCP
 
 def find_mistake(chosen: ServiceSettings, environment: Mapping[str, str]) -> str | None:
     """A message for the user, which gives no variable's value."""
-    is_open = False
+    is_keyless = is_open = False
     if isinstance(chosen, FrontSettings):
         if chosen.no_api_key and (chosen.api_key or chosen.keys_file):
             given = "--api-key" if chosen.api_key else "--keys-file"
             return f"--no-api-key and {given} are both set, as flags, variables or in a file. Drop one."
-        is_open = not (chosen.api_key or chosen.keys_file or chosen.no_api_key)
+        is_keyless = not (chosen.api_key or chosen.keys_file)
+        is_open = is_keyless and not chosen.no_api_key
     values: dict[str, str] = {}
     for name, value in sorted(environment.items()):
         upper = name.upper()
@@ -48,14 +49,18 @@ def find_mistake(chosen: ServiceSettings, environment: Mapping[str, str]) -> str
                 )
         elif _SERVICE_LINK.fullmatch(name):
             continue
-        elif meant := _meant(upper):
+        elif is_keyless and (meant := _meant(upper)):
             return f"the variable {name!r} is not a setting. Did you mean {meant}?"
-        elif is_open and upper.startswith(PREFIX):
+        elif is_open and upper.startswith(PREFIX) and not _makes_a_key(chosen):
             return (
                 f"the variable {name!r} is not a setting, and this server has no key. "
                 f"Give a key as {variable('api_key')}, unset the variable, or pass --no-api-key."
             )
     return None
+
+
+def _makes_a_key(chosen: ServiceSettings) -> bool:
+    return isinstance(chosen, FrontSettings) and chosen.host in ("0.0.0.0", "::")
 
 
 def _meant(name: str) -> str | None:

@@ -1,19 +1,17 @@
-"""Records in a file that only its owner can read, and that the processes of one machine may share.
+"""Records in a file that only its owner can read, and that several processes may share.
 
-A new record is on the disk before its write returns. Later writes to it survive a kill, if not a power cut.
-What is removed is overwritten, in the file and in its write-ahead log. The file is opened at the first call,
-and again after a failure, so a disk that is put right needs no restart.
+A write is on the disk before it returns, and what is removed is overwritten. It uses a rollback journal,
+since a write-ahead log is not safe in a home folder that several machines mount. The file is opened at the
+first call, and again after a failure, so a disk that is put right needs no restart.
 """
 
 import asyncio
 import errno
-import fcntl
-import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,11 +20,10 @@ from baton.bus.records import Account, Budget, NoRoom
 from baton.bus.sql_records import DISK_FULL, Tables
 
 LOCK_SECONDS = 10.0  # to wait for another process's transaction
-KEPT_FREE = 32 * 2**20  # removing a record first writes about as much to the log
+KEPT_FREE = 32 * 2**20  # removing a record first writes about as much to the journal
 PRAGMAS = (
     "auto_vacuum = FULL",
-    "journal_mode = WAL",
-    f"journal_size_limit = {4 * 2**20}",
+    "journal_mode = TRUNCATE",
     "secure_delete = ON",
     "temp_store = MEMORY",
 )
@@ -52,7 +49,6 @@ class DiskRecords:
         unless: str = "",
     ) -> bool:
         def write(tables: Tables) -> bool:
-            tables.connection.execute(f"PRAGMA synchronous = {'FULL' if create and account else 'NORMAL'}")
             spare = shutil.disk_usage(self._path).free - KEPT_FREE
             return tables.store(
                 key, fields, ttl, create=create, account=account, base=base, unless=unless, spare=spare
@@ -72,14 +68,7 @@ class DiskRecords:
         return await self._call(lambda tables: tables.recall(key, names))
 
     async def discard(self, budget: Budget, keys: Sequence[str] = ()) -> bool:
-        def remove(tables: Tables) -> bool:
-            more = tables.discard(keys)
-            if tables.removed:
-                (busy, *_) = tables.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-                tables.removed = bool(busy)
-            return more
-
-        return await self._call(remove)
+        return await self._call(lambda tables: tables.discard(keys))
 
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._close)
@@ -107,28 +96,14 @@ class DiskRecords:
             self._path.touch(0o600, exist_ok=False)
         connection = sqlite3.connect(self._path, timeout=LOCK_SECONDS, isolation_level=None)
         try:
-            # SQLite does not wait for its lock while it changes the journal's mode.
-            with _locked(self._path.parent):
-                for pragma in PRAGMAS:
-                    connection.execute(f"PRAGMA {pragma}").fetchall()
-                tables = Tables(connection)
+            for pragma in PRAGMAS:
+                connection.execute(f"PRAGMA {pragma}").fetchall()
+            return Tables(connection)
         except BaseException:
             connection.close()
             raise
-        tables.removed = True  # a process that was killed may have left removed text in the log
-        return tables
 
     def _close(self) -> None:
         if self._tables:
             self._tables.connection.close()
         self._tables = None
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

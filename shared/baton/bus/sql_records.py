@@ -31,7 +31,6 @@ class Tables:
     def __init__(self, connection: sqlite3.Connection) -> None:
         """The connection has no isolation level. Raises `sqlite3.Error`, as every method does."""
         self.connection = connection
-        self.removed = False  # set whenever a record goes
         self._run = connection.execute
         with self._transaction("IMMEDIATE"):
             (version,) = self._run("PRAGMA user_version").fetchone()
@@ -144,4 +143,4 @@ class Tables:
             self._count(record, -row[1])
             self._run("DELETE FROM fields WHERE record = ?", (record,))
             self._run("DELETE FROM records WHERE id = ?", (record,))
-            record, self.removed = row[0], True
+            record = row[0]

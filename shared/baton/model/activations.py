@@ -4,10 +4,11 @@ from baton.model.spec import ModelSpec
 
 GATHERED_KEYS = 1 << 16  # positions that the torch back end copies out of the cache at once, or one sequence
 SEGMENT_TOKENS = 256  # as the native kernels cut attention
-TORCH_BYTES = 512 << 20  # widened weights, logits in float64, library workspaces and the allocator's slack
+# Widened weights and logits in float64. On a GPU also library workspaces, and the allocator's slack.
+TORCH_CPU_BYTES, TORCH_GPU_BYTES = 96 << 20, 512 << 20
 
 
-def activation_bytes(spec: ModelSpec, rows: int, context: int, *, torch: bool) -> int:
+def activation_bytes(spec: ModelSpec, rows: int, context: int, *, torch: bool, gpu: bool) -> int:
     """For one stage, in a step of `rows` rows that may each see `context` positions."""
     queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
     # Floats: the feed-forward's results, attention's, and the residual with its copies on the way in and out.
@@ -19,4 +20,4 @@ def activation_bytes(spec: ModelSpec, rows: int, context: int, *, torch: bool) -
     )  # K and V, in fp16 and widened
     # For each row and position: a mask for each head of a group, as flags and as floats, and the indices.
     masks = rows * context * (spec.heads // spec.kv_heads * (2 + 4) + 8)
-    return 4 * rows * row + gathered + masks + TORCH_BYTES
+    return 4 * rows * row + gathered + masks + (TORCH_GPU_BYTES if gpu else TORCH_CPU_BYTES)

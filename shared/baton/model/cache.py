@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +18,8 @@ from typing import Literal, get_args
 FORMAT_VERSION = 1
 
 Kind = Literal["digests", "listings", "commits", "packed"]
+
+_unstored: dict[Path, dict[str, str]] = {}  # what this process could not write
 
 
 def user_cache_folder() -> Path:
@@ -38,17 +41,19 @@ def cache_folder(kind: Kind) -> Path:
     return root / kind
 
 
-def _make_private(path: Path) -> None:
-    """A folder's own mode changes last, so a private one needs no second look."""
-    if not path.stat().st_mode & 0o077:
+def _make_private(folder: Path) -> None:
+    """Its own mode changes last, so a private one needs no second look. Only Baton's files are touched."""
+    if not folder.stat().st_mode & 0o077:
         return
-    for entry in path.iterdir() if path.is_dir() else ():
+    for entry in folder.iterdir():
         with contextlib.suppress(OSError):
-            if entry.name.startswith("tmp") and not entry.stat().st_size:
+            if re.fullmatch(r"tmp\w{8}", entry.name) and not entry.stat().st_size:
                 entry.unlink()
-            elif not entry.is_symlink():
-                _make_private(entry)
-    path.chmod(0o700 if path.is_dir() else 0o600)
+            elif re.match(r"[0-9a-f]{12}", entry.name):
+                for path in (entry, *entry.glob("*")):
+                    if not path.is_symlink():
+                        path.chmod(0o700 if path.is_dir() else 0o600)
+    folder.chmod(0o700)
 
 
 def remembered(kind: Kind, key: str, compute: Callable[[], dict[str, str]]) -> dict[str, str]:
@@ -70,8 +75,10 @@ def remember(kind: Kind, key: str, value: dict[str, str]) -> None:
 
 
 def recall(kind: Kind, key: str) -> dict[str, str] | None:
+    if (path := _record(kind, key)) in _unstored:
+        return _unstored[path]
     try:
-        record = json.loads(_record(kind, key).read_bytes())
+        record = json.loads(path.read_bytes())
         return dict(record["value"]) if record["checksum"] == _checksum(record["value"]) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
@@ -87,8 +94,10 @@ def _checksum(value: object) -> str:
 
 def _store(path: Path, value: dict[str, str]) -> None:
     record = {"version": FORMAT_VERSION, "value": value, "checksum": _checksum(value)}
+    _unstored[path] = value
     with contextlib.suppress(OSError):
         write_whole(path, json.dumps(record).encode())
+        del _unstored[path]
 
 
 def write_whole(path: Path, *pieces: bytes | memoryview) -> None:

@@ -37,6 +37,8 @@ class _Stamp(NamedTuple):
     @classmethod
     def settled(cls, file: BufferedReader) -> "_Stamp":
         """One that any write from now on will change."""
+        with contextlib.suppress(OSError):  # a write through a mapping moves no time until its page is clean
+            os.fsync(file.fileno())
         stamp = cls.of(file)
         tick = FINE_TICK if stamp.changed % 10**9 else COARSE_TICK
         time.sleep(min(tick, max(0.0, stamp.changed / 1e9 + tick - time.time())))

@@ -205,19 +205,13 @@ class Repository:
             return (
                 revision if COMMIT.fullmatch(revision) else self._cached(revision) or self._newest(revision)
             )
-        last = (recall("commits", str(self.path)) or {}).get("main")
-        commit = self._main(last)
-        if commit != last:
-            remember("commits", str(self.path), {"main": commit})
-        return commit
+        return self._main()
 
-    def _main(self, last: str | None) -> str:
+    def _main(self) -> str:
         """A program that fetches one small file moves `main`, and that must not displace a whole model."""
-        main = self._cached("main")
-        for commit in (main, last):
-            if commit and Snapshot(self, commit).is_whole():
-                return commit
-        if main and (older := self._whole_snapshot()):
+        main, last = self._cached("main"), (recall("commits", str(self.path)) or {}).get("main")
+        commit = next((each for each in (main, last) if each and Snapshot(self, each).is_whole()), None)
+        if commit is None and main and (older := self._whole_snapshot()):
             try:
                 self.ask(main)
             except ModelError as error:
@@ -227,8 +221,11 @@ class Repository:
                     commit=older,
                     reason=str(error),
                 )
-                return older
-        return main or self._newest("main")
+                return older  # not remembered, since it may never have been main
+        commit = commit or main or self._newest("main")
+        if commit != last:
+            remember("commits", str(self.path), {"main": commit})
+        return commit
 
     def _whole_snapshot(self) -> str | None:
         """The latest, leaving out those of other branches and tags."""

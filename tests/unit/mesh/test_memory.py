@@ -91,7 +91,9 @@ def plan(stages, sampler, backend, context, **options):
         formation.History(),
         settle=False,
     )
-    activations = activation_bytes(spec, 512, formed.context, torch=backend == "torch")
+    activations = activation_bytes(
+        spec, 512, formed.context, torch=backend == "torch", gpu=sampler.device != "cpu"
+    )
     return formed, formed.pages * spec.page_bytes * spec.layers, activations
 
 
@@ -102,6 +104,11 @@ def test_three_stages_in_one_container_plan_no_more_than_it_holds(context, optio
     _, cache, activations = plan([worker] * 3, worker, "native", context, **options)
     held = 1.5 * GIB + 4 * worker.process + 3 * activations + services_bytes(4 * GIB)
     assert GIB / 4 < cache <= 4 * GIB - held
+
+
+def test_torch_on_a_cpu_needs_no_room_for_a_gpus_workspaces():
+    worker = hardware(memory=64 * GIB, cgroups=[Cgroup(id=1, limit=7 * GIB // 2)], process=GIB // 6)
+    assert plan([worker], worker, "torch", 1024, max_step_rows=16)[0].context == 1024
 
 
 @pytest.mark.parametrize("free", [4 * GIB, 12 * GIB])

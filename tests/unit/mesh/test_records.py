@@ -187,7 +187,7 @@ async def test_the_file_is_private_and_forgets_what_is_removed(tmp_path):
             for key, text in [("a", b"deleted " * 3000), ("b", b"expired"), ("c", b"kept")]:
                 await records.store(key, {"text": text}, 60, create=True, account=Account(budget, ""))
             modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder.parent, folder, *folder.iterdir())]
-            assert modes == [0o700, 0o700, 0o600, 0o600, 0o600]
+            assert modes == [0o700, 0o700, 0o600, 0o600]
             assert all(word in on_disk(folder) for word in (b"deleted", b"expired", b"kept"))
             await records.store("b", {}, 0.001, account=Account(budget, ""))
             await asyncio.sleep(0.01)

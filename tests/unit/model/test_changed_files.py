@@ -1,5 +1,6 @@
 """A model's files change under a worker: it keeps the bytes that its fingerprint names, or says so."""
 
+import mmap
 import os
 import shutil
 
@@ -86,6 +87,28 @@ def test_one_byte_changed_in_place_with_the_times_put_back_changes_the_fingerpri
         file.write(b"\x01")
     os.utime(folder / WEIGHTS, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert open_checkpoint(folder).fingerprint != before
+
+
+def test_a_second_write_through_an_open_mapping_changes_the_digest(tmp_path):
+    if any(
+        each.fstype == "tmpfs" and tmp_path.is_relative_to(each.mountpoint)
+        for each in psutil.disk_partitions(True)
+    ):
+        pytest.skip("tmpfs keeps no times for such writes")
+    (path := tmp_path / "weights").write_bytes(bytes(2**20))
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[5000] = 1
+        before = PinnedFile(path).digest
+        mapped[5000] = 2
+    assert PinnedFile(path).digest != before
+
+
+def test_with_no_cache_a_process_still_hashes_a_file_once(tmp_path, monkeypatch):
+    (path := tmp_path / "weights").write_bytes(b"1")
+    monkeypatch.setenv("BATON_CACHE", str(path / "cache"))
+    first = PinnedFile(path).digest
+    monkeypatch.setattr("hashlib.file_digest", None)
+    assert PinnedFile(path).digest == first
 
 
 def test_a_model_of_equal_size_and_time_gets_its_own_packed_weights(folder, other):

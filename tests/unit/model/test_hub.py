@@ -165,10 +165,11 @@ def test_offline_a_missing_file_is_an_error_unless_the_cache_says_that_there_is_
     assert offline(hub).split()[0] == open_checkpoint(hub.folder).fingerprint
 
 
-def test_an_older_whole_snapshot_starts_offline(hub):
+def test_an_older_whole_snapshot_stands_in_only_while_offline(hub):
     fill(hub, REVISION, hub.folder)
     fetch_only_the_newer_config(hub)
     assert offline(hub).split()[0] == open_checkpoint(hub.folder).fingerprint
+    assert worker(hub).split()[0] == open_checkpoint(hub.newer).fingerprint
 
 
 def test_another_branch_never_stands_in_for_main(hub):

@@ -96,7 +96,7 @@ def test_the_cache_is_its_owners_alone_even_one_that_was_not(tmp_path, no_umask)
     load(folder, quant="int8")
     assert list(root.glob("packed/*/layer-0.int8")) and not open_to_others(root)
 
-    (root / "digests/tmpab12cd").touch()
+    (root / "digests/tmpab12cd_9").touch()
     for path in (root, *root.rglob("*")):
         path.chmod(0o755 if path.is_dir() else 0o644)
     load(folder)
@@ -107,6 +107,15 @@ def test_a_folder_with_other_uses_keeps_its_mode(tmp_path, no_umask):
     (tmp_path / "cache/notes").mkdir(parents=True)
     assert fetch() and not fetch()
     assert open_to_others(tmp_path / "cache") == [tmp_path / "cache", tmp_path / "cache/notes"]
+
+
+def test_files_that_are_not_batons_are_left_alone(tmp_path, no_umask):
+    (other := tmp_path / "cache/packed/project").mkdir(parents=True)
+    files = [other / "run.sh", other.parent / "tmpl.txt"]
+    for path in files:
+        path.touch(0o755)
+    assert fetch()
+    assert [path.stat().st_mode & 0o777 for path in files] == [0o755] * 2
 
 
 def test_a_disk_that_takes_no_byte_is_left_with_no_partial_file(tmp_path):

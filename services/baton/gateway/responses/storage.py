@@ -22,5 +22,5 @@ class Storage:
         if options.response_store == "bus":
             return cls(options.response_seconds, options.response_space or BUS_SPACE)
         if options.data_dir is None:
-            raise StartError("--response-store disk needs a --data-dir.")
+            raise StartError("This user has no home folder to store responses in. Give a --data-dir.")
         return cls(options.response_seconds, options.response_space or DISK_SPACE, options.data_dir)
