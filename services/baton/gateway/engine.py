@@ -1,5 +1,6 @@
 """What every dialect calls: run a request on the mesh and give back its output, with no HTTP in sight."""
 
+import asyncio
 import secrets
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -13,6 +14,7 @@ import structlog
 from baton.gateway.admission import Place
 from baton.gateway.catalog import Catalog
 from baton.gateway.choice import Choice
+from baton.gateway.errors import ApiError
 from baton.gateway.gathering import Gatherer
 from baton.gateway.model import Model
 from baton.gateway.plan import Plan, plan_request
@@ -244,6 +246,13 @@ class Engine:
         asked = place.key.choose_tier(head.tier)
         tier = journal.tier or asked
         place.join(tier)
+        if journal.is_partial and "-torch-" in head.stamp.fingerprint:
+            raise ApiError(
+                "There was no room to keep all of this reply's tokens, and the torch back end may not give "
+                "the same ones again. Send the request anew.",
+                status=409,
+                code="stream_incomplete",
+            )
         place.hold(bytes=journal.size)
         place.keep(BYTES_A_RECORD_BYTE * journal.size)
         plan = head.plan()
@@ -262,6 +271,8 @@ class Engine:
             if jobs:
                 place.enqueue(jobs)
                 place.keep(_footprint(output.plan))
+                while seconds := place.account.delay():
+                    await asyncio.sleep(seconds)
                 place.account.open(output.usage.prompt_tokens, jobs)
                 generation = self.catalog.mesh.generate(
                     output.model.name,

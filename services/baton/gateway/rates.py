@@ -43,10 +43,14 @@ class TokenAccount:
 
     def pause(self) -> float:
         """Seconds for which the request must generate nothing."""
+        return 0.0 if self._deposit else self.delay()
+
+    def delay(self) -> float:
+        """Seconds until the key's debt is one that this request may have, and so may start another step."""
         allowance = self._key.tokens
-        if self._deposit or not allowance.per_minute:
+        if not (self._overdraft and allowance.per_minute):
             return 0.0
-        over = allowance.wait(self._clock()) - self._overdraft * 60 / allowance.per_minute
+        over = allowance.wait(self._clock()) - (self._overdraft + self._deposit) * 60 / allowance.per_minute
         return max(over, LEAST_PAUSE_SECONDS) if over > 0 else 0.0
 
     def close(self) -> None:

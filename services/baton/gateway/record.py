@@ -2,6 +2,7 @@
 
 Tokens follow from the head alone, so gateways that write the same record agree, and tokens that are
 missing from it cost only the time to generate them again. So when room is short, tokens are left out first.
+The record then says so, since a back end that is not exact cannot generate them again.
 """
 
 import asyncio
@@ -40,6 +41,7 @@ RENEW_SECONDS = 1.0
 BUS_SECONDS = 2.0
 HEAD = "head"
 TIER = "tier"  # present once the stream has run in another tier than its head asks for
+PARTIAL = "partial"  # present once tokens have been left out
 CACHED = "cached:{}"  # for each choice that began with a part of its prompt in the prefix cache
 
 
@@ -209,7 +211,6 @@ class Journal:
         self._account = Account(records.budget, tenant)
         self._unsaved: dict[str, bytes] = {}
         self._stored = stored
-        self._full = False  # it takes no more tokens
         self._retry_at = 0.0
         self._writing = asyncio.Lock()
 
@@ -217,6 +218,11 @@ class Journal:
     def tier(self) -> Tier | None:
         """The one really used, where that is not the one asked for."""
         return next((tier for tier in TIERS if self.fields.get(TIER) == tier.encode()), None)
+
+    @property
+    def is_partial(self) -> bool:
+        """It has lacked room for some tokens, and takes no more."""
+        return PARTIAL in self.fields
 
     def note_tier(self, tier: Tier) -> None:
         """It is stored with the next tokens."""
@@ -234,7 +240,7 @@ class Journal:
 
     async def add(self, updates: Sequence[Update]) -> None:
         """Only while it is `kept`."""
-        if not self._full:
+        if not self.is_partial:
             scores = sum(len(u.tokens) * (1 + len(u.tokens[-1].top)) for u in updates if u.tokens)
             runs = _runs(updates) if scores <= INLINE_SCORES else await asyncio.to_thread(_runs, updates)
             size = size_of(runs)
@@ -243,7 +249,7 @@ class Journal:
                 self.fields |= runs
                 self._unsaved |= runs
             else:
-                self._full = True
+                self.fields[PARTIAL] = self._unsaved[PARTIAL] = b""
         if self._unsaved:
             with suppress(NoRoom):
                 await self._save()
@@ -318,7 +324,8 @@ class Journal:
                 if not await write(some, TOKENS_PART):
                     return False
         except NoRoom:
-            self._full = True
+            self.fields[PARTIAL] = b""
+            return await write({PARTIAL: b""}, None)
         return True
 
 

@@ -7,6 +7,7 @@ it cannot. Otherwise the cause is the status, the field at fault and the check t
 import re
 import time
 import traceback
+from collections.abc import Sequence
 from http import HTTPStatus
 
 import structlog
@@ -33,6 +34,7 @@ OWN_WORDS = frozenset(
         "request_too_large",
         "shutting_down",
         "store_full",
+        "stream_incomplete",
         "tier_not_allowed",
     }
 )
@@ -61,6 +63,13 @@ def report(failure: Exception, key: Key) -> ApiError:
     else:
         log.info("request refused", **facts)
     return error
+
+
+def warn_of_hosted_tools(kinds: Sequence[str], key: Key) -> None:
+    """Names the first few, where they are spelt as an API's tools are."""
+    if kinds and (skipped := key.log_lines[200, "hosted_tools"].take(time.monotonic())) is not None:
+        names = [kind if re.fullmatch(r"[a-z0-9_]{1,40}", kind) else "other" for kind in kinds[:8]]
+        log.warning("hosted tools skipped", key=key.label, tools=names, skipped=skipped)
 
 
 def _model() -> str | None:

@@ -125,17 +125,19 @@ async def unless_stalled(request: web.Request) -> AsyncIterator[None]:
         raise ConnectionResetError(stalled) from None
 
 
-async def deliver(request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
+async def deliver(
+    request: web.Request, response: web.StreamResponse, *, paid: bool = False
+) -> web.StreamResponse:
     """Send a large reply as a stream is sent, so that a reader who stalls cannot keep it in memory.
 
-    Raises an `ApiError`, and writes nothing, if the key has no room in memory for it.
+    Raises an `ApiError`, and writes nothing, if it is not `paid` for and the key has no room for it.
     """
     body = response.body if isinstance(response, web.Response) else None
     if not isinstance(body, bytes) or len(body) <= WRITE_BYTES or request.method == "HEAD":
         return response
     response = web.StreamResponse(status=response.status, headers=response.headers)
     response.content_length = len(body)
-    counted = len(body) > COUNTED_BYTES
+    counted = len(body) > COUNTED_BYTES and not paid
     with _kept(request, len(body)) if counted else nullcontext(), suppress(ConnectionError):
         await response.prepare(request)
         await _write(request, response, body, last=True)

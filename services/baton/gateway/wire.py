@@ -86,16 +86,19 @@ class Weight:
     """At most how much memory some JSON takes once parsed. Marks inside its strings count too."""
 
     def __init__(self) -> None:
-        self._text = self._values = self._nodes = 0
+        self._length = self._values = self._nodes = 0
+        self._is_wide = False  # one such character makes every one of its string take four bytes
 
     def add(self, data: bytes) -> None:
-        self._text += len(data) * (2 if data.isascii() else 5)
+        self._length += len(data)
+        self._is_wide |= not data.isascii() or b"\\u" in data or data.endswith(b"\\")
         self._values += data.count(b",")
         self._nodes += data.count(b'"') // 2 + data.count(b"[") + data.count(b"{")
 
     @property
     def bytes(self) -> int:
-        return self._text + BYTES_A_VALUE * self._values + BYTES_A_NODE * min(self._nodes, MAX_NODES)
+        text = self._length * (5 if self._is_wide else 2)
+        return text + BYTES_A_VALUE * self._values + BYTES_A_NODE * min(self._nodes, MAX_NODES)
 
 
 def parse_json(data: bytes | bytearray) -> object:

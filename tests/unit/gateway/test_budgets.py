@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import tracemalloc
 from contextlib import AsyncExitStack
 from functools import cache
@@ -17,6 +18,7 @@ from baton.gateway.errors import ApiError
 from baton.gateway.port import Job
 from baton.gateway.rates import DEPOSIT_TOKENS
 from baton.gateway.sending import json_pieces
+from baton.gateway.wire import Weight
 from baton.protocol.sampling import Sampling
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, bearer, joined, serve, until
 
@@ -135,6 +137,16 @@ async def test_a_large_reply_counts_until_its_reader_has_taken_it(smol, little_m
         assert (await gateway.call("POST", "/detokenize", json=body))[0] == 200
 
 
+@pytest.mark.parametrize("ascii_only", [True, False])
+def test_a_bodys_weight_covers_its_widest_string_wherever_it_is_cut(ascii_only):
+    text = "x" * 1000 + "\U0001f600"
+    data = json.dumps(text, ensure_ascii=ascii_only).encode()
+    for cut in range(990, len(data)):
+        weight = Weight()
+        weight.add(data[:cut]), weight.add(data[cut:])
+        assert weight.bytes >= sys.getsizeof(text)
+
+
 def limited(per_minute):
     return Key(load_keys(["unused"]).keys[0].digest, tokens=Allowance(per_minute))
 
@@ -147,6 +159,28 @@ async def test_a_burst_of_requests_spends_about_a_minute_of_tokens(smol):
         replies = await asyncio.gather(*(gateway.call("POST", COMPLETIONS, **body) for _ in range(25)))
     assert sorted(status for status, _ in replies) == [200] * 3 + [429] * 22
     assert key.tokens.wait(0) == pytest.approx((3 * 202 - 499) * 60 / 500)
+
+
+async def test_the_hidden_steps_of_many_requests_wait_for_the_rate(smol):
+    key, refine = limited(5000), {"rounds": 4, "draft_tokens": 20, "workspace_tokens": 20}
+    async with serve(smol, Keyring([key]), Queue(clock=lambda: 0.0)) as gateway:
+        gateway.mesh.script, usages = [100] * 20, []
+
+        async def ask():
+            body = {"messages": HELLO, "max_tokens": 20, "refine": refine}
+            usages.append(
+                (await gateway.call("POST", CHAT, json=body, headers=bearer("unused")))[1].get("usage")
+            )
+
+        await ask()
+        size = usages[0]["total_tokens"]
+        asking = [asyncio.create_task(ask()) for _ in range(25)]
+        await asyncio.wait(asking, timeout=2)
+        debt = key.tokens.wait(0) * 5000 / 60
+        for task in asking:
+            task.cancel()
+    assert 25 * size > 4 * 5000
+    assert debt < size + 2 * DEPOSIT_TOKENS
 
 
 async def test_tokens_that_a_client_never_read_count_too(smol):

@@ -57,6 +57,16 @@ async def test_every_cut_continues_with_no_gap_or_repeat(gateway, path, body):
         assert not gateway.mesh.jobs or body.get("max_tokens") == 0
 
 
+@pytest.mark.parametrize("short", ["MAX_RECORD_BYTES", "TOKENS_PART", None])
+async def test_torch_resumes_only_a_stream_whose_tokens_were_all_kept(gateway, monkeypatch, short):
+    gateway.mesh.script, gateway.mesh.fingerprint = [100] * 100, "baton-torch-none-a1-00"
+    if short:
+        monkeypatch.setattr(record, short, {"MAX_RECORD_BYTES": 4000, "TOKENS_PART": 3e-5}[short])
+    name, _ = await begin(gateway, COMPLETIONS, {"prompt": "a", "max_tokens": 100})
+    async with gateway.http.get(f"/v1/streams/{name}") as reply:
+        assert reply.status == (409 if short else 200)
+
+
 async def test_a_hang_up_pauses_and_a_lost_record_is_written_again(gateway, monkeypatch):
     monkeypatch.setattr(record, "RENEW_SECONDS", 0.01)
     script, bus = gateway.say(TEXT), gateway.records.bus

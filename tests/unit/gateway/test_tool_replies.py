@@ -108,6 +108,13 @@ async def test_legacy_functions_are_answered_in_their_own_shape(gateway):
     assert "weather returned:\nwarm" in prompt(gateway)
 
 
+async def test_skipped_tools_fill_no_log_and_put_no_prose_in_it(gateway):
+    with capture_logs() as logs:
+        for _ in range(120):
+            await gateway.post(CHAT, messages=HELLO, tools=[{"type": "A secret."}])
+    assert 0 < len(logs) < 120 and "secret" not in str(logs)
+
+
 async def test_a_custom_tool_gets_plain_text_and_a_hosted_one_is_skipped(gateway):
     text = 'print("é")\n'
     gateway.say(call("run", {"input": text}), END)

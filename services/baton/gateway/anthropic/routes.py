@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -14,17 +13,16 @@ from baton.gateway.anthropic.errors import error_body, is_anthropic
 from baton.gateway.anthropic.replies import Json, message_events, whole_message
 from baton.gateway.anthropic.requests import CountBody, MessagesBody
 from baton.gateway.engine import Engine
-from baton.gateway.errors import ApiError, quote
+from baton.gateway.errors import ApiError
 from baton.gateway.events import named_event, stream_events
 from baton.gateway.plan import encode_prompt
+from baton.gateway.refusals import warn_of_hosted_tools
 from baton.gateway.request import Stamp
 from baton.gateway.sending import json_response
 from baton.gateway.tokenize_routes import MAX_TOKENS
 from baton.gateway.wire import KEY, read_body
 
 PING = named_event({"type": "ping"})
-
-log = structlog.get_logger()
 
 
 class AnthropicRoutes:
@@ -50,8 +48,7 @@ class AnthropicRoutes:
             stamp = Stamp(
                 id=f"msg_{secrets.token_hex(12)}", model=body.model or model, created=int(time.time())
             )
-            if skipped := body.skipped_tools():
-                log.warning("hosted tools skipped", request=stamp.id, tools=quote(skipped))
+            warn_of_hosted_tools(body.skipped_tools(), place.key)
             asked = await place.off_loop(place.held["bytes"], body.to_request)
             headers = {"Request-Id": stamp.id}
             async with self._engine.start(model, stamp, asked, place) as output:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-import structlog
 from pydantic import Field, field_validator, model_validator
 
 from baton.gateway.errors import ApiError, quote
@@ -11,8 +10,6 @@ from baton.gateway.request import Named, Tool, ToolCall, ToolChoice
 from baton.gateway.tools.custom import custom_arguments, custom_tool
 from baton.gateway.tools.prompt import MAX_TOOLS
 from baton.gateway.wire import Body
-
-log = structlog.get_logger()
 
 
 class Function(Body):
@@ -123,9 +120,9 @@ class Toolbox(Body):
     def custom_names(self) -> tuple[str, ...]:
         return tuple(each.tool.name for each in self.tools if isinstance(each.tool, Custom))
 
-    def warn_of_hosted_tools(self) -> None:
-        if hosted := [each.type for each in self.tools if not each.tool]:
-            log.warning("hosted tools skipped", types=quote(hosted))
+    @property
+    def hosted_types(self) -> list[str]:
+        return [each.type for each in self.tools if not each.tool]
 
     def offered(self) -> tuple[tuple[Tool, ...], ToolChoice]:
         if self.functions and self.tools:

@@ -10,6 +10,7 @@ from baton.gateway.admission import Place
 from baton.gateway.engine import Engine, Output
 from baton.gateway.openai.replies import Json, Reply
 from baton.gateway.openai.requests import ChatBody, CompletionBody
+from baton.gateway.refusals import warn_of_hosted_tools
 from baton.gateway.request import Stamp
 from baton.gateway.strategies.run import start_strategy
 
@@ -35,7 +36,7 @@ async def start(
         draft_usage=body.stream_options.include_draft_stats,
     )
     if isinstance(body, ChatBody):
-        body.warn_of_hosted_tools()
+        warn_of_hosted_tools(body.hosted_types, place.key)
         stamp = stamp.model_copy(
             update={"custom_tools": body.custom_names, "legacy_calls": bool(body.functions)}
         )

@@ -71,7 +71,7 @@ class Background:
         try:
             await self._take_over(name, key)
         except (ApiError, MeshError, NoRoom) as error:
-            if isinstance(error, ApiError) and error.status != 429:
+            if isinstance(error, ApiError) and error.status not in (429, 503):
                 reason = "Its tokens are lost." if error.code == "stream_not_found" else error
                 message = f"The gateway that ran this response stopped, and it cannot be resumed. {reason}"
                 await self._fail(name, key, ApiError(message))

@@ -21,6 +21,7 @@ from baton.gateway.errors import ApiError, ContextExceeded, quote
 from baton.gateway.events import named_event, stream_events
 from baton.gateway.openai.replies import Json
 from baton.gateway.port import MeshError
+from baton.gateway.refusals import warn_of_hosted_tools
 from baton.gateway.request import Stamp
 from baton.gateway.responses.background import Background, Follower
 from baton.gateway.responses.history import Turn, prepare
@@ -36,8 +37,6 @@ from baton.gateway.traffic import Traffic
 from baton.gateway.wire import KEY, read_body
 
 DEFAULT_PAGE, MAX_PAGE = 20, 100
-
-log = structlog.get_logger()
 
 
 class ResponsesRoutes:
@@ -77,8 +76,7 @@ class ResponsesRoutes:
             if body.previous_response_id:
                 await self._background.revive(body.previous_response_id, place.key)
             turn = await prepare(body, stamp.id, self._store, place)
-            if skipped := body.skipped():
-                log.warning("hosted tools are skipped", tools=quote(skipped))
+            warn_of_hosted_tools(body.skipped(), place.key)
             try:
                 output = await held.enter_async_context(
                     self._engine.start(model, stamp, turn.request, place, resumable=body.background)
@@ -182,7 +180,7 @@ class ResponsesRoutes:
             if not (items := await self._store.input(name, place)):
                 raise self._store.missing("Response", name)
             page = partial(_page, items.earlier, order, request.query.get("after"), limit)
-            return await deliver(request, await place.off_loop(len(items.earlier), page))
+            return await deliver(request, await place.off_loop(len(items.earlier), page), paid=True)
 
     async def _send_stored(self, request: web.Request, place: Place, name: str) -> web.StreamResponse:
         opening, ending = await self._store.response(name, place)
@@ -225,7 +223,7 @@ async def _send(request: web.Request, place: Place, size: int, response: Json) -
     """While the place is held, so that a reader who stalls is charged for the reply."""
     reply = await place.off_loop(size, lambda: json_response(response))
     reply.headers["X-Request-Id"] = response["id"]
-    return await deliver(request, reply)
+    return await deliver(request, reply, paid=True)
 
 
 def _page(lines: bytes, order: str, after: str | None, limit: int) -> web.Response:
