@@ -24,7 +24,7 @@ NOTES = "The lighthouse keeper counts the ships, trims the lamp and writes the w
 @pytest.fixture(scope="module")
 def server(redis_url, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys.toml"
-    keys.write_text(KEYS)
+    keys.write_text(KEYS + '\n[[keys]]\nkey = "admin"\nadmin = true\n')
     flags = ("--bus", redis_url, "--keys-file", keys, "--allow-origin", SITE, "--max-step-rows", 64)
     with serve(SMOL, *flags, api_key="own") as server:
         yield server
@@ -65,7 +65,7 @@ def reusable(tokens):
 async def until_load(http, condition):
     async with asyncio.timeout(60):
         while True:
-            async with http.get("/v1/mesh") as reply:
+            async with http.get("/v1/mesh", headers=bearer("admin")) as reply:
                 if condition(load := (await reply.json())["pipelines"][0]):
                     return load
             await asyncio.sleep(0.02)
