@@ -99,6 +99,8 @@ def build_app(
     @web.middleware
     async def serve(request: web.Request, handler: Handler) -> web.StreamResponse:
         request[KEY] = keyring.anonymous
+        if len(names := engine.catalog.names()) == 1:  # for a refusal that comes before the body is read
+            structlog.contextvars.bind_contextvars(model=names[0])
         with traffic.count():
             try:
                 if is_preflight(request):
