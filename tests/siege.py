@@ -138,7 +138,7 @@ class _Run:
             answer.status, tail = reply.status, b""
             async for piece in reply.content.iter_any():
                 tail = (tail + piece)[-2000:]
-        if failure := re.search(rb'"error":\{.*?"(?:code|type)":"(\w+)"\}', tail):
+        if failure := re.search(rb'"error":\{[^{]*?"code":"(\w+)"', tail):
             answer.code = failure[1].decode()
         elif answer.status != 200:
             answer.code = tail.decode(errors="replace")[:200]

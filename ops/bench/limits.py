@@ -7,6 +7,7 @@ It exits 1 if a neighbour's stream was harmed, an epoch ended, or a request fail
 import argparse
 import sys
 import tempfile
+from collections import Counter
 from itertools import islice
 from pathlib import Path
 
@@ -23,8 +24,11 @@ HOLD_SECONDS = 1.0
 
 
 def report(siege: Siege, seed: int) -> str:
-    refused = [each for each in siege.answers if (each.status or 200) >= 400]
-    served = [each for each in siege.answers if (each.status or 200) < 400]
+    overflows = "context_length_exceeded"  # which the Responses API gives as a stream's only event
+    refused = [each for each in siege.answers if (each.status or 200) >= 400 or each.code == overflows]
+    served = [each for each in siege.answers if each not in refused]
+    errors = Counter(each.code for each in served if each.code)
+    ended = ", ".join(f"{count} with `{code}`" for code, count in errors.items()) or "none"
     rows = [
         [
             title,
@@ -37,7 +41,8 @@ def report(siege: Siege, seed: int) -> str:
     peaks = ", ".join(f"{name} {size / 1e6:,.0f} MB" for name, size in siege.growth.items())
     return (
         f"{table(['Requests', 'Count', 'Median, s', '99%', 'Longest'], rows)}\n\n"
-        f"Seed {seed}. Of the neighbour's {siege.streams:,} streams, {siege.altered} were lost or altered, "
+        f"Seed {seed}. Served requests that ended in an error: {ended}.\n"
+        f"Of the neighbour's {siege.streams:,} streams, {siege.altered} were lost or altered, "
         f"and {siege.epochs_ended} epochs ended.\nPeak memory above idle: {peaks}."
     )
 
@@ -56,7 +61,7 @@ def main() -> int:
     for number, answer in enumerate(siege.answers):
         print(number, answer, file=sys.stderr)
     publish({"limits": report(siege, options.seed)}, write=not options.smoke, page=ROOT / "docs/limits.md")
-    failed = any((each.status or 200) >= 500 for each in siege.answers)
+    failed = any((each.status or 200) >= 500 or each.code == "internal" for each in siege.answers)
     return int(bool(failed or siege.altered or siege.epochs_ended))
 
 

@@ -79,7 +79,7 @@ def plan_request(
     cost = _grammar_cost(request, _least_grammar(request))
     seed = spare_seed if request.seed is None else request.seed
     sampling = _sampling(model, request, seed)
-    prediction = _prediction(model, request.prediction or "")
+    prediction: tuple[int, ...] = ()
     jobs: list[Job] = []
     ids: dict[int, int] = {}
     reading = Reading()
@@ -101,6 +101,8 @@ def plan_request(
         check_ids(model, tokens, param)
         if not isinstance(prompt, tuple):  # one object for each id takes a quarter of the memory
             tokens = tuple(map(ids.setdefault, tokens, tokens))
+        if not jobs:  # not sooner, so that a prompt that is refused costs no more than itself
+            prediction = _prediction(model, request.prediction or "")
         max_tokens = room if request.max_tokens is None else min(room, request.max_tokens)
         jobs += choice_jobs(tokens, sampling, max_tokens, request.n, prediction)
         cost.add_jobs(jobs[-1], request.n, param, runs_to_limit=request.ignore_eos)

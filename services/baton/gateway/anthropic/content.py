@@ -43,9 +43,9 @@ class Block(Body):
     thinking: str = ""
     id: str = ""
     name: str = ""
-    input: dict[str, Any] = {}  # noqa: RUF012
+    input: dict[str, Any] = Field(default_factory=dict)  # a plain default is deep-copied, which is slow
     tool_use_id: str = ""
-    content: "Blocks" = []  # noqa: RUF012
+    content: "Blocks" = Field(default_factory=list)
     is_error: bool = False
     status: Literal["running", "completed", "failed"] = "completed"
     tool_name: str = ""

@@ -25,7 +25,7 @@ class ToolBody(Body):
         return self
 
 
-class ToolChange(Body):
+class ToolChange(Body, frozen=True):  # so that every block shares one default
     """The tool that a message adds or removes: by name, or with its definition."""
 
     name: str = ""

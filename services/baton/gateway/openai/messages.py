@@ -41,7 +41,7 @@ class MessageBody(Body):
     name: str | None = None
     reasoning_content: str = ""
     reasoning: str = ""
-    tool_calls: list[CallBody] = Field([], fail_fast=True)
+    tool_calls: list[CallBody] = Field(default_factory=list, fail_fast=True)
     function_call: FunctionCall | None = None
     tool_call_id: str | None = None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator
 
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.openai.replies import Json
@@ -75,8 +75,8 @@ class Said(Item):
 
 
 class Reasoning(Item):
-    content: Texts = []  # noqa: RUF012
-    summary: Texts = []  # noqa: RUF012
+    content: Texts = Field(default_factory=list)
+    summary: Texts = Field(default_factory=list)
 
     def fields(self) -> Json:
         return {
