@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from baton.gateway.errors import ApiError
 from baton.gateway.request import Named, Tool, ToolChoice
@@ -25,8 +25,10 @@ class ToolBody(Body):
         return self
 
 
-class ToolChange(Body, frozen=True):  # so that every block shares one default
+class ToolChange(Body):
     """The tool that a message adds or removes: by name, or with its definition."""
+
+    model_config = ConfigDict(frozen=True)  # so that every block shares one default
 
     name: str = ""
     definition: ToolBody | None = None
