@@ -124,6 +124,8 @@ def main() -> int:
     parser.add_argument("--smoke", action="store_true", help="a short run that leaves the docs alone")
     options = parser.parse_args()
     chance = random.Random(options.seed)
+    checkpoint = open_checkpoint(SMOL)
+    checkpoint.file("model.safetensors")  # downloaded now, since a stage on an island reaches only Redis
     # One thread each, since threads that spin would fight the gateway's work on the heavy requests.
     worker, batcher = ("--threads", "1"), ("--max-step-rows", str(STEP_ROWS))
     with deployment(worker=worker, batcher=batcher, islands=STAFF["stage"]) as cluster:
@@ -131,7 +133,7 @@ def main() -> int:
         requests = eight_requests(PROMPT, REPLY)
         cluster.staff(**STAFF)
         context = cluster.mesh()["pipelines"][0]["context"]
-        heavy = heavy_requests(options.seed, open_checkpoint(SMOL).spec.vocab, context)
+        heavy = heavy_requests(options.seed, checkpoint.spec.vocab, context)
         trials = strike(cluster, faults, requests, chance, heavy)
         rows = [
             row(name, [each for each in trials if each.fault == name]) for name in FAULTS if name in faults
