@@ -24,20 +24,24 @@ from tests.tiny import tiny_checkpoint
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses /dev/full and the size of a pipe")
 
-# Writes in every way there is, to a log and to standard output, and ends as `baton` does.
+# A command that writes in every way there is, to a log and to standard output.
 NOISY = """
-import logging, os, sys, warnings, structlog
-from baton.cli.logs import configure_logs
+import logging, warnings, structlog
+from baton.cli import main
 from baton.cli.settings import GatewaySettings
-configure_logs(GatewaySettings(log_format="json"))
-for n in range(int(sys.argv[1])):
-    structlog.get_logger().info("own", n=n, text="\\ud800" + "x" * 1000)
-    logging.getLogger("library").warning("foreign")
-warnings.warn("warned")
-print("printed", flush=True)
-structlog.get_logger().info("last")
-sys.stderr.flush()
-os._exit(7)
+
+def run(argv, on_imported):
+    main.configure_logs(GatewaySettings(log_format="json"))
+    for n in range(int(argv[0])):
+        structlog.get_logger().info("own", n=n, text="\\ud800" + "x" * 1000)
+        logging.getLogger("library").warning("foreign")
+    warnings.warn("warned")
+    print("printed", flush=True)
+    structlog.get_logger().info("last")
+    return 7
+
+main.run = run
+main.main()
 """
 
 
