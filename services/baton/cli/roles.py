@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 DEFAULT_NAMESPACE = "baton"
 STOP_SECONDS = 6.0  # from the stop to a cancel; less than the supervisor's wait before it kills
+GATEWAY_GC_THRESHOLD = 20_000  # a long conversation is many objects and no cycles, which 700 scans often
 
 # Given the bus, the event that stops the service, and the one that cuts its drain short.
 Run = Callable[[Bus, asyncio.Event, asyncio.Event], Coroutine[Any, Any, None]]
@@ -103,6 +104,7 @@ def service_of(settings: ServiceSettings) -> Run:
         )
 
         async def run_gateway(bus: Bus, stop: asyncio.Event, hurry: asyncio.Event) -> None:
+            gc.set_threshold(GATEWAY_GC_THRESHOLD)
             try:
                 await gateway.run(bus, gateway_options, stop, hurry)
             except StartError as error:

@@ -1,7 +1,6 @@
 """The gateway process: load its models' text side, join the mesh, listen until told to stop, and drain."""
 
 import asyncio
-import gc
 import resource
 import socket
 from contextlib import AsyncExitStack, suppress
@@ -31,7 +30,6 @@ from baton.protocol.errors import SetupError
 from baton.protocol.keys import Keys
 
 OPEN_FILES = (65_536, 10_240)  # the second is the most that some systems grant
-GC_THRESHOLD = 20_000  # a long conversation is many objects and no cycles, which the usual 700 scans often
 
 log = structlog.get_logger()
 
@@ -49,7 +47,6 @@ async def run(
     if not options.model and (options.aliases or options.chat_template):
         log.warning("--alias and --chat-template do nothing, since this gateway was given no model")
     _raise_open_files()
-    gc.set_threshold(GC_THRESHOLD)
     traffic, queue = Traffic(), Queue(options.max_queue)
     counts = Counts(lambda: {tier: lane.total["requests"] for tier, lane in queue.tiers.items()})
     link = MeshLink(bus, options.namespace, patience=options.recovery_seconds, counts=counts)
