@@ -17,6 +17,7 @@ import numpy as np
 import orjson
 
 from baton.model.checkpoint import open_checkpoint
+from baton.model.sources import SINGLE_SHARD
 from ops.bench.operations import publish
 from ops.bench.report import table
 from ops.bench.streams import fresh_salt
@@ -125,7 +126,7 @@ def main() -> int:
     options = parser.parse_args()
     chance = random.Random(options.seed)
     checkpoint = open_checkpoint(SMOL)
-    checkpoint.file("model.safetensors")  # downloaded now, since a stage on an island reaches only Redis
+    checkpoint.file(SINGLE_SHARD)  # downloaded now, since a stage on an island reaches only Redis
     # One thread each, since threads that spin would fight the gateway's work on the heavy requests.
     worker, batcher = ("--threads", "1"), ("--max-step-rows", str(STEP_ROWS))
     with deployment(worker=worker, batcher=batcher, islands=STAFF["stage"]) as cluster:
