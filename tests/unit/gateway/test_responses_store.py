@@ -140,16 +140,54 @@ async def test_a_background_stream_resumes_after_any_event_on_any_gateway(smol, 
         await shared.until_only("input", "response")
 
 
+async def next_event(response):
+    [event] = read_events((await response.content.readuntil(b"\n\n")).decode())
+    return event
+
+
+@pytest.mark.parametrize("later", [False, True])
+async def test_a_background_stream_opens_with_its_first_event_however_slow_the_store(
+    gateway, monkeypatch, later
+):
+    read, answering = store.Store.events, asyncio.Event()
+
+    async def slow(*arguments):
+        await answering.wait()
+        return await read(*arguments)
+
+    monkeypatch.setattr(store.Store, "events", slow)
+    gateway.say(TEXT, 2)
+    ask = {"model": NAME, "input": "Hi", "background": True, "instructions": "Be brief. " * 40}
+    if later:
+        ask = {"response_id": (await gateway.client.responses.create(**ask)).id}
+    with monkeypatch.context() as patch:
+        patch.setattr(event_streams, "KEEP_ALIVE_SECONDS", 0.02)
+        async with asyncio.timeout(20), gateway.client.responses.stream(**ask) as stream:
+            events = [await anext(stream), await anext(stream)]
+            answering.set()
+            events += [event async for event in stream]
+            final = await stream.get_final_response()
+    assert [(event.type, event.sequence_number) for event in events[:2]] == [
+        ("response.created", 0),
+        ("response.in_progress", 0),
+    ]
+    assert [event.type for event in events].count("response.created") == 1
+    assert events[0].to_dict() == valid_events(await follow(gateway, final.id))[0]
+    assert final.output_text == TEXT
+
+
 @pytest.mark.parametrize("action", ["cancel", "delete"])
 async def test_another_gateway_stops_the_work(smol, shared, monkeypatch, action):
-    monkeypatch.setattr(event_streams, "KEEP_ALIVE_SECONDS", 0.02)
     async with stalled(shared, smol) as (owner, name, seen), shared.serve(smol) as other:
         status, reply = await other.call("POST", RESPONSES, json={"input": "a", "previous_response_id": name})
         assert (status, "has not ended" in reply["error"]["message"]) == (400, True)
-        reading = asyncio.create_task(follow(other, name, f"&starting_after={len(seen) - 1}"))
-        await asyncio.sleep(0.1)
-        await getattr(other.client.responses, action)(name)
-        alive, *_, last = read_events(await reading)
+        monkeypatch.setattr(event_streams, "KEEP_ALIVE_SECONDS", 0.02)
+        async with other.http.get(
+            f"{RESPONSES}/{name}?stream=true&starting_after={len(seen) - 1}"
+        ) as reading:
+            alive = await next_event(reading)
+            await getattr(other.client.responses, action)(name)
+            last = read_events(await reading.text())[-1]
         assert (alive["type"], alive["sequence_number"]) == ("response.in_progress", len(seen) - 1)
         await until(owner.mesh.left.is_set)
         assert not other.mesh.jobs

@@ -174,8 +174,14 @@ class Follower:
         self.last = after  # the number of the last event that the client has
 
     def keep_alive(self) -> bytes:
-        """It repeats a number, since every reader must see the same ones."""
-        return named_event(lifecycle("in_progress", self._opening, max(0, self.last)))
+        """It repeats a number, since every reader must see the same ones.
+
+        A client with no event yet gets the log's first, which needs no store and which SDKs insist on.
+        """
+        if self.last < 0:
+            self.last = 0
+            return named_event(lifecycle("created", self._opening, 0))
+        return named_event(lifecycle("in_progress", self._opening, self.last))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         name, place, now = self._opening["id"], self._place, asyncio.get_running_loop().time
