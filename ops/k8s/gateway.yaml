@@ -38,7 +38,9 @@ spec:
             - name: BATON_API_KEY
               valueFrom:
                 secretKeyRef: {name: baton, key: BATON_API_KEY, optional: true}
-            # Half of Redis's maxmemory.
+            - name: BATON_RESPONSE_STORE
+              value: redis://:$(REDIS_PASSWORD)@baton-responses:6379
+            # Half of that Redis's maxmemory.
             - {name: BATON_RESPONSE_SPACE, value: 384MiB}
           ports:
             - {name: http, containerPort: 8000}

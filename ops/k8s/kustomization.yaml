@@ -8,6 +8,7 @@ labels:
 resources:
   - namespace.yaml
   - redis.yaml
+  - responses.yaml
   - gateway.yaml
   - batcher.yaml
   - stage.yaml
@@ -15,7 +16,9 @@ resources:
   - network.yaml
 patches:
   - path: service.patch.yaml
-    target: {kind: Deployment, labelSelector: "app.kubernetes.io/component!=redis"}
+    target: {kind: Deployment, labelSelector: "app.kubernetes.io/component notin (redis, responses)"}
+  - path: redis.patch.yaml
+    target: {kind: Deployment, labelSelector: "app.kubernetes.io/component in (redis, responses)"}
 images:
   - {name: baton, newName: baton, newTag: local}
 configMapGenerator:

@@ -15,9 +15,28 @@ metadata:
 spec:
   podSelector:
     matchLabels: {app.kubernetes.io/component: gateway}
-  policyTypes: [Ingress]
+  policyTypes: [Ingress, Egress]
   ingress:
     - ports: [{port: 8000}]
+  egress:
+    - to:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: responses}
+      ports: [{port: 6379}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: baton-responses
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: responses}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: gateway}
+      ports: [{port: 6379}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -41,7 +60,7 @@ spec:
   podSelector:
     matchLabels: {app.kubernetes.io/name: baton}
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: NotIn, values: [redis]}
+      - {key: app.kubernetes.io/component, operator: NotIn, values: [redis, responses]}
   policyTypes: [Egress]
   egress:
     - to:

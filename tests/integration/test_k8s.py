@@ -4,6 +4,7 @@ import copy
 import os
 import re
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -45,7 +46,7 @@ def pods(objects):
 
 
 def test_every_object_fits_its_schema(objects):
-    assert sorted(pods(objects)) == sorted([*ROLES, "redis"])
+    assert sorted(pods(objects)) == sorted([*ROLES, "redis", "responses"])
     for found in objects:
         schemas.validate(found, VERSION, strict=True)
 
@@ -85,6 +86,7 @@ def test_the_command_line_takes_each_command_and_the_grace_fits(objects, role, m
     assert settings.bus == "redis://:secret@baton-redis:6379"
     needed = STOP_SECONDS
     if role == "gateway":
+        assert settings.response_store == "redis://:secret@baton-responses:6379"
         assert settings.port == container["ports"][0]["containerPort"]
         needed += settings.drain_seconds + int(container["lifecycle"]["preStop"]["exec"]["command"][1])
     else:
@@ -94,21 +96,26 @@ def test_the_command_line_takes_each_command_and_the_grace_fits(objects, role, m
     assert pod["terminationGracePeriodSeconds"] > needed
 
 
-def test_redis_hides_its_password_and_keeps_its_data_through_a_restart(objects, tmp_path):
-    pod, (claim,) = pods(objects)["redis"], of_kind(objects, "PersistentVolumeClaim")
-    (*shell, script), (mount,) = (pod["containers"][0][field] for field in ("command", "volumeMounts"))
-    kept = {"name": mount["name"], "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}}
-    assert kept in pod["volumes"]
+@pytest.mark.parametrize("role", ["redis", "responses"])
+def test_each_redis_hides_its_password_and_the_store_loses_no_write_when_killed(objects, role, tmp_path):
+    pod, (claim,) = pods(objects)[role], of_kind(objects, "PersistentVolumeClaim")
+    *shell, script = pod["containers"][0]["command"]
     script = script.replace("redis-server -", f"{local_program()} - --port 0 --unixsocket s")
-    script = script.replace(f"dir {mount['mountPath']}\n", f"dir {tmp_path}\n")
+    if lasting := role == "responses":
+        (mount,) = pod["containers"][0]["volumeMounts"]
+        kept = {"name": mount["name"], "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}}
+        assert kept in pod["volumes"]
+        script = script.replace(f"dir {mount['mountPath']}\n", f"dir {tmp_path}\n")
     for life in (1, 2):
         with Program([*shell, script], {"REDISCLI_AUTH": "the-password"}, cwd=tmp_path) as store:
             wait_for(lambda: "ready to accept" in store.log().lower())
+            assert "the-password" not in store.log() + str([each.cmdline() for each in store.processes()])
             with redis.Redis(unix_socket_path=str(tmp_path / "s"), password="the-password") as client:
                 assert client.acl_getuser("default")["passwords"]
-                assert client.incr("lives") == life
-            assert "the-password" not in store.log() + str([each.cmdline() for each in store.processes()])
-    assert (tmp_path / "dump.rdb").stat().st_mode & 0o777 == 0o600
+                assert client.incr("lives") == (life if lasting else 1)
+            store.stop(signal.SIGKILL)
+    modes = {file.stat().st_mode & 0o777 for file in tmp_path.rglob("*") if file.is_file()}
+    assert modes == ({0o600} if lasting else set())
 
 
 def test_gateways_with_no_key_given_agree_on_one_and_none_starts_open(objects, tmp_path):
@@ -141,9 +148,16 @@ def test_only_the_gateway_is_open_and_models_can_be_downloaded(objects):
         for policy in policies
         if "ingress" in policy
     }
+    gateways, store = (
+        {"podSelector": {"matchLabels": everything["matchLabels"] | {COMPONENT: role}}}
+        for role in ("gateway", "responses")
+    )
     assert ways_in == {
+        "responses": [{"from": [gateways], "ports": [{"port": 6379}]}],
         "gateway": [{"ports": [{"port": 8000}]}],
         "redis": [{"from": [{"podSelector": everything}], "ports": [{"port": 6379}]}],
     }
     ways_out = [rule for policy in policies for rule in policy.get("egress", [])]
     assert {port["port"] for rule in ways_out for port in rule["ports"]} == {53, 443, 6379}
+    (own,) = (policy for policy in policies if policy["podSelector"] == gateways["podSelector"])
+    assert own["egress"][0]["to"] == [store]

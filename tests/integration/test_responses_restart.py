@@ -9,6 +9,7 @@ import pytest
 import redis
 
 from baton.protocol.keys import new_id
+from tests.redis_server import local_redis
 from tests.responses import deltas, read_events
 from tests.servers import BATON, Endpoint, baton, environment, free_port, serve, wait_for
 from tests.tiny import tiny_checkpoint
@@ -65,9 +66,37 @@ def test_what_was_stored_is_there_after_a_restart(model, tmp_path, redis_url, bu
             client.delete(key)
 
 
-def test_serve_refuses_to_store_on_a_bus_that_ends_with_it(model):
-    done = baton("serve", model, "--response-store", "bus")
-    assert (done.returncode, "would lose every stored response" in done.stderr) == (2, True)
+def test_a_redis_of_their_own_keeps_responses_through_its_crash_and_may_start_late(model, tmp_path):
+    port = free_port()
+    options = ["--dir", str(tmp_path), "--appendonly", "yes", "--requirepass", "the-password"]
+    flags = ["--namespace", "kept", "--response-store", f"redis://:the-password@127.0.0.1:{port}"]
+    with serve(model, "--bus", "auto", *flags) as server:
+        api, ask = server.client.responses, {"model": server.model, "input": "One", **SHORT}
+        assert api.create(**ask).store is False
+        with local_redis(*options, port=port):  # which ends with a kill
+            stored = api.create(**ask)
+        assert "the-password" not in server.log()
+    with local_redis(*options, port=port), serve(model, "--bus", "memory", *flags) as server:
+        assert server.client.responses.retrieve(stored.id) == stored
+
+
+@pytest.mark.parametrize(
+    ("store", "more", "words"),
+    [
+        ("bus", [], "would lose every stored response"),
+        ("redis://:the-secret@127.0.0.1:{port}", [], "needs --namespace"),
+        ("http://:the-secret@127.0.0.1:{port}", [], "must be bus, disk or a URL"),
+        ("redis://:the-secret@127.0.0.1:port", ["--namespace", "n"], "URL is malformed"),
+        ("redis://:the-secret@127.0.0.1:{port}", ["--namespace", "n"], "WRONGPASS"),
+    ],
+)
+def test_serve_refuses_a_store_that_would_not_keep_responses(model, store, more, words):
+    with local_redis("--requirepass", "another", port=(port := free_port())):
+        flags = ["--bus", "memory", "--port", "0", "--response-store", store.format(port=port), *more]
+        done = baton("serve", model, *flags)
+    assert (bool(done.returncode), words in done.stderr.splitlines()[-1]) == (True, True), done.stderr
+    assert "the-secret" not in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_serve_goes_on_when_nobody_reads_its_standard_output(model):

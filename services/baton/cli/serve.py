@@ -58,6 +58,10 @@ def _response_store(settings: ServeSettings) -> str:
             "--response-store bus would lose every stored response when this server stops. "
             "Leave it out, or add --bus with the URL of a Redis, and --namespace."
         )
+    if settings.response_store not in (None, "bus", "disk") and settings.namespace is None:
+        raise UsageError(
+            "--response-store with a URL needs --namespace, or the next start would not find the responses."
+        )
     return settings.response_store or ("bus" if lasting else "disk")
 
 

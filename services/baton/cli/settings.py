@@ -25,6 +25,7 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from baton.bus import SCHEMES
 from baton.model.sparse import check_budget
 from baton.protocol.leases import LEASE_SECONDS
 
@@ -32,7 +33,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_PIPELINE = "main"
 PREFIX = "BATON_"
 # Fields whose values may hold a secret, and so are never echoed.
-SECRET = frozenset({"api_key", "bus", "url"})
+SECRET = frozenset({"api_key", "bus", "response_store", "url"})
 
 
 def as_list(value: object) -> object:
@@ -68,6 +69,12 @@ def _as_model(value: object) -> object:
     if not isinstance(value, str):
         return value
     return json.loads(value) if value.lstrip().startswith("{") else {"model": value}
+
+
+def _check_store(store: str) -> str:
+    if store not in ("bus", "disk") and not store.startswith(SCHEMES):
+        raise ValueError("it must be bus, disk or a URL that starts with redis://, rediss:// or unix://")
+    return store
 
 
 def _data_dir() -> Path | None:
@@ -149,17 +156,19 @@ class FrontSettings(ServiceSettings):
     response_seconds: float = Field(
         30 * 86400, ge=10, le=30 * 86400, description="how long a response is stored"
     )
-    response_store: Literal["bus", "disk"] | None = Field(
+    response_store: Annotated[str, AfterValidator(_check_store)] | None = Field(
         None,
-        description="where responses are stored (default: bus; for `serve`, disk unless it has a Redis URL "
-        "and --namespace)",
+        repr=False,
+        title="bus|disk|URL",
+        description="where responses are stored; a URL names another Redis than the bus (default: bus; for "
+        "`serve`, disk unless it has a Redis URL as --bus, and --namespace)",
     )
     response_space: ByteSize | None = Field(
         None,
         gt=0,
         lt=2**50,
         title="SIZE",
-        description="the room for stored responses (default: 8GiB on disk, 160MiB on the bus)",
+        description="the room for stored responses (default: 8GiB on disk, 160MiB in Redis)",
     )
     alias: Names = Field([], description="another name for the model, such as 'claude-*'; may be repeated")
     chat_template: FilePath | None = Field(None, description="a Jinja file to use as the chat template")

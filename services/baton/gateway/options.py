@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class GatewayOptions:
     recovery_seconds: float = 60
     resume_seconds: float = 600
     response_seconds: float = 30 * 86400
-    response_store: Literal["bus", "disk"] = "bus"
+    response_store: str = field(default="bus", repr=False)  # or "disk", or a Redis URL
     response_space: int | None = None  # bytes
     data_dir: Path | None = None
     allow_host: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Stored responses, on disk or on the bus. Any gateway that shares the store can serve them.
+"""Stored responses, on disk or in a Redis. Any gateway that shares the store can serve them.
 
 Nothing is removed before its time to make room. Two gateways may write a background response's events, which
 are the same, and its ending is whichever came first: a completion, a failure or a cancellation.
@@ -16,9 +16,11 @@ from baton.bus.backoff import Backoff
 from baton.bus.disk_records import DiskRecords
 from baton.bus.interface import BusError
 from baton.bus.records import Account, Budget, NoRoom, RecordStore
+from baton.bus.redis import RedisBus
+from baton.bus.redis_faults import will_pass
 from baton.bus.tasks import cancel
 from baton.gateway.admission import MAX_QUEUED_BYTES, Place
-from baton.gateway.errors import ApiError, quote
+from baton.gateway.errors import ApiError, StartError, quote
 from baton.gateway.openai.replies import Json
 from baton.gateway.port import MeshError
 from baton.gateway.record import Records, no_room
@@ -85,7 +87,9 @@ class Store:
 
     def __init__(self, streams: Records, storage: Storage) -> None:
         self._disk = DiskRecords(storage.folder / FILE) if storage.folder else None
-        self._records: RecordStore = self._disk or streams.bus
+        with _usable():
+            self._redis = RedisBus(storage.url) if storage.url else None
+        self._records: RecordStore = self._disk or self._redis or streams.bus
         self._keys = DISK_KEYS if self._disk else streams.keys
         self._streams, self._seconds = streams, storage.seconds
         self.journals = Journals(streams, self._records, self._keys, storage)
@@ -98,11 +102,14 @@ class Store:
         kinds = [(self._records, self._budget), (self._streams.store, self._streams.budget)]
         sweeps = [asyncio.create_task(_sweep(*kind)) for kind in kinds]
         try:
+            if self._redis:
+                with _usable():
+                    await self._redis.discard(self._budget)
             yield
         finally:
             await cancel(*sweeps)
-            if self._disk:
-                await self._disk.close()
+            if own := self._disk or self._redis:
+                await own.close()
 
     async def save(
         self, name: str, tenant: str, items: Input, fields: Mapping[str, bytes], *, limited: bool = True
@@ -285,6 +292,16 @@ def hold(place: Place, *parts: bytes) -> int:
     size = sum(map(len, parts))
     place.hold(bytes=max(0, min(size, MAX_QUEUED_BYTES // 2 - place.held["bytes"])))
     return size
+
+
+@contextmanager
+def _usable() -> Iterator[None]:
+    """A Redis that is away may come later. One that is named wrongly, or refuses this gateway, will not."""
+    try:
+        yield
+    except BusError as error:
+        if not will_pass(error):
+            raise StartError(f"--response-store cannot be used: {error}") from None
 
 
 async def _sweep(records: RecordStore, budget: Budget) -> None:
