@@ -187,7 +187,8 @@ services:
       test: [CMD, sh, -c, *on-bus, baton, health, sampler]
 
   # Copies the gateways' own key for Prometheus, which runs as another user and must not see their data.
-  scrape-key:
+  # The first start also makes the password that Prometheus and Grafana ask for.
+  monitoring-login:
     <<: *image
     profiles: [monitoring]
     network_mode: none
@@ -196,12 +197,19 @@ services:
       - -c
       - |
         from pathlib import Path
+        from bcrypt import gensalt, hashpw
         from baton.gateway.own_key import keep_key
         Path("/run/scrape/key").write_text(keep_key(Path("/data")))
+        password = keep_key(Path("/run/login"))
+        Path("/run/login/password").write_text(password)
+        hashed = hashpw(password.encode(), gensalt()).decode()
+        Path("/run/scrape/web.yml").write_text(f"basic_auth_users:\n  baton: {hashed}\n")
+        print(f"Log in to Grafana and Prometheus as baton, with the password {password}")
     command: []
     volumes:
       - data:/data
       - scrape:/run/scrape
+      - login:/run/login
 
   prometheus:
     <<: *monitoring
@@ -213,10 +221,11 @@ services:
       - >-
         printf %s "$${KEYS:-$$(cat /run/scrape/key)}" | cut -d, -f1 > /tmp/baton-key &&
         exec prometheus --config.file=/etc/baton/prometheus.yml --storage.tsdb.path=/prometheus
+        --web.config.file=/run/scrape/web.yml
     environment:
       KEYS: ${PROMETHEUS_API_KEY:-${BATON_API_KEY:-}}
     depends_on:
-      scrape-key: {condition: service_completed_successfully}
+      monitoring-login: {condition: service_completed_successfully}
     volumes:
       - ./ops/prometheus:/etc/baton:ro
       - scrape:/run/scrape:ro
@@ -227,14 +236,16 @@ services:
   grafana:
     <<: *monitoring
     image: grafana/grafana:12.1.1
-    # Anyone who reaches it may look, and there is no account that could change anything.
     environment:
-      GF_AUTH_ANONYMOUS_ENABLED: "true"
-      GF_AUTH_DISABLE_LOGIN_FORM: "true"
-      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_SECURITY_ADMIN_USER: baton
+      # The image's script reads the file into GF_SECURITY_ADMIN_PASSWORD, which the data source names too.
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /run/login/password
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/baton/baton.json
+    depends_on:
+      monitoring-login: {condition: service_completed_successfully}
     volumes:
+      - login:/run/login:ro
       - ./ops/grafana/baton.json:/etc/baton/baton.json:ro
       - ./ops/grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/baton.yml:ro
       - ./ops/grafana/datasources.yml:/etc/grafana/provisioning/datasources/baton.yml:ro
@@ -243,6 +254,7 @@ services:
 
 volumes:
   data:
+  login:
   metrics:
   models:
   redis:

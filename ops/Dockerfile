@@ -19,12 +19,13 @@ RUN BATON_TORCH=$TORCH ops/install-torch /opt/baton/bin/python \
 COPY pyproject.toml README.md LICENSE ./
 COPY services services
 COPY shared shared
-RUN /opt/baton/bin/pip install . \
+# bcrypt is for the login of Compose's monitoring profile.
+RUN /opt/baton/bin/pip install . bcrypt \
     && /opt/baton/bin/python -c "import baton.kernels._native"
 
 FROM python:3.11-slim-bookworm
 RUN useradd --create-home --uid 10001 baton \
-    && install -d -o baton -g baton /models /run/scrape \
+    && install -d -o baton -g baton /models /run/scrape /run/login \
     && install -d -o baton -g baton -m 700 /data
 COPY --from=build /opt/baton /opt/baton
 ENV PATH=/opt/baton/bin:$PATH HF_HOME=/models BATON_DATA_DIR=/data

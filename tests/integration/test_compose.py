@@ -8,7 +8,9 @@ import stat
 import subprocess
 import sys
 import uuid
-from contextlib import ExitStack
+from base64 import b64encode
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,7 @@ from baton.cli.private_redis import find_redis
 from baton.cli.roles import STOP_SECONDS
 from baton.cli.settings import GatewaySettings
 from baton.gateway.own_key import read_key
+from tests.programs import program
 from tests.servers import ROOT, SMOL, Endpoint, Program, baton, environment, free_port, wait_for
 from tests.tiny import tiny_checkpoint
 
@@ -80,14 +83,15 @@ def test_each_secret_is_mounted_only_where_it_is_needed():
     stack = services({"COMPOSE_PROFILES": "monitoring"})
     users = {
         volume: {name for name, service in stack.items() if volume in mounts(service).values()}
-        for volume in ("redis", "data", "scrape")
+        for volume in ("redis", "data", "scrape", "login")
     }
     assert users == {
         "redis": {"redis", "gateway", *ROLES},
-        "data": {"gateway", "scrape-key"},
-        "scrape": {"scrape-key", "prometheus"},
+        "data": {"gateway", "monitoring-login"},
+        "scrape": {"monitoring-login", "prometheus"},
+        "login": {"monitoring-login", "grafana"},
     }
-    assert mounts(stack["gateway"])[DATA_DIR] == mounts(stack["scrape-key"])[DATA_DIR] == "data"
+    assert mounts(stack["gateway"])[DATA_DIR] == mounts(stack["monitoring-login"])[DATA_DIR] == "data"
     assert stack["gateway"]["environment"]["BATON_RESPONSE_STORE"] == "disk"
 
 
@@ -101,14 +105,43 @@ def test_each_secret_is_mounted_only_where_it_is_needed():
 )
 def test_prometheus_sends_the_key_given_or_else_the_gateways_own(tmp_path, variables, sent):
     stack = services({"COMPOSE_PROFILES": "monitoring"} | variables)
-    copier, prometheus = stack["scrape-key"], stack["prometheus"]
-    assert prometheus["depends_on"]["scrape-key"]["condition"] == "service_completed_successfully"
+    copier, prometheus = stack["monitoring-login"], stack["prometheus"]
+    assert prometheus["depends_on"]["monitoring-login"]["condition"] == "service_completed_successfully"
     subprocess.run([sys.executable, *localise(copier, copier["entrypoint"][1:], tmp_path)], check=True)
     (job,) = yaml.safe_load((ROOT / "ops/prometheus/prometheus.yml").read_text())["scrape_configs"]
     *shell, script = localise(prometheus, prometheus["entrypoint"], tmp_path)
     script = script.replace("exec ", "echo ").replace(job["authorization"]["credentials_file"], "key")
     subprocess.run([*shell, script], env=environment(prometheus["environment"]), cwd=tmp_path, check=True)
     assert (tmp_path / "key").read_text().strip() == (sent or read_key(tmp_path / "data"))
+
+
+def test_monitoring_asks_for_a_password_that_lasts_and_is_not_the_api_key(tmp_path):
+    stack, port = services({"COMPOSE_PROFILES": "monitoring"}), free_port()
+    maker, prometheus, grafana = (stack[name] for name in ("monitoring-login", "prometheus", "grafana"))
+    argv = [sys.executable, *localise(maker, maker["entrypoint"][1:], tmp_path)]
+    (said,) = {subprocess.check_output(argv, text=True) for _ in range(2)}
+    user, password = re.search(r"as (\w+), with the password (\S+)", said).groups()
+    assert password != read_key(tmp_path / "data")
+
+    settings = grafana["environment"]
+    (file,) = localise(grafana, [settings["GF_SECURITY_ADMIN_PASSWORD__FILE"]], tmp_path)
+    assert (settings["GF_SECURITY_ADMIN_USER"], Path(file).read_text()) == (user, password)
+    assert "GF_AUTH_ANONYMOUS_ENABLED" not in settings
+    assert grafana["depends_on"] == prometheus["depends_on"]
+    (source,) = yaml.safe_load((ROOT / "ops/grafana/datasources.yml").read_text())["datasources"]
+    assert source["basicAuthUser"] == user
+
+    def status(*login):
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            headers = {"Authorization": b"Basic " + b64encode(":".join(login).encode())} if login else {}
+            connection.request("GET", "/api/v1/query?query=up", headers=headers)
+            return connection.getresponse().status
+
+    (guard,) = localise(prometheus, re.findall(r"--web\.config\S+", prometheus["entrypoint"][-1]), tmp_path)
+    flags = [guard, f"--config.file={os.devnull}", f"--web.listen-address=127.0.0.1:{port}"]
+    with Program([program("prometheus"), *flags, "--storage.tsdb.path=metrics"], cwd=tmp_path) as running:
+        wait_for(lambda: "ready to receive web requests" in running.log())
+        assert [status(), status(user, "wrong"), status(user, password)] == [401, 401, 200]
 
 
 def test_monitoring_is_pinned_on_loopback_and_wired_to_files_that_exist():
@@ -188,12 +221,12 @@ def test_the_commands_and_health_checks_work_as_local_processes(tmp_path):
             for service in stack.values()
             for _ in range(service.get("deploy", {}).get("replicas", 1))
         ]
-        wait_for(lambda: all("waiting for Redis" in program.log() for program in programs), 60)
+        wait_for(lambda: all("waiting for Redis" in each.log() for each in programs), 60)
         assert check(stack["stage"], "--live").returncode == 0  # a restart would not help
         running.enter_context(start_redis())
         wait_for(Endpoint(gateway, model).is_healthy, 90, "the mesh to form")
         assert Endpoint(gateway, model).request("/v1/models")[0] == 401
-        logs = "".join(program.log() for program in programs)
+        logs = "".join(each.log() for each in programs)
         assert password not in logs
         endpoint = Endpoint(gateway, model, re.search(r"API key is (\S+)", logs)[1])
         assert sorted(worker["role"] for worker in endpoint.mesh()["workers"]) == ROLES
@@ -201,7 +234,7 @@ def test_the_commands_and_health_checks_work_as_local_processes(tmp_path):
         assert endpoint.request("/v1/completions", body)[1]["usage"]["completion_tokens"] == 5
         assert [check(service).returncode for service in stack.values()] == [0] * 4
         assert check(stack["gateway"], "--live").returncode == 0
-        assert [program.stop() for program in programs] == [0] * 5
+        assert [each.stop() for each in programs] == [0] * 5
         assert "holds a lease" in check(stack["stage"], "--live").stderr
 
 

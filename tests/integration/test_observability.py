@@ -1,7 +1,6 @@
 """Metrics and logs of real processes, as promtool, Prometheus and the dashboard read them."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -20,6 +19,7 @@ from baton.gateway.link import MeshLink
 from baton.gateway.port import Job, MeshError
 from baton.protocol.sampling import Sampling
 from tests.mesh import running_mesh
+from tests.programs import program
 from tests.servers import BATON, READY, ROOT, Endpoint, Program, free_port, serve, wait_for
 from tests.tiny import tiny_checkpoint
 
@@ -28,12 +28,6 @@ LOGS = ("--log-format", "json", "--log-level", "debug")
 OPS = ROOT / "ops/prometheus"
 PANELS = json.loads((ROOT / "ops/grafana/baton.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
-
-
-def program(name):
-    if not shutil.which(name):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
-    return name
 
 
 def promtool(*arguments, stdin=""):
