@@ -176,6 +176,21 @@ async def test_a_background_stream_opens_with_its_first_event_however_slow_the_s
     assert final.output_text == TEXT
 
 
+@pytest.mark.parametrize(("lost", "last"), [(False, ("error", 0)), (True, ("response.completed", 1))])
+async def test_a_background_stream_opens_and_ends_with_its_log_away_or_lost(gateway, monkeypatch, lost, last):
+    async def read(*_):
+        if lost:
+            return [], True
+        raise store.StoreAway("the store is away")
+
+    gateway.say(TEXT, 2)
+    name = (await gateway.post(RESPONSES, input="Hi", background=True))["id"]
+    await until(gateway.traffic.idle.is_set)
+    monkeypatch.setattr(store.Store, "events", read)
+    events = read_events(await follow(gateway, name))
+    assert [(event["type"], event["sequence_number"]) for event in events] == [("response.created", 0), last]
+
+
 @pytest.mark.parametrize("action", ["cancel", "delete"])
 async def test_another_gateway_stops_the_work(smol, shared, monkeypatch, action):
     async with stalled(shared, smol) as (owner, name, seen), shared.serve(smol) as other:

@@ -174,18 +174,15 @@ class Follower:
         self.last = after  # the number of the last event that the client has
 
     def keep_alive(self) -> bytes:
-        """It repeats a number, since every reader must see the same ones.
-
-        A client with no event yet gets the log's first, which needs no store and which SDKs insist on.
-        """
-        if self.last < 0:
-            self.last = 0
-            return named_event(lifecycle("created", self._opening, 0))
+        """It repeats a number, since every reader must see the same ones."""
         return named_event(lifecycle("in_progress", self._opening, self.last))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         name, place, now = self._opening["id"], self._place, asyncio.get_running_loop().time
-        read = max(0, self.last)  # with one that the client has, to learn whether the log reaches so far
+        if self.last < 0:  # before the store is asked, so that no keep-alive or error can come first
+            self.last = 0
+            yield named_event(lifecycle("created", self._opening, 0))
+        read = self.last  # with one that the client has, to learn whether the log reaches so far
         heard_at, over = now(), False
         while not over:
             news, before = self._store.news(name), place.held["bytes"]
@@ -205,6 +202,6 @@ class Follower:
                     async with asyncio.timeout(POLL_SECONDS):
                         await news.wait()
         opening, ending = await self._store.response(name, place)
-        if read > self.last:
-            event = last_event(opening | ending, read)
+        if (number := max(1, read)) > self.last:  # 0 is taken even if the log is lost
+            event = last_event(opening | ending, number)
             yield await place.off_loop(place.held["bytes"], lambda: named_event(event))

@@ -150,7 +150,7 @@ class ResponsesRoutes:
             opening["id"],
             follower,
             keep_alive=follower.keep_alive,
-            failed=lambda error: named_event(error_event(error, max(0, follower.last))),
+            failed=lambda error: named_event(error_event(error, follower.last)),
         )
 
     async def _cancel(self, request: web.Request) -> web.StreamResponse:
