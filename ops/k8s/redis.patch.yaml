@@ -28,10 +28,6 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          startupProbe:
-            tcpSocket: {port: redis}
-            periodSeconds: 1
-            failureThreshold: 60
           readinessProbe:
             exec: {command: [redis-cli, -e, ping]}
             periodSeconds: 2

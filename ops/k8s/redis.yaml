@@ -28,6 +28,10 @@ spec:
           resources:
             requests: {cpu: 500m, memory: 1Gi}
             limits: {memory: 1Gi}
+          startupProbe:
+            tcpSocket: {port: redis}
+            periodSeconds: 1
+            failureThreshold: 60
 ---
 apiVersion: v1
 kind: Service

@@ -33,6 +33,12 @@ spec:
           resources:
             requests: {cpu: 100m, memory: 1Gi}
             limits: {memory: 1Gi}
+          # The port is open while the file loads, and the other probes fail until it has.
+          startupProbe:
+            exec: {command: [redis-cli, -e, ping]}
+            periodSeconds: 2
+            timeoutSeconds: 3
+            failureThreshold: 450
           volumeMounts:
             - {name: data, mountPath: /data}
       volumes:

@@ -105,6 +105,8 @@ def test_each_redis_hides_its_password_and_the_store_loses_no_write_when_killed(
         (mount,) = pod["containers"][0]["volumeMounts"]
         kept = {"name": mount["name"], "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}}
         assert kept in pod["volumes"]
+        started, live = (pod["containers"][0][probe]["exec"] for probe in ("startupProbe", "livenessProbe"))
+        assert started == live  # or a long load would be taken for a hang
         script = script.replace(f"dir {mount['mountPath']}\n", f"dir {tmp_path}\n")
     for life in (1, 2):
         with Program([*shell, script], {"REDISCLI_AUTH": "the-password"}, cwd=tmp_path) as store:

@@ -68,13 +68,14 @@ def test_what_was_stored_is_there_after_a_restart(model, tmp_path, redis_url, bu
 
 def test_a_redis_of_their_own_keeps_responses_through_its_crash_and_may_start_late(model, tmp_path):
     port = free_port()
-    options = ["--dir", str(tmp_path), "--appendonly", "yes", "--requirepass", "the-password"]
+    options = ["--dir", str(tmp_path), "--requirepass", "the-password"]
+    options += ["--appendonly", "yes", "--appendfsync", "always"]
     flags = ["--namespace", "kept", "--response-store", f"redis://:the-password@127.0.0.1:{port}"]
     with serve(model, "--bus", "auto", *flags) as server:
         api, ask = server.client.responses, {"model": server.model, "input": "One", **SHORT}
         assert api.create(**ask).store is False
         with local_redis(*options, port=port):  # which ends with a kill
-            stored = api.create(**ask)
+            assert (stored := api.create(**ask)).store
         assert "the-password" not in server.log()
     with local_redis(*options, port=port), serve(model, "--bus", "memory", *flags) as server:
         assert server.client.responses.retrieve(stored.id) == stored

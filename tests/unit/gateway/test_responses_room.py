@@ -100,6 +100,15 @@ async def test_a_response_is_removed_when_its_time_is_up(smol, shared, monkeypat
         assert (await gateway.call("GET", f"{RESPONSES}/{made['id']}"))[0] == 404
 
 
+@pytest.mark.parametrize("shared", ["redis"], indirect=True)
+async def test_responses_left_on_the_bus_expire_under_another_store(smol, shared, monkeypatch, tmp_path):
+    async with shared.serve(smol, seconds=0.5) as gateway:  # which is gone before its next sweep
+        assert (await gateway.post(RESPONSES, input="Hi"))["store"]
+    monkeypatch.setattr(store, "SWEEP_SECONDS", 0.02)
+    async with shared.serve(smol, folder=tmp_path):
+        await shared.until_only()
+
+
 async def test_a_chain_stores_its_text_once_and_outlives_its_earlier_turns(smol, shared, monkeypatch):
     monkeypatch.setattr(store, "MAX_INPUTS", 16)
     texts = [f"{index} " + "word " * 400 for index in range(24)]  # 48 kB, or 600 kB if each turn had them all

@@ -7,7 +7,7 @@ are the same, and its ending is whichever came first: a completion, a failure or
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from weakref import WeakValueDictionary
@@ -49,6 +49,7 @@ from baton.protocol.keys import Keys
 
 FILE = "responses/responses.db"  # under the data folder
 DISK_KEYS = Keys("baton")  # `baton serve` has another namespace at each start
+LEDGER = "responses"
 REDIS_SHARE = 1 / 2
 LEASE_SECONDS = 6.0
 INPUT_SECONDS = 60.0  # for a response to come to rest on a new input
@@ -73,7 +74,7 @@ class Journals(Records):
     def __init__(self, streams: Records, store: RecordStore, keys: Keys, storage: Storage) -> None:
         super().__init__(streams.bus, keys, storage.seconds)
         self.store, self.open = store, streams.open
-        self.budget = Budget(keys.ledger("responses"), storage.space, REDIS_SHARE, lasting=True)
+        self.budget = Budget(keys.ledger(LEDGER), storage.space, REDIS_SHARE, lasting=True)
 
     def refusal(self, reason: NoRoom) -> ApiError:
         return no_room("A background response", reason, "Delete stored responses, or leave `background` out.")
@@ -99,17 +100,18 @@ class Store:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        kinds = [(self._records, self._budget), (self._streams.store, self._streams.budget)]
-        sweeps = [asyncio.create_task(_sweep(*kind)) for kind in kinds]
-        try:
+        streams = self._streams
+        kinds = [(self._records, self._budget), (streams.store, streams.budget)]
+        async with AsyncExitStack() as stack:
+            if own := self._disk or self._redis:
+                stack.push_async_callback(own.close)
+                # Responses that were stored on the bus have no expiry of Redis's own.
+                kinds.append((streams.bus, self._budget._replace(ledger=streams.keys.ledger(LEDGER))))
             if self._redis:
                 with _usable():
                     await self._redis.discard(self._budget)
+            stack.push_async_callback(cancel, *(asyncio.create_task(_sweep(*kind)) for kind in kinds))
             yield
-        finally:
-            await cancel(*sweeps)
-            if own := self._disk or self._redis:
-                await own.close()
 
     async def save(
         self, name: str, tenant: str, items: Input, fields: Mapping[str, bytes], *, limited: bool = True
