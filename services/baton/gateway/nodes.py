@@ -9,8 +9,13 @@ MAX_NODES = 500_000  # strings, lists and objects; the parser holds the GIL whil
 
 def check_nodes(texts: Sequence[str], subject: str, param: str | None = None) -> None:
     """For a body, and for any JSON inside its strings."""
-    if sum(map(len, texts)) > MAX_NODES and sum(map(_nodes, texts)) > MAX_NODES:
+    if all(sum(map(count, texts)) > MAX_NODES for count in (len, _marks, _nodes)):  # each bounds the next
         raise ApiError(f"{subject} holds more than {MAX_NODES} strings, lists and objects.", param=param)
+
+
+def _marks(text: str) -> int:
+    """Those inside strings count too."""
+    return text.count('"') // 2 + text.count("[") + text.count("{")
 
 
 def _nodes(text: str) -> int:
