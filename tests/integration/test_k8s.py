@@ -111,10 +111,10 @@ def test_each_redis_hides_its_password_and_the_store_loses_no_write_when_killed(
     for life in (1, 2):
         with Program([*shell, script], {"REDISCLI_AUTH": "the-password"}, cwd=tmp_path) as store:
             wait_for(lambda: "ready to accept" in store.log().lower())
-            assert "the-password" not in store.log() + str([each.cmdline() for each in store.processes()])
             with redis.Redis(unix_socket_path=str(tmp_path / "s"), password="the-password") as client:
                 assert client.acl_getuser("default")["passwords"]
                 assert client.incr("lives") == (life if lasting else 1)
+            assert "the-password" not in store.log() + str([each.cmdline() for each in store.processes()])
             store.stop(signal.SIGKILL)
     modes = {file.stat().st_mode & 0o777 for file in tmp_path.rglob("*") if file.is_file()}
     assert modes == ({0o600} if lasting else set())

@@ -82,20 +82,20 @@ def test_a_redis_of_their_own_keeps_responses_through_its_crash_and_may_start_la
 
 
 @pytest.mark.parametrize(
-    ("store", "more", "words"),
+    ("store", "more", "status", "words"),
     [
-        ("bus", [], "would lose every stored response"),
-        ("redis://:the-secret@127.0.0.1:{port}", [], "needs --namespace"),
-        ("http://:the-secret@127.0.0.1:{port}", [], "must be bus, disk or a URL"),
-        ("redis://:the-secret@127.0.0.1:port", ["--namespace", "n"], "URL is malformed"),
-        ("redis://:the-secret@127.0.0.1:{port}", ["--namespace", "n"], "WRONGPASS"),
+        ("bus", [], 2, "would lose every stored response"),
+        ("redis://:the-secret@127.0.0.1:{port}", [], 2, "needs --namespace"),
+        ("http://:the-secret@127.0.0.1:{port}", [], 2, "must be bus, disk or a URL"),
+        ("redis://:the-secret@127.0.0.1:port", ["--namespace", "n"], 1, "URL is malformed"),
+        ("redis://:the-secret@127.0.0.1:{port}", ["--namespace", "n"], 1, "WRONGPASS"),
     ],
 )
-def test_serve_refuses_a_store_that_would_not_keep_responses(model, store, more, words):
+def test_serve_refuses_a_store_that_would_not_keep_responses(model, store, more, status, words):
     with local_redis("--requirepass", "another", port=(port := free_port())):
         flags = ["--bus", "memory", "--port", "0", "--response-store", store.format(port=port), *more]
         done = baton("serve", model, *flags)
-    assert (bool(done.returncode), words in done.stderr.splitlines()[-1]) == (True, True), done.stderr
+    assert (done.returncode, words in done.stderr.splitlines()[-1]) == (status, True), done.stderr
     assert "the-secret" not in done.stderr
     assert "Traceback" not in done.stderr
 
