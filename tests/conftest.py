@@ -1,10 +1,9 @@
 """Fixtures that any test may use."""
 
-import os
-
 import pytest
 
 from baton.bus import connect
+from tests.programs import missing
 from tests.redis_server import NoRedis, redis_server
 
 # The files that take longest start first, so that no worker is left to finish one alone.
@@ -31,9 +30,7 @@ def redis_url():
         with redis_server() as url:
             yield url
     except NoRedis as error:
-        if os.environ.get("CI"):
-            pytest.fail(str(error))
-        pytest.skip(str(error))
+        missing(str(error))
 
 
 @pytest.fixture(params=["memory", "redis"])

@@ -1,7 +1,6 @@
 """Other sites' pages in Chromium, against a server with no key. Every name here leads to loopback."""
 
 import json
-import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.chromium import NoChromium, launch
+from tests.programs import missing
 from tests.servers import serve, wait_for
 from tests.tiny import tiny_checkpoint
 
@@ -38,7 +38,7 @@ def browser():
         try:
             yield launch(playwright, "--host-resolver-rules=MAP * 127.0.0.1")
         except NoChromium as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            missing(str(error))
 
 
 @pytest.fixture(scope="module")

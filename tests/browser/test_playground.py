@@ -1,7 +1,6 @@
 """The playground in Chromium, against one server with a tiny model, two stages and a key."""
 
 import json
-import os
 import re
 import time
 import urllib.error
@@ -11,6 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.chromium import NoChromium, launch
+from tests.programs import missing
 from tests.servers import serve, wait_for
 from tests.tiny import tiny_checkpoint
 
@@ -27,7 +27,7 @@ def browser():
         try:
             yield launch(playwright)
         except NoChromium as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            missing(str(error))
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,8 @@
-import os
 import sys
 
 import pytest
 
+from tests.programs import missing
 from tests.redis_server import local_program
 from tests.tiny import tiny_checkpoint
 
@@ -10,9 +10,7 @@ from tests.tiny import tiny_checkpoint
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     if sys.platform != "linux" or not local_program():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "needs Linux, and redis-server or valkey-server"
-        )
+        missing("needs Linux, and redis-server or valkey-server")
     return tiny_checkpoint(tmp_path_factory.mktemp("model"))
 
 

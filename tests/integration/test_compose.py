@@ -21,7 +21,7 @@ from baton.cli.private_redis import find_redis
 from baton.cli.roles import STOP_SECONDS
 from baton.cli.settings import GatewaySettings
 from baton.gateway.own_key import read_key
-from tests.programs import program
+from tests.programs import missing, program
 from tests.servers import ROOT, SMOL, Endpoint, Program, baton, environment, free_port, wait_for
 from tests.tiny import tiny_checkpoint
 
@@ -37,7 +37,7 @@ def services(variables=None):
     """The file as Compose understands it. No engine is needed."""
     command = next((c for c in (["docker", "compose"], ["docker-compose"]) if works(*c, "version")), None)
     if command is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Docker Compose is not installed")
+        missing("Docker Compose is not installed")
     argv = [*command, "--env-file", os.devnull, "config", "--format", "json"]
     done = subprocess.run(argv, cwd=ROOT, env=environment(variables), capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -14,6 +14,7 @@ from kubernetes_validate import utils as schemas
 
 from baton.cli.main import parse
 from baton.cli.roles import STOP_SECONDS
+from tests.programs import missing
 from tests.redis_server import local_program
 from tests.servers import ROOT, Program, wait_for
 
@@ -28,7 +29,7 @@ def objects(tmp_path_factory):
         (c for c in (["kustomize", "build"], ["kubectl", "kustomize"]) if shutil.which(c[0])), None
     )
     if command is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("neither kustomize nor kubectl is installed")
+        missing("neither kustomize nor kubectl is installed")
     folder = shutil.copytree(ROOT / "ops/k8s", tmp_path_factory.mktemp("k8s") / "base")
     (folder / "secrets.env").write_text("REDIS_PASSWORD=the-password\nBATON_API_KEY=the-key\n")
     done = subprocess.run([*command, folder], capture_output=True, text=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from baton.kernels import _native
+from tests.programs import missing
 
 SOURCE = Path(__file__).parent / "standalone"
 # Past a segment's end, the window and the sparse budget, in chunks of every tile height and of several tiles.
@@ -22,7 +23,7 @@ pytestmark = [
 
 def need(found, packages):
     if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"install {packages}")
+        missing(f"install {packages}")
 
 
 def run(*command):
