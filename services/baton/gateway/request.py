@@ -16,7 +16,7 @@ class Tool:
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)  # a JSON schema
-    strict: bool = False  # refuse a schema that the grammar cannot express, and do not fall back
+    strict: bool = False  # a faulty schema is refused, and a call that breaks it is an error
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +55,10 @@ class Conversation:
     continue_final: bool = False  # the reply goes on with the last message; outranks the generation prompt
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = "auto"
+    allowed_tools: frozenset[str] | None = None  # the names that may be called; the prompt lists all tools
     parallel_calls: bool = True
     thinking: bool | None = None  # None: as the template has it
+    thinking_budget: int | None = None  # tokens, after which the reasoning is closed
     effort: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # more variables for the template
     date: datetime | None = None  # what the template takes for now; None: the clock
@@ -85,6 +87,7 @@ Prompt = Conversation | RawText | Infill | tuple[int, ...]
 class JsonSchema:
     schema: Mapping[str, Any]
     param: str  # the client's field, for errors
+    ordered: bool = True  # keys come in the schema's order
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +126,7 @@ class Request:
     ignore_eos: bool = False
     logprobs: int | None = None  # as in `Sampling`
     echo: bool = False
+    show_special: bool = False  # special tokens are written into the text
     tier: Tier | None = None  # None: the key's default
     prediction: str | None = None  # what the client expects each choice to say
     cache_salt: str | None = None

@@ -6,7 +6,7 @@ from pydantic import Field
 from baton.gateway.admission import Place, Queue
 from baton.gateway.catalog import Catalog
 from baton.gateway.errors import ApiError
-from baton.gateway.openai.messages import ChatPrompt
+from baton.gateway.openai.prompt import ChatPrompt
 from baton.gateway.openai.requests import UNSUPPORTED, Messages, ModelName, refuse_unsupported
 from baton.gateway.plan import check_ids, encode_prompt
 from baton.gateway.request import Conversation, RawText

@@ -1,12 +1,12 @@
-"""The fields of a chat request that make its prompt."""
+"""The messages of a chat request."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from baton.gateway.errors import quote
-from baton.gateway.openai.tools import CallBody, FunctionCall, Toolbox
-from baton.gateway.request import Conversation, Message, Role, ToolCall
+from baton.gateway.openai.tools import CallBody, FunctionCall
+from baton.gateway.request import Message, Role, ToolCall
 from baton.gateway.wire import Body
 
 
@@ -66,32 +66,5 @@ class MessageBody(Body):
         return Message(role, self.content or "", self.name, reasoning, tuple(calls), self.tool_call_id)
 
 
-class Thinking(Body):
-    type: Literal["enabled", "adaptive", "disabled"]
-
-
-class ChatPrompt(Toolbox):
-    add_generation_prompt: bool = True
-    continue_final_message: bool = False
-    chat_template_kwargs: dict[str, Any] = {}  # noqa: RUF012
-    reasoning_effort: str | None = Field(None, max_length=64)
-    thinking: Thinking | None = None
-
-    @field_validator("thinking", mode="before", json_schema_input_type=bool | Thinking | None)
-    @classmethod
-    def _switch_or_object(cls, value: object) -> object:
-        return {"type": "enabled" if value else "disabled"} if isinstance(value, bool) else value
-
-    def conversation(self, messages: list[MessageBody]) -> Conversation:
-        tools, choice = self.offered()
-        return Conversation(
-            tuple(message.to_message() for message in messages),
-            add_generation_prompt=self.add_generation_prompt,
-            continue_final=self.continue_final_message,
-            tools=tools,
-            tool_choice=choice,
-            parallel_calls=self.parallel_tool_calls and not self.functions,
-            thinking=self.thinking.type != "disabled" if self.thinking else None,
-            effort=self.reasoning_effort,
-            options=self.chat_template_kwargs,
-        )
+def to_messages(messages: list[MessageBody]) -> tuple[Message, ...]:
+    return tuple(message.to_message() for message in messages)

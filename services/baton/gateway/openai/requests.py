@@ -11,7 +11,8 @@ from pydantic import Field, PlainValidator, field_validator
 from baton.gateway.cost import MAX_SEQUENCES
 from baton.gateway.errors import ApiError
 from baton.gateway.openai.constraints import Constrained
-from baton.gateway.openai.messages import ChatPrompt, Content, MessageBody, text_of
+from baton.gateway.openai.messages import Content, MessageBody, text_of
+from baton.gateway.openai.prompt import ChatPrompt
 from baton.gateway.request import Infill, Prompt, RawText, Request
 from baton.gateway.strategies.options import STRATEGIES, Delegate, Refine
 from baton.gateway.wire import Body, Integer
