@@ -46,12 +46,25 @@ class Model:
     eos: tuple[int, ...]
     defaults: Defaults
     edition: Edition = field(default_factory=Edition)  # the files that it was read from
+    tool_template: ChatTemplate | None = None  # the one named `tool_use`
 
     @cached_property
     def habits(self) -> Habits:
         """Only of a model that has a template."""
         assert isinstance(self.template, ChatTemplate)
-        return study(self.template, self.named_tokens)
+        return study(self.template, self.named_tokens, self.vocabulary.added)
+
+    @cached_property
+    def _tool_habits(self) -> Habits:
+        assert self.tool_template
+        return study(self.tool_template, self.named_tokens, self.vocabulary.added)
+
+    def chat(self, with_tools: bool) -> tuple[ChatTemplate, Habits]:
+        """What writes a conversation that has tools, or has none. Only of a model that has a template."""
+        if with_tools and self.tool_template:
+            return self.tool_template, self._tool_habits
+        assert isinstance(self.template, ChatTemplate)
+        return self.template, self.habits
 
     def has_alias(self, name: str) -> bool:
         return any(name == alias or fnmatchcase(name, alias) for alias in self.aliases)

@@ -1,6 +1,8 @@
 """Text to token ids, and each id back to its bytes.
 
-A *control token* is an added token that is marked special or is written as markup (`<tool_call>`, `[INST]`).
+A *control token* is an added token that is marked special, is written as markup (`<tool_call>`, `[INST]`), or
+marks reasoning.
+
 `shield` puts a secret mark inside any that a client wrote, in whole or in part. The mark rides through the
 chat template, and `encode_shielded` spells a marked token out as ordinary text. With nothing to spell out,
 the result is the tokenizer's own.
@@ -15,6 +17,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from tokenizers import AddedToken
 
+from baton.gateway.thought import is_marker
 from baton.model.spelling import Spelling
 from baton.model.tokenizer import Tokenizer
 
@@ -29,6 +32,7 @@ class Vocabulary:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._added = tokenizer.added
+        self.added: dict[str, int] = {t.content: i for i, t in self._added.items()}
         self.special: dict[str, int] = {t.content: i for i, t in self._added.items() if t.special}
         self.special_ids = frozenset(self.special.values())
 
@@ -36,7 +40,7 @@ class Vocabulary:
         self._spelling = Spelling(tokenizer)
         self.pads_start = self._spelling.pads_start
 
-        control = {i: t for i, t in self._added.items() if t.special or _MARKUP.fullmatch(t.content)}
+        control = {i: t for i, t in self._added.items() if _is_control(t)}
         texts = {t.content for t in control.values()}
         self._control = _any_of(texts)
         self._openings = {text[:end] for text in texts for end in range(1, len(text))}
@@ -146,6 +150,10 @@ class Vocabulary:
         """A whole text, special tokens included."""
         text = b"".join(map(self.bytes_of, tokens)).decode(errors="replace")
         return text.removeprefix(" ") if self.pads_start else text
+
+
+def _is_control(token: AddedToken) -> bool:
+    return token.special or bool(_MARKUP.fullmatch(token.content)) or is_marker(token.content)
 
 
 def _insides(token: str) -> set[str]:

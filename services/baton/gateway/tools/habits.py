@@ -1,11 +1,12 @@
 """What a chat template does with tools, roles and reasoning, found by rendering small conversations."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from baton.gateway.template import ChatTemplate, TemplateFailure
-from baton.gateway.tools.formats import END_THINK, PROMPTED, THINK, Format, detect
+from baton.gateway.thought import USUAL, find_markers
+from baton.gateway.tools.formats import PROMPTED, Format, detect
 
 Json = dict[str, Any]
 
@@ -23,10 +24,13 @@ class Habits:
     keeps_system: bool  # also where the last turn is not the user's
     takes_empty_reply: bool
     alternates: bool  # the user must speak first, and no one twice in a row
-    reasons: bool
+    reasons: bool  # the template writes a marker of `thought`
+    thought: tuple[str, str] = USUAL  # the markers that open and close reasoning
 
 
-def study(template: ChatTemplate, tokens: Mapping[str, str]) -> Habits:
+def study(template: ChatTemplate, tokens: Mapping[str, str], added: Collection[str] = ()) -> Habits:
+    """`tokens` holds `bos_token` and its like, and `added` the tokenizer's added tokens."""
+
     def shows(text: str, *messages: Json, tools: list[Json] | None = None) -> bool:
         try:
             return text in template.render(messages, True, tokens, {"tools": tools})
@@ -48,6 +52,7 @@ def study(template: ChatTemplate, tokens: Mapping[str, str]) -> Habits:
     parameters = {"type": "object", "properties": {"key": {"type": "string", "description": "a key"}}}
     tool = {"type": "function", "function": {"name": "PROBE", "description": "", "parameters": parameters}}
 
+    thought = find_markers(template.source, added)
     own = detect(template.source)
     native = own is not PROMPTED and shows("PROBE", user, tools=[tool])
     takes_system = shows("PROBE", system, user)
@@ -65,5 +70,6 @@ def study(template: ChatTemplate, tokens: Mapping[str, str]) -> Habits:
         keeps_system=shows("PROBE", system, user, reply),
         takes_empty_reply=shows("PROBE", marked, reply | {"content": ""}, user),
         alternates=not all(shows("PROBE", *order) for order in orders),
-        reasons=END_THINK in template.source or THINK in template.source,
+        reasons=any(marker in template.source for marker in thought),
+        thought=thought,
     )

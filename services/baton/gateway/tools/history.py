@@ -12,7 +12,6 @@ from pydantic_core import from_json
 
 from baton.gateway.nodes import check_nodes
 from baton.gateway.request import Message, Tool, ToolCall
-from baton.gateway.tools.formats import END_THINK, THINK
 from baton.gateway.tools.habits import Habits, Json
 from baton.gateway.tools.order import arranged, paired
 from baton.gateway.vocabulary import Vocabulary
@@ -66,7 +65,7 @@ def turns(
     arguments = [call.arguments for message in messages for call in message.calls]
     check_nodes(arguments, "The text of the earlier calls' arguments", "messages")
     one_call_a_turn = habits.writes_calls and not habits.writes_many_calls
-    shielded = list(_shielded(vocabulary, paired(messages, one_call_a_turn)))
+    shielded = list(_shielded(vocabulary, habits, paired(messages, one_call_a_turn)))
     if tools:
         listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
         prompt = TOOLS_PROMPT.replace("TOOLS", listed)
@@ -86,7 +85,7 @@ def turns(
     return arranged(habits, made)
 
 
-def _shielded(vocabulary: Vocabulary, messages: Iterable[Message]) -> Iterator[Message]:
+def _shielded(vocabulary: Vocabulary, habits: Habits, messages: Iterable[Message]) -> Iterator[Message]:
     """Calls are left for `_turn`, which parses their arguments first."""
     names: dict[str | None, str] = {}
     for message in messages:
@@ -98,7 +97,7 @@ def _shielded(vocabulary: Vocabulary, messages: Iterable[Message]) -> Iterator[M
         names.update((call.id, call.name) for call in message.calls)
         name = message.name or (names.get(message.call_id) if message.role == "tool" else None)
         # A model writes the tags as text in its replies, and its template looks for them in earlier ones.
-        allowed = (THINK, END_THINK) if message.role == "assistant" else ()
+        allowed = habits.thought if message.role == "assistant" else ()
         yield replace(
             message,
             content=vocabulary.shield(content, allowed),

@@ -1,0 +1,56 @@
+"""The markers that open and close a model's reasoning, known by how they are written.
+
+A marker is a word for thinking in brackets, perhaps in a namespace or between bars. Its partner differs by a
+slash, or by `end` in place of `start` or `begin`.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+
+USUAL = "<think>", "</think>"
+
+_MARKER = re.compile(
+    r"""(?P<left>[<\[◁][|\uff5c]?)
+    (?P<slash>/?)
+    (?P<space>\w+:)?
+    (?:(?P<before>start|begin|end)(?P<link>[_▁](?:of[_▁])?))?
+    (?P<word>think(?:ing)?|thoughts?|reason(?:ing)?)
+    (?:(?P<joint>[_▁])(?P<after>start|begin|end))?
+    (?P<right>[|\uff5c]?[>\]▷])""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def is_marker(token: str) -> bool:
+    return _MARKER.fullmatch(token) is not None
+
+
+def find_markers(template: str, added: Collection[str]) -> tuple[str, str]:
+    """The pair that a template writes, or else that the tokenizer has. `added` holds its added tokens."""
+    written = [match[0] for match in _MARKER.finditer(template)]
+    tokens = list(filter(is_marker, added))
+
+    def weight(pair: tuple[str, str]) -> tuple[bool, bool, bool]:
+        used, has_tokens = not set(pair).isdisjoint(written), set(pair) <= set(tokens)
+        return used and has_tokens, used, pair == USUAL
+
+    # One half alone may be a subscript in the template's code, or a word in its prose.
+    known = {*written, *tokens}
+    whole = (pair for pair in _pairs([*written, *tokens]) if set(pair) <= known)
+    return max([USUAL] * (not known.isdisjoint(USUAL)) + list(whole), key=weight, default=USUAL)
+
+
+def _pairs(markers: Iterable[str]) -> Iterable[tuple[str, str]]:
+    """Each opening marker, with what would close it."""
+    for marker in markers:
+        match = _MARKER.fullmatch(marker)
+        if not match or match["slash"]:
+            continue
+        edge = "before" if match["before"] else "after"
+        if not match[edge]:
+            yield marker, f"{match['left']}/{marker[match.end('left') :]}"
+            for closing in (f"end_{match['word']}", f"end_of_{match['word']}", f"{match['word']}_end"):
+                yield marker, match["left"] + closing + match["right"]
+        elif match[edge].lower() != "end":
+            end = "END" if match[edge].isupper() else "End" if match[edge].istitle() else "end"
+            yield marker, marker[: match.start(edge)] + end + marker[match.end(edge) :]
