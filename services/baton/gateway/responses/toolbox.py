@@ -113,23 +113,13 @@ def flatten(tools: Sequence[Json]) -> Iterator[Offered]:
 
 
 def choose(tools: Sequence[Json], choice: ChoiceBody) -> tuple[tuple[Tool, ...], ToolChoice]:
-    """What the model is offered, and what it must do."""
+    """What the model is offered, and what it must do. `allowed_tools` narrows what it may call."""
     offered = list(flatten(tools))
-    known = {each.tool["name"]: each.name for each in offered} | {each.name: each.name for each in offered}
-
-    def find(wanted: ToolName) -> str:
-        if not (name := known.get(flat_name(wanted.namespace, wanted.name))):
-            raise ApiError(
-                f"`tool_choice` names {quote(wanted.name)}, which is not in `tools`.", param="tool_choice"
-            )
-        return name
-
     chosen: ToolChoice
     if choice.type == "allowed_tools":
-        allowed = {find(tool) for tool in choice.tools if tool.type in CALLABLE}
-        offered, chosen = [each for each in offered if each.name in allowed], choice.mode
+        chosen = choice.mode
     elif choice.type in CALLABLE:
-        chosen = Named(find(choice))
+        chosen = Named(_find(_names(offered), choice))
     elif choice.type in MODES:
         chosen = MODES[choice.type]
     else:
@@ -139,3 +129,24 @@ def choose(tools: Sequence[Json], choice: ChoiceBody) -> tuple[tuple[Tool, ...],
             param="tool_choice",
         )
     return tuple(each.as_function() for each in offered), chosen
+
+
+def allowed_tools(tools: Sequence[Json], choice: ChoiceBody) -> frozenset[str] | None:
+    """For `Conversation.allowed_tools`."""
+    if choice.type != "allowed_tools":
+        return None
+    names = _names(list(flatten(tools)))
+    return frozenset(_find(names, tool) for tool in choice.tools if tool.type in CALLABLE)
+
+
+def _names(offered: Sequence[Offered]) -> dict[str, str]:
+    """A tool is known by its own name too, without its namespace."""
+    return {each.tool["name"]: each.name for each in offered} | {each.name: each.name for each in offered}
+
+
+def _find(names: dict[str, str], wanted: ToolName) -> str:
+    if not (name := names.get(flat_name(wanted.namespace, wanted.name))):
+        raise ApiError(
+            f"`tool_choice` names {quote(wanted.name)}, which is not in `tools`.", param="tool_choice"
+        )
+    return name
