@@ -1,7 +1,7 @@
 """A served model as the gateway knows it: names, limits, vocabulary, chat template and defaults."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -14,8 +14,9 @@ from baton.gateway.errors import StartError, quote
 from baton.gateway.template import ChatTemplate, configured_template, read_template, read_text
 from baton.gateway.tools.habits import Habits, study
 from baton.gateway.vocabulary import Vocabulary
+from baton.model.declared import Declared, read_declared
 from baton.model.errors import ModelError
-from baton.model.tokenizer import Tokenizer, named_tokens, read_tokenizer
+from baton.model.tokenizer import Tokenizer, read_tokenizer
 from baton.protocol.leases import Edition
 
 Files = Callable[[str], Path | None]
@@ -82,8 +83,9 @@ def load_model(
 ) -> Model:
     """Blocks on the checkpoint's small files. `template` replaces the model's own."""
     config = _read_json(files("tokenizer_config.json"))
-    named = named_tokens(config, _read_json(files("special_tokens_map.json")))
-    tokenizer = _read_tokenizer(files("tokenizer.json"), name, named.values())
+    declared = read_declared(lambda name: _read_json(files(name)))
+    named = declared.names
+    tokenizer = _read_tokenizer(files("tokenizer.json"), name, declared, vocab)
 
     generation = _read_json(files("generation_config.json"))
     eos: list[object] = [tokenizer.id_of(named["eos_token"])] if "eos_token" in named else []
@@ -127,11 +129,11 @@ def _defaults(generation: Mapping[str, Any]) -> Defaults:
         ) from error
 
 
-def _read_tokenizer(path: Path | None, name: str, special: Collection[str]) -> Tokenizer:
+def _read_tokenizer(path: Path | None, name: str, declared: Declared, vocab: int) -> Tokenizer:
     if path is None:
         raise StartError(f"{name} has no tokenizer.json. transformers' `save_pretrained` writes one.")
     try:
-        return read_tokenizer(path, special)
+        return read_tokenizer(path, declared, vocab)
     except ModelError as error:
         raise StartError(str(error)) from error
 

@@ -8,8 +8,9 @@ from threading import Lock
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from baton.model.checkpoint import Checkpoint
+from baton.model.declared import read_declared
 from baton.model.spelling import Spelling
-from baton.model.tokenizer import named_tokens, parse_tokenizer
+from baton.model.tokenizer import parse_tokenizer
 from baton.protocol.grammar import PREAMBLE
 from baton.sampler.guide import GrammarFault, Guide
 
@@ -71,9 +72,8 @@ def _spell(checkpoint: Checkpoint) -> list[bytes]:
     tokenizer = checkpoint.read("tokenizer.json")
     if tokenizer is None:
         raise GrammarFault("the sampler's copy of the model has no tokenizer.json")
-    config = checkpoint.read_object("tokenizer_config.json") or {}
-    named = named_tokens(config, checkpoint.read_object("special_tokens_map.json") or {})
-    spelling = Spelling(parse_tokenizer(tokenizer, "tokenizer.json", named.values()))
+    declared = read_declared(checkpoint.read_object)
+    spelling = Spelling(parse_tokenizer(tokenizer, "tokenizer.json", declared, checkpoint.spec.vocab))
     spelt = list(map(spelling.spell, range(checkpoint.spec.vocab)))
     return [
         SPECIAL + data if token in spelling.special_ids else b"" if SPECIAL in data else data

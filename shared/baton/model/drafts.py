@@ -4,6 +4,7 @@ How text is cut into tokens does not matter, since a draft model is only ever gi
 """
 
 from baton.model.checkpoint import Checkpoint, open_checkpoint
+from baton.model.declared import pieces_of, read_declared
 from baton.model.errors import ModelError
 from baton.model.fields import read_object
 
@@ -31,10 +32,11 @@ def _vocabulary(checkpoint: Checkpoint) -> dict[int, str]:
     if path is None:
         raise ModelError(f"{checkpoint.name} has no {TOKENIZER}, which --draft needs to compare tokenizers.")
     tokenizer = read_object(path)
+    declared = read_declared(checkpoint.read_object)
     try:
-        listed = tokenizer["model"]["vocab"]  # a Unigram model has a list of pieces and their scores
-        pairs = listed.items() if isinstance(listed, dict) else ((e[0], i) for i, e in enumerate(listed))
-        added = [(each["content"], each["id"]) for each in tokenizer.get("added_tokens") or ()]
-        return {int(token): str(text) for text, token in (*pairs, *added)}
+        pieces = pieces_of(tokenizer)
+        added = declared.added_to(tokenizer.get("added_tokens") or (), pieces, checkpoint.spec.vocab)
+        pairs = (*pieces.items(), *((each["content"], each["id"]) for each in added))
+        return {int(token): str(text) for text, token in pairs}
     except (LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{path} has no vocabulary that can be read. Download the model again.") from error

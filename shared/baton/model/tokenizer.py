@@ -5,7 +5,7 @@ library reads it. Only `Tokenizer.__init__` tells them apart. Encoding releases 
 thread.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,9 @@ import orjson
 import tokenizers
 from tokenizers import AddedToken
 
+from baton.model.declared import Declared, pieces_of
 from baton.model.errors import ModelError
 from baton.model.fields import parse_object, read_bytes
-
-_TOKEN_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
-_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 class Tokenizer:
@@ -69,16 +67,13 @@ class Tokenizer:
         return probe.decode([vocab[piece] for piece in pieces])
 
 
-def read_tokenizer(path: Path, special: Collection[str] = ()) -> Tokenizer:
-    return parse_tokenizer(read_bytes(path), path, special)
-
-
-def parse_tokenizer(data: bytes, path: Path | str, special: Collection[str] = ()) -> Tokenizer:
-    """Never truncates or pads. The tokens in `special` are special even where the file does not say so."""
+def parse_tokenizer(data: bytes, path: Path | str, declared: Declared, limit: int | None = None) -> Tokenizer:
+    """Never truncates or pads. No declared token is added past `limit`, the model's number of ids."""
     document: dict[str, Any] = parse_object(data, path) | {"truncation": None, "padding": None}
     steps = {key: value for key, value in document.items() if key not in ("model", "added_tokens")}
     try:
-        _mark_special(document, special)
+        own = document.get("added_tokens") or ()
+        document["added_tokens"] = declared.added_to(own, pieces_of(document), limit)
         unknown = document["model"].get("unk_token") or "<unk>"
         text = orjson.dumps(document).decode()
         del document  # so that the library can reuse its memory
@@ -89,31 +84,8 @@ def parse_tokenizer(data: bytes, path: Path | str, special: Collection[str] = ()
         raise ModelError(f"{path} is not a valid tokenizer: {error}") from error
 
 
-def _vocabulary(document: Mapping[str, Any]) -> dict[str, int]:
-    """The model's pieces and their ids, without the added tokens."""
-    listed = document["model"]["vocab"]  # a Unigram model has a list of pieces and their scores
-    return listed if isinstance(listed, dict) else {entry[0]: i for i, entry in enumerate(listed)}
-
-
-def named_tokens(config: Mapping[str, Any], special_map: Mapping[str, Any]) -> dict[str, str]:
-    """BOS, EOS and the like, from `tokenizer_config.json` and `special_tokens_map.json`."""
-    roles = {**special_map, **{key: value for key, value in config.items() if value is not None}}
-    return {role: text for role in _TOKEN_ROLES if (text := _token_text(roles.get(role)))}
-
-
-def _token_text(value: object) -> str | None:
-    text = value.get("content") if isinstance(value, dict) else value
-    return text if isinstance(text, str) else None
-
-
-def _mark_special(document: dict[str, Any], texts: Collection[str]) -> None:
-    added = {token["content"]: token for token in document.setdefault("added_tokens", [])}
-    for text in texts:
-        if text not in added and (token := _vocabulary(document).get(text)) is not None:
-            added[text] = {"id": token, "content": text, **dict.fromkeys(_FLAGS, False)}
-            document["added_tokens"].append(added[text])
-        if text in added:
-            added[text]["special"] = True
+def read_tokenizer(path: Path, declared: Declared | None = None, limit: int | None = None) -> Tokenizer:
+    return parse_tokenizer(read_bytes(path), path, declared or Declared(), limit)
 
 
 def _load(document: Mapping[str, Any]) -> Any:
