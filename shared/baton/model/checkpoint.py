@@ -9,20 +9,32 @@ import hashlib
 import json
 import os
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import structlog
 from numpy.typing import NDArray
 
+from baton.model.cache import remembered
+from baton.model.declared import CONFIG
 from baton.model.errors import ModelChanged, ModelError
 from baton.model.experts import Take
 from baton.model.families import describe
 from baton.model.fields import Fields, parse_object, read_bytes
 from baton.model.quants import head_quant, matrix_bytes
 from baton.model.shard import Shard
-from baton.model.sources import INDEX, SINGLE_SHARD, TEXT_FILES, Source, open_source
+from baton.model.sources import (
+    INDEX,
+    SINGLE_SHARD,
+    TEMPLATE,
+    TEXT_FILES,
+    Source,
+    further_text_files,
+    open_source,
+)
+from baton.model.tying import same_values
 from baton.model.weights import Attention, DType, Experts, FeedForward, Layer, Linear, Tensor
 
 EMBEDDING = "model.embed_tokens.weight"
@@ -87,6 +99,9 @@ class Checkpoint:
     def text_digest(self) -> str:
         """A SHA-256 of the config, the tokenizer, the chat template and the defaults."""
         digests = [hashlib.sha256(self.read(name) or b"").digest() for name in TEXT_FILES]
+        for name in further_text_files(self.read_object(CONFIG) or {}, self.read(TEMPLATE) is not None):
+            if data := self.read(name):
+                digests.append(name.encode() + hashlib.sha256(data).digest())
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
     @cached_property
@@ -99,12 +114,38 @@ class Checkpoint:
             for name in sorted(shards):
                 self._shard(name)
         digests = sorted(map(self._digest, shards))
+        spec = replace(self.spec, tied_head=self.ties_head)
         self.check_unchanged()  # hashing takes long enough for another model to arrive
         # Defaults are left out, so that a field added for a new family changes no other's fingerprint.
-        defaults = {field.name: field.default for field in fields(self.spec)}
-        shape = {name: value for name, value in asdict(self.spec).items() if value != defaults[name]}
+        defaults = {field.name: field.default for field in fields(spec)}
+        shape = {name: value for name, value in asdict(spec).items() if value != defaults[name]}
         identity = [shape, sorted(self._description.biased), digests]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+    @cached_property
+    def ties_head(self) -> bool:
+        """Whether the embedding is also the head. A stored head with other values outranks the config."""
+        if not self.spec.tied_head:
+            return False
+        names = self._index or self._source.remote_tensors(SINGLE_SHARD) or self._tensor_names()
+        if HEAD not in names or EMBEDDING not in names:
+            return True
+        shards = [self._index[name] if self._index else SINGLE_SHARD for name in (EMBEDDING, HEAD)]
+        shape = (self.spec.vocab, self.spec.hidden)
+
+        def compare() -> dict[str, str]:
+            # An index may still list a tied tensor that its writer dropped.
+            stored = HEAD in self._shard(shards[1]).entries
+            tied = not stored or same_values(self._tensor(EMBEDDING, shape), self._tensor(HEAD, shape))
+            return {"head": "tied" if tied else "own"}
+
+        if remembered("digests", " ".join([HEAD, *map(self._digest, shards)]), compare)["head"] == "tied":
+            return True
+        structlog.get_logger().warning(
+            f"{HEAD} differs from the embedding, so it is used; set tie_word_embeddings to false",
+            model=self.name,
+        )
+        return False
 
     def layer(self, index: int) -> Layer:
         used = set()
@@ -136,7 +177,7 @@ class Checkpoint:
         return self._tensor("model.norm.weight", (self.spec.hidden,))
 
     def head(self) -> Tensor:
-        if self.spec.tied_head:
+        if self.ties_head:
             return self.embedding()
         return self._tensor(HEAD, (self.spec.vocab, self.spec.hidden))
 

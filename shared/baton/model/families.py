@@ -226,8 +226,9 @@ def _refuse_unimplemented(config: Fields) -> None:
         if config.get(key):
             method = config.table(key).get("quant_method", "unknown method")
             raise ModelError(
-                f"{config.where}: the checkpoint is already quantised ({key}: {method!r}). "
-                "Use the original bf16, fp16 or fp32 checkpoint."
+                f"{config.where}: the checkpoint says that it is already quantised ({key}: {method!r}). "
+                f"If its weights are plain bf16, fp16 or fp32, as after a merge, remove {key} from "
+                "config.json. Otherwise use the checkpoint that it was made from."
             )
     for key, (implemented, advice) in FIXED_OPTIONS.items():
         if config.get(key) not in (None, *implemented):

@@ -7,14 +7,15 @@ import alone costs each process time and memory. Downloads go through that libra
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import structlog
 
 from baton.model.cache import recall, remember, remembered, user_cache_folder
+from baton.model.declared import ADDED, CONFIG, DECODER
 from baton.model.errors import ModelError
 from baton.model.fields import read_object
 from baton.model.pinned import PinnedFile
@@ -26,15 +27,27 @@ HUB_TIMEOUT_S = 10
 
 SINGLE_SHARD = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-# All that decides how text becomes tokens, and which settings a request gets by default.
+TEMPLATE, TEMPLATE_JSON = "chat_template.jinja", "chat_template.json"
+NAMED_TEMPLATES = {name: f"additional_chat_templates/{name}.jinja" for name in ("default", "tool_use")}
+# These and `further_text_files` decide how text becomes tokens, and which settings a request gets by default.
 TEXT_FILES = (
     "config.json",
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
-    "chat_template.jinja",
+    TEMPLATE,
 )
+
+
+def further_text_files(config: Mapping[str, Any], has_template_file: bool) -> list[str]:
+    """Those that count, where the model has them, given its `tokenizer_config.json`."""
+    names = list(NAMED_TEMPLATES.values())
+    if DECODER not in config:
+        names.append(ADDED)
+    if not has_template_file and not config.get("chat_template"):
+        names.append(TEMPLATE_JSON)
+    return names
 
 
 class Source(Protocol):
@@ -57,6 +70,10 @@ class Source(Protocol):
 
     def digest(self, name: str) -> str | None:
         """The SHA-256 of one of the model's files."""
+        ...
+
+    def remote_tensors(self, shard: str) -> list[str] | None:
+        """The names in a shard that is not downloaded, from its header alone. None for any other."""
         ...
 
 
@@ -101,6 +118,9 @@ class Folder:
 
     def digest(self, name: str) -> str | None:
         return file.digest if (file := self.pinned(name)) else None
+
+    def remote_tensors(self, shard: str) -> list[str] | None:
+        return None
 
 
 def hub_cache_folder() -> Path:
@@ -149,6 +169,12 @@ class Snapshot:
             return digest
         return self._folder.digest(name) if self.file(name) else None
 
+    def remote_tensors(self, shard: str) -> list[str] | None:
+        if self._folder.file(shard) or shard not in (self._listing or ()):
+            return None
+        key = f"{self._key}/{shard}"
+        return list(remembered("listings", key, lambda: self._repository.header(shard, self.commit)))
+
     def is_whole(self) -> bool:
         """Whether it can be served with no network."""
         shards, listing = {SINGLE_SHARD}, self._cached_listing()
@@ -156,7 +182,12 @@ class Snapshot:
             with contextlib.suppress(ModelError, KeyError, TypeError, AttributeError):
                 shards = set(map(str, read_object(index)["weight_map"].values()))
         needed = (name for name in TEXT_FILES if (name in listing if listing else not self._may_lack(name)))
-        return all(map(self._folder.file, (*shards, *needed)))
+        further: list[str] = []
+        with contextlib.suppress(ModelError):
+            config = read_object(self._folder.path / CONFIG)
+            further = further_text_files(config, bool(self._folder.file(TEMPLATE)))
+        listed = (name for name in further if name in (listing or ()))
+        return all(map(self._folder.file, (*shards, *needed, *listed)))
 
     def _mark(self, name: str) -> Path:
         """Where `huggingface_hub` notes that the hub has no such file."""
@@ -169,7 +200,7 @@ class Snapshot:
         if name == "special_tokens_map.json":  # of which tokenizer_config.json is the later form
             with contextlib.suppress(ModelError):
                 return "eos_token" in read_object(self._folder.path / "tokenizer_config.json")
-        return name == "chat_template.jinja"  # the template is then in that file too, or chats are refused
+        return name == TEMPLATE  # the template is then in that file too, or chats are refused
 
     def _cached_listing(self) -> dict[str, str] | None:
         with contextlib.suppress(ModelError, KeyError, TypeError, AttributeError):
@@ -259,6 +290,14 @@ class Repository:
             info = model_info(self.name, revision=revision, files_metadata=True, timeout=HUB_TIMEOUT_S)
         files = {file.rfilename: file.lfs.sha256 if file.lfs else "" for file in info.siblings or ()}
         return info.sha or revision, files
+
+    def header(self, shard: str, revision: str) -> dict[str, str]:
+        """Each tensor's dtype."""
+        from huggingface_hub import parse_safetensors_file_metadata
+
+        with self._explained(f"the header of {shard}", revision):
+            header = parse_safetensors_file_metadata(self.name, shard, revision=revision)
+        return {name: tensor.dtype for name, tensor in header.tensors.items()}
 
     def download(self, name: str, revision: str) -> Path:
         from huggingface_hub import hf_hub_download
