@@ -109,7 +109,7 @@ class ChatReply(Reply):
 
     def __init__(self, output: Output) -> None:
         super().__init__(output)
-        self._opened: set[int] = set()
+        self._opened = 0  # choices
         self._inputs: dict[tuple[int, int], CustomInput] = {}  # by choice and call
 
     def choice(self, delta: Delta, gather: Gather = list) -> Json:
@@ -127,11 +127,13 @@ class ChatReply(Reply):
 
     def changes(self, delta: Delta) -> list[Json]:
         bare = {"index": delta.index, "delta": {}, "logprobs": None, "finish_reason": None}
-        changes = []
         # The role waits for the first token, so that a client's first chunk is a true first-token time.
-        if delta.index not in self._opened:
-            self._opened.add(delta.index)
-            changes.append(bare | {"delta": {"role": "assistant", "content": ""}})
+        # OpenAI's stream helper needs choices to open in order, so any before this one open with it.
+        changes: list[Json] = [
+            bare | {"index": index, "delta": {"role": "assistant", "content": ""}}
+            for index in range(self._opened, delta.index + 1)
+        ]
+        self._opened += len(changes)
         # Some clients read only one kind of part from a chunk.
         if delta.reasoning:
             changes.append(bare | {"delta": _reasoning(delta)})

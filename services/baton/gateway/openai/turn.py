@@ -60,7 +60,7 @@ async def chunks(output: Output, reply: Reply) -> AsyncIterator[list[tuple[int, 
             if first:  # a long replay must not hold up other streams
                 await asyncio.sleep(0)
             yield [
-                (delta.index, reply.chunk([change]) | extra)
+                (change["index"], reply.chunk([change]) | extra)
                 for delta in deltas[first : first + DELTAS_A_WRITE]
                 for change in reply.changes(delta)
             ]
