@@ -52,6 +52,7 @@ OPERATIONS = {
     "POST /v1/messages": Operation("Anthropic's message", MessagesBody, EITHER),
     "POST /v1/messages/count_tokens": Operation("Count a message's input tokens", CountBody),
     "POST /v1/responses": Operation("OpenAI's response", ResponseBody, EITHER),
+    "POST /v1/responses/input_tokens": Operation("Count a response's input tokens", ResponseBody),
     "GET /v1/responses/{id}": Operation(
         "Read or follow a stored response", None, EITHER, (("query", "stream"), ("query", "starting_after"))
     ),

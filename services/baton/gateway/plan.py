@@ -12,14 +12,16 @@ from baton.gateway.errors import ApiError, ContextExceeded
 from baton.gateway.infill import infill_text
 from baton.gateway.model import Model
 from baton.gateway.port import Job
-from baton.gateway.request import Choices, Conversation, Infill, Prompt, RawText, Regex, Request
+from baton.gateway.request import RANDOM_SEED, Choices, Conversation, Infill, Prompt, RawText, Regex, Request
 from baton.gateway.template import ChatTemplate
 from baton.gateway.tools.formats import END_THINK, THINK
 from baton.gateway.tools.prompt import reading_of, render
 from baton.gateway.tools.reader import Reading, Thought
+from baton.gateway.truncation import shortened
 from baton.protocol.sampling import GRAMMAR_CHARS_A_TOKEN, Count, Record, Sampling
 
 MAX_PREDICTION_TOKENS = 2**18
+REPLY_SHARE = 4  # a truncated prompt leaves up to one part in so many of the context for the reply
 
 
 class ReceiptTerms(Record):
@@ -77,7 +79,7 @@ def plan_request(
             f"The prompts times `n` make {sequences} sequences; the limit is {MAX_SEQUENCES}.", param="n"
         )
     cost = _grammar_cost(request, _least_grammar(request))
-    seed = spare_seed if request.seed is None else request.seed
+    seed = spare_seed if request.seed is None or request.seed == RANDOM_SEED else request.seed
     sampling = _sampling(model, request, seed)
     prediction: tuple[int, ...] = ()
     jobs: list[Job] = []
@@ -89,6 +91,9 @@ def plan_request(
             prompt, date = replace(prompt, date=now), now.isoformat()
         param = _param(prompt)
         tokens, thought = _encode(model, prompt, context)
+        if isinstance(prompt, Conversation) and prompt.truncate and not _within(tokens, context - 1):
+            prompt = _truncated(model, prompt, context, request.max_tokens)
+            tokens, thought = _encode(model, prompt, context)
         if tokens is None:
             raise ContextExceeded(context, None, param)
         if isinstance(prompt, Conversation):  # a request's conversations differ only in their text
@@ -121,6 +126,24 @@ def choice_jobs(
 def encode_prompt(model: Model, prompt: Prompt, limit: int) -> tuple[int, ...] | None:
     """A prompt's tokens; None if it is too far past `limit` to be worth counting."""
     return _encode(model, prompt, limit)[0]
+
+
+def encode_request(model: Model, request: Request, context: int, limit: int) -> tuple[int, ...] | None:
+    """As `encode_prompt`, for a request's one prompt, truncated as it would be to be answered."""
+    (prompt,) = request.prompts
+    tokens = encode_prompt(model, prompt, limit)
+    if isinstance(prompt, Conversation) and prompt.truncate and not _within(tokens, context - 1):
+        return encode_prompt(model, _truncated(model, prompt, context, request.max_tokens), limit)
+    return tokens
+
+
+def _truncated(model: Model, conversation: Conversation, context: int, reply: int | None) -> Conversation:
+    most = context - max(1, min(reply or context, context // REPLY_SHARE))
+    return shortened(conversation, lambda shorter: _within(encode_prompt(model, shorter, most), most))
+
+
+def _within(tokens: tuple[int, ...] | None, most: int) -> bool:
+    return tokens is not None and len(tokens) <= most
 
 
 def _encode(model: Model, prompt: Prompt, limit: int) -> tuple[tuple[int, ...] | None, Thought]:

@@ -72,6 +72,7 @@ class Head(Stored):
     tier: Tier
     prediction: tuple[TokenId, ...] | None
     receipt: ReceiptTerms | None = None
+    show_special: bool = False
 
     @classmethod
     def of(cls, tenant: str, scope: str, model: str, stamp: Stamp, plan: Plan, tier: Tier) -> Self:
@@ -99,6 +100,7 @@ class Head(Stored):
             tier=tier,
             prediction=None if request.prediction is None else plan.jobs[0].prediction,
             receipt=plan.receipt,
+            show_special=request.show_special,
         )
 
     def pack(self) -> bytes:
@@ -138,6 +140,7 @@ class Head(Stored):
             stop=self.stop,
             logprobs=None if self.receipt and not self.receipt.scored else self.sampling.logprobs,
             echo=self.echo,
+            show_special=self.show_special,
             tier=self.tier,
             prediction=None if self.prediction is None else "",  # its tokens are in the jobs
         )

@@ -10,6 +10,8 @@ from baton.protocol.sampling import Finish, Record, Tier, Token
 Role = Literal["system", "user", "assistant", "tool"]
 Ending = Literal[Finish, "tool_calls"]
 
+RANDOM_SEED = -1
+
 
 @dataclass(frozen=True, slots=True)
 class Tool:
@@ -61,6 +63,7 @@ class Conversation:
     thinking_budget: int | None = None  # tokens, after which the reasoning is closed
     effort: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # more variables for the template
+    truncate: bool = False  # the oldest turns are dropped from a prompt that overflows the context
     date: datetime | None = None  # what the template takes for now; None: the clock
 
 
@@ -112,7 +115,7 @@ class Request:
     prompts: tuple[Prompt, ...]
     n: int = 1
     max_tokens: int | None = None  # None: until the context is full
-    seed: int | None = None
+    seed: int | None = None  # None or `RANDOM_SEED`: the server draws one
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None

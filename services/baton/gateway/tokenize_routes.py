@@ -6,17 +6,28 @@ from pydantic import Field
 from baton.gateway.admission import Place, Queue
 from baton.gateway.catalog import Catalog
 from baton.gateway.errors import ApiError
+from baton.gateway.fields import Route
 from baton.gateway.openai.prompt import ChatPrompt
-from baton.gateway.openai.requests import UNSUPPORTED, Messages, ModelName, refuse_unsupported
+from baton.gateway.openai.requests import Messages, ModelName
 from baton.gateway.plan import check_ids, encode_prompt
 from baton.gateway.request import Conversation, RawText
+from baton.gateway.route_body import RouteBody
 from baton.gateway.sending import json_response
-from baton.gateway.wire import KEY, Body, read_body
+from baton.gateway.wire import KEY, read_body
 
 MAX_TOKENS = 2**20  # past the context on purpose: clients count a text in order to cut it
 
 
-class TokenizeBody(ChatPrompt):
+def count_of(tokens: tuple[int, ...] | None) -> int:
+    """For the routes that only count. `tokens` were encoded with the limit `MAX_TOKENS`."""
+    if tokens is None or len(tokens) > MAX_TOKENS:
+        raise ApiError(f"The prompt is over the limit of {MAX_TOKENS} tokens. Count it in parts.")
+    return len(tokens)
+
+
+class TokenizeBody(RouteBody, ChatPrompt):
+    route = Route.TOKENIZE
+
     model: ModelName | None = None
     prompt: str | None = None
     add_special_tokens: bool = True
@@ -24,7 +35,6 @@ class TokenizeBody(ChatPrompt):
     return_token_strs: bool = False
 
     def to_prompt(self) -> Conversation | RawText:
-        refuse_unsupported(self, UNSUPPORTED)
         if self.prompt is not None and self.messages is None:
             return RawText(self.prompt, self.add_special_tokens)
         if self.messages is not None and self.prompt is None:
@@ -32,9 +42,12 @@ class TokenizeBody(ChatPrompt):
         raise ApiError("Give either `prompt` or `messages`.", param="prompt")
 
 
-class DetokenizeBody(Body):
+class DetokenizeBody(RouteBody):
+    route = Route.DETOKENIZE
+
     model: ModelName | None = None
     tokens: list[int] = Field(max_length=MAX_TOKENS, fail_fast=True)
+    skip_special_tokens: bool = False
 
 
 class TokenizeRoutes:
@@ -71,5 +84,8 @@ class TokenizeRoutes:
         model = await self._catalog.model(self._catalog.resolve(body.model))
         size = place.held["bytes"]
         check_ids(model, body.tokens, "tokens")
-        text = await place.off_loop(size, lambda: model.vocabulary.decode(body.tokens))
+        skipped = model.vocabulary.special_ids if body.skip_special_tokens else ()
+        text = await place.off_loop(
+            size, lambda: model.vocabulary.decode([token for token in body.tokens if token not in skipped])
+        )
         return json_response({"prompt": text})

@@ -78,8 +78,8 @@ async def test_a_request_is_told_its_seed(gateway):
         assert {event["seed"] for event in events} == {gateway.mesh.jobs[0].sampling.seed}
         seeds.add(events[0]["seed"])
     assert len(seeds) > 1
-    assert (await gateway.post(CHAT, messages=HELLO, seed=-1))["seed"] == -1
-    assert gateway.mesh.jobs[0].sampling.seed == 2**64 - 1
+    assert (await gateway.post(CHAT, messages=HELLO, seed=-2))["seed"] == -2
+    assert gateway.mesh.jobs[0].sampling.seed == 2**64 - 2
 
 
 async def test_a_prompt_has_the_same_jobs_alone_and_in_a_batch(gateway):

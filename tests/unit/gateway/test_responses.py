@@ -135,9 +135,11 @@ def test_choices_formats_and_reasoning_reach_the_internal_request():
         "mode": "required",
         "tools": [{"type": "function", "name": "weather"}],
     }
-    assert chosen(allowed) == (1, "required")
+    assert chosen(allowed) == (3, "required")
+    [narrowed] = translate(tools=[WEATHER, PATCH, GOALS], tool_choice=allowed).prompts
+    assert narrowed.allowed_tools == {"weather"}
     shaped = translate(text={"format": {"type": "json_schema", "name": "c", "schema": CITY}})
-    assert shaped.constraint == JsonSchema(CITY, "text.format.schema")
+    assert shaped.constraint == JsonSchema(CITY, "text.format.schema", ordered=False)
     assert translate(text={"format": {"type": "json_object"}}).constraint.schema == {"type": "object"}
     for effort, expected in {"high": (True, "high"), "none": (False, None), None: (None, None)}.items():
         [conversation] = translate(reasoning={"effort": effort}).prompts

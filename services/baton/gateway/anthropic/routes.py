@@ -13,13 +13,12 @@ from baton.gateway.anthropic.errors import error_body, is_anthropic
 from baton.gateway.anthropic.replies import Json, message_events, whole_message
 from baton.gateway.anthropic.requests import CountBody, MessagesBody
 from baton.gateway.engine import Engine
-from baton.gateway.errors import ApiError
 from baton.gateway.events import named_event, stream_events
 from baton.gateway.plan import encode_prompt
 from baton.gateway.refusals import warn_of_hosted_tools
 from baton.gateway.request import Stamp
 from baton.gateway.sending import json_response
-from baton.gateway.tokenize_routes import MAX_TOKENS
+from baton.gateway.tokenize_routes import MAX_TOKENS, count_of
 from baton.gateway.wire import KEY, read_body
 
 PING = named_event({"type": "ping"})
@@ -73,9 +72,7 @@ class AnthropicRoutes:
             tokens = await place.off_loop(
                 place.held["bytes"], lambda: encode_prompt(model, body.to_conversation(), MAX_TOKENS)
             )
-        if tokens is None or len(tokens) > MAX_TOKENS:
-            raise ApiError(f"The prompt is over the limit of {MAX_TOKENS} tokens. Count it in parts.")
-        return json_response({"input_tokens": len(tokens)})
+        return json_response({"input_tokens": count_of(tokens)})
 
     async def _models(self, request: web.Request) -> web.Response:
         names = self._catalog.listed()

@@ -1,8 +1,10 @@
-"""The fields that constrain an answer: OpenAI's `response_format`, and vLLM's."""
+"""The fields that constrain an answer: OpenAI's `response_format`, and other servers' own."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pydantic_core import from_json
 
 from baton.gateway.errors import ApiError
@@ -25,18 +27,29 @@ Options = Annotated[list[str], Field(fail_fast=True)]
 
 
 class NamedSchema(Body):
-    content: dict[str, Any] = Field(ANY_OBJECT, alias="schema")
+    content: dict[str, Any] | None = Field(default=None, alias="schema")
+    strict: bool = False
 
 
-class ResponseFormat(Body):
-    type: Literal["text", "json_object", "json_schema"] = "text"
+class ResponseFormat(NamedSchema):
+    """llama.cpp and SGLang take the schema beside the type, which may then be `json_object`."""
+
+    type: Literal["text", "json_object", "json_schema"] | None = None
     json_schema: NamedSchema | None = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.type == "json_schema" and not self.json_schema:
+        if self.type == "json_schema" and not self.json_schema and self.content is None:
             raise ValueError("The type `json_schema` needs an object in `json_schema`")
         return self
+
+    def constraint(self) -> JsonSchema | None:
+        named = self.json_schema or NamedSchema()
+        schema = self.content if named.content is None else named.content
+        if self.type == "text" or (self.type is None and schema is None):
+            return None
+        ordered = named.strict or self.strict
+        return JsonSchema(ANY_OBJECT if schema is None else schema, "response_format", ordered)
 
 
 class StructuredOutputs(Body):
@@ -45,13 +58,6 @@ class StructuredOutputs(Body):
     regex: str | None = None
     choice: Options | None = None
 
-    @model_validator(mode="after")
-    def _is_supported(self) -> Self:
-        for name in ("grammar", "structural_tag", "whitespace_pattern"):
-            if name in (self.model_extra or {}):
-                raise ValueError(f"`{name}` is not supported; use `json`, `json_object`, `regex` or `choice`")
-        return self
-
 
 class Constrained(Body):
     response_format: ResponseFormat = ResponseFormat()
@@ -59,27 +65,63 @@ class Constrained(Body):
     guided_json: Schema | None = None
     guided_regex: str | None = None
     guided_choice: Options | None = None
+    # Clients send these three empty when they are not in use.
+    json_schema: Schema = {}  # noqa: RUF012
+    format: dict[str, Any] = {}  # noqa: RUF012
+    regex: str = ""
+
+    @field_validator("json_schema", mode="before", json_schema_input_type=str | dict[str, Any])
+    @classmethod
+    def _empty_or_schema(cls, value: object) -> object:
+        return {} if value in ("", []) else value
+
+    @field_validator("format", mode="before", json_schema_input_type=Literal["", "json"] | dict[str, Any])
+    @classmethod
+    def _word_or_schema(cls, value: object) -> object:
+        if not isinstance(value, dict) and value not in ("", "json"):
+            raise ValueError('Input should be "json" or a JSON schema')
+        return ANY_OBJECT if value == "json" else value or {}
 
     def constraint(self) -> Constraint | None:
-        given: list[Constraint] = []
-        form, outputs = self.response_format, self.structured_outputs
-        if form.type != "text":
-            schema = (
-                form.json_schema.content if form.type == "json_schema" and form.json_schema else ANY_OBJECT
-            )
-            given.append(JsonSchema(schema, "response_format"))
-        if outputs.json_object:
-            given.append(JsonSchema(ANY_OBJECT, "structured_outputs.json_object"))
-        for prefix, content, regex, choice in (
-            ("structured_outputs.", outputs.content, outputs.regex, outputs.choice),
-            ("guided_", self.guided_json, self.guided_regex, self.guided_choice),
+        """A client that serves several servers may give one schema in several fields."""
+        given = self._given()
+        if (first := next(given, None)) is None:
+            return None
+        for other in given:
+            if (
+                isinstance(first, JsonSchema)
+                and isinstance(other, JsonSchema)
+                and first.schema == other.schema
+            ):
+                first = replace(first, ordered=first.ordered or other.ordered)
+            else:
+                message = f"`{first.param}` and `{other.param}` both constrain the answer. Leave one out."
+                raise ApiError(message, param=other.param)
+        return first
+
+    def _given(self) -> Iterator[Constraint]:
+        outputs = self.structured_outputs
+        if form := self.response_format.constraint():
+            yield form
+        for param, schema in (
+            ("structured_outputs.json_object", ANY_OBJECT if outputs.json_object else None),
+            ("structured_outputs.json", outputs.content),
+            ("guided_json", self.guided_json),
+            ("json_schema", self.json_schema or None),
+            ("format", self.format or None),
         ):
-            given += [] if content is None else [JsonSchema(content, f"{prefix}json")]
-            given += [] if regex is None else [Regex(regex, f"{prefix}regex")]
-            given += [] if choice is None else [Choices(tuple(choice), f"{prefix}choice")]
-        if len(given) > 1:
-            first, second = given[0].param, given[1].param
-            raise ApiError(
-                f"`{first}` and `{second}` both constrain the answer. Leave one out.", param=second
-            )
-        return given[0] if given else None
+            if schema is not None:
+                yield JsonSchema(schema, param)
+        for param, pattern in (
+            ("structured_outputs.regex", outputs.regex),
+            ("guided_regex", self.guided_regex),
+            ("regex", self.regex or None),
+        ):
+            if pattern is not None:
+                yield Regex(pattern, param)
+        for param, options in (
+            ("structured_outputs.choice", outputs.choice),
+            ("guided_choice", self.guided_choice),
+        ):
+            if options is not None:
+                yield Choices(tuple(options), param)

@@ -1,41 +1,42 @@
 """The fields of a chat request that make its prompt."""
 
-from typing import Any, Literal
-
-from pydantic import Field, field_validator
-
+from baton.gateway.errors import ApiError, quote
 from baton.gateway.openai.messages import MessageBody, to_messages
 from baton.gateway.openai.tools import Toolbox
 from baton.gateway.request import Conversation
-from baton.gateway.wire import Body
+from baton.gateway.thinking import ThinkingFields
+
+PREFILL_MARKS = ("prefix", "partial")  # Mistral's and DeepSeek's, and Kimi's
 
 
-class Thinking(Body):
-    type: Literal["enabled", "adaptive", "disabled"]
-
-
-class ChatPrompt(Toolbox):
+class ChatPrompt(Toolbox, ThinkingFields):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
-    chat_template_kwargs: dict[str, Any] = {}  # noqa: RUF012
-    reasoning_effort: str | None = Field(None, max_length=64)
-    thinking: Thinking | None = None
-
-    @field_validator("thinking", mode="before", json_schema_input_type=bool | Thinking | None)
-    @classmethod
-    def _switch_or_object(cls, value: object) -> object:
-        return {"type": "enabled" if value else "disabled"} if isinstance(value, bool) else value
 
     def conversation(self, messages: list[MessageBody]) -> Conversation:
         tools, choice = self.offered()
-        return Conversation(
+        conversation = Conversation(
             to_messages(messages),
             add_generation_prompt=self.add_generation_prompt,
-            continue_final=self.continue_final_message,
+            continue_final=_ends_in_prefill(messages) or self.continue_final_message,
             tools=tools,
             tool_choice=choice,
+            allowed_tools=self.allowed_names(tools),
             parallel_calls=self.parallel_tool_calls and not self.functions,
-            thinking=self.thinking.type != "disabled" if self.thinking else None,
-            effort=self.reasoning_effort,
-            options=self.chat_template_kwargs,
         )
+        return self.with_thinking(conversation)
+
+
+def _ends_in_prefill(messages: list[MessageBody]) -> bool:
+    """A mark on an earlier message is left over from the turn that it began."""
+    last = messages[-1]
+    for mark in PREFILL_MARKS:
+        if value := (last.model_extra or {}).get(mark):
+            param = f"messages[{len(messages) - 1}].{mark}"
+            if value is not True:
+                raise ApiError(f"`{param}` must be true or false; got {quote(value)}.", param=param)
+            if last.role != "assistant":
+                message = f"`{param}` is on a {last.role} message. Only the assistant's can be continued."
+                raise ApiError(message, param=param)
+            return True
+    return False

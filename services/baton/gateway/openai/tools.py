@@ -124,17 +124,28 @@ class Toolbox(Body):
     def hosted_types(self) -> list[str]:
         return [each.type for each in self.tools if not each.tool]
 
+    @property
+    def _choice(self) -> ChoiceBody:
+        return self.tool_choice or self.function_call or ChoiceBody(type="auto")
+
+    def allowed_names(self, offered: Sequence[Tool]) -> frozenset[str] | None:
+        """Of the tools on offer, those that may be called. None: all."""
+        choice = self._choice
+        if choice.tool or not choice.allowed_tools:
+            return None
+        named = frozenset(each.tool.name for each in choice.allowed_tools.tools if each.tool)
+        return named & {tool.name for tool in offered}
+
     def offered(self) -> tuple[tuple[Tool, ...], ToolChoice]:
         if self.functions and self.tools:
             raise ApiError("Give either `tools` or `functions`.", param="functions")
         bodies: Sequence[Function | Custom | None] = self.functions or [each.tool for each in self.tools]
         tools = tuple(each.to_tool() for each in bodies if each)
-        choice = self.tool_choice or self.function_call or ChoiceBody(type="auto")
+        choice = self._choice
         if choice.tool:
             return tools, Named(choice.tool.name)
         if choice.allowed_tools:
-            allowed = {each.tool.name for each in choice.allowed_tools.tools if each.tool}
-            return tuple(tool for tool in tools if tool.name in allowed), choice.allowed_tools.mode
+            return tools, choice.allowed_tools.mode
         for mode in ("auto", "none", "required"):
             if choice.type == mode:
                 return tools, mode

@@ -9,18 +9,19 @@ import orjson
 from pydantic import Field, PlainValidator, PrivateAttr, field_validator, model_validator
 
 from baton.gateway.errors import ApiError
+from baton.gateway.fields import Route
+from baton.gateway.generation_body import PositiveLimit
 from baton.gateway.openai.replies import Json
-from baton.gateway.openai.requests import MAX_MESSAGES, GenerationBody, TopCount, refuse_unsupported
+from baton.gateway.openai.requests import MAX_MESSAGES, OpenAiBody, TopCount
 from baton.gateway.request import Conversation, JsonSchema, Request
 from baton.gateway.responses.items import read_items, to_messages
-from baton.gateway.responses.toolbox import ChoiceBody, ToolBody, choose
+from baton.gateway.responses.toolbox import ChoiceBody, ToolBody, allowed_tools, choose
+from baton.gateway.thinking import Reasoning, ThinkingFields
 from baton.gateway.tools.prompt import MAX_TOOLS
-from baton.gateway.wire import Body, Integer
+from baton.gateway.wire import Body
 
 LOGPROBS = "message.output_text.logprobs"
 MAX_METADATA = 64
-UNSUPPORTED = ("conversation", "prompt", "moderation", "messages", "response_format")
-GUIDES = ("structured_outputs", "guided_json", "guided_regex", "guided_choice")  # chat has these
 
 
 def _input(value: object) -> str | list[Any]:
@@ -44,9 +45,11 @@ class Format(Body):
         return self
 
     def constraint(self) -> JsonSchema | None:
-        if self.type == "json_schema":
-            return JsonSchema(self.json_schema or {}, "text.format.schema")
-        return JsonSchema({"type": "object"}, "text.format") if self.type == "json_object" else None
+        if self.type == "text":
+            return None
+        if self.json_schema is None:
+            return JsonSchema({"type": "object"}, "text.format", ordered=False)
+        return JsonSchema(self.json_schema, "text.format.schema", ordered=bool(self.strict))
 
     def echo(self) -> Json:
         if self.type != "json_schema":
@@ -58,23 +61,27 @@ class Text(Body):
     format: Format = Format()
 
 
-class Reasoning(Body):
+class EchoedReasoning(Reasoning):
+    """Its effort is one that the SDK can read back."""
+
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
 
 
-class ResponseBody(GenerationBody):
+class ResponseBody(OpenAiBody, ThinkingFields):
+    route = Route.RESPONSES
+
     input: Annotated[str | list[Any], PlainValidator(_input, json_schema_input_type=str | list[Json])] = []  # noqa: RUF012
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool = True
     background: bool = False
-    max_output_tokens: Integer | None = Field(None, ge=1)
+    max_output_tokens: PositiveLimit | None = None
+    truncation: Literal["auto", "disabled"] = "disabled"
     tools: list[ToolBody] = Field([], max_length=MAX_TOOLS, fail_fast=True)
     tool_choice: ChoiceBody = ChoiceBody(type="auto")
     parallel_tool_calls: bool = True
     text: Text = Text()
-    reasoning: Reasoning = Reasoning()
-    chat_template_kwargs: dict[str, Any] = {}  # noqa: RUF012
+    reasoning: EchoedReasoning = EchoedReasoning()
     include: list[str] = Field([], max_length=256, fail_fast=True)
     top_logprobs: TopCount = 0
     metadata: dict[Annotated[str, Field(max_length=256)], Annotated[str, Field(max_length=4096)]] = Field(
@@ -95,9 +102,6 @@ class ResponseBody(GenerationBody):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        refuse_unsupported(self, dict.fromkeys(UNSUPPORTED + GUIDES, ()))
-        if self.n != 1:
-            raise ApiError("A response has one output, so `n` must be 1.", param="n")
         if self.background and not self.store:
             raise ApiError("A background response must be stored. Leave `store` out.", param="store")
         self._items = read_items(self.input)
@@ -115,19 +119,17 @@ class ResponseBody(GenerationBody):
         if not (messages := to_messages(self.instructions, items)):
             raise ApiError("`input` is required, and must hold at least one message.", param="input")
         tools, choice = choose(self._tools(), self.tool_choice)
-        effort = self.reasoning.effort
         conversation = Conversation(
             messages,
             tools=tools,
             tool_choice=choice,
+            allowed_tools=allowed_tools(self._tools(), self.tool_choice),
             parallel_calls=self.parallel_tool_calls,
-            thinking=None if effort is None else effort != "none",
-            effort=None if effort == "none" else effort,
-            options=self.chat_template_kwargs,
+            truncate=self.truncation == "auto",
         )
         return self._request(
-            (conversation,),
-            max_tokens=self.max_output_tokens,
+            (self.with_thinking(conversation),),
+            max_tokens=self._max_tokens(),
             logprobs=self.top_logprobs if self.top_logprobs or LOGPROBS in self.include else None,
             constraint=self.text.format.constraint(),
         )
@@ -138,7 +140,7 @@ class ResponseBody(GenerationBody):
             "previous_response_id",
             "store",
             "background",
-            "max_output_tokens",
+            "truncation",
             "metadata",
         }
         plain |= {"parallel_tool_calls", "temperature", "top_p", "top_logprobs", "prompt_cache_key"}
@@ -147,7 +149,7 @@ class ResponseBody(GenerationBody):
             "tool_choice": self.tool_choice.echo(),
             "text": {"format": self.text.format.echo()},
             "reasoning": {"effort": self.reasoning.effort, "summary": None},
-            "truncation": "disabled",
+            "max_output_tokens": self._max_tokens(),
         }
         if skipped := self.skipped():
             settings["warnings"] = [f"The hosted tool {kind!r} was skipped." for kind in skipped]
@@ -161,6 +163,9 @@ class ResponseBody(GenerationBody):
                 "The request holds a number beyond 1.8e308, the range of JSON's numbers."
             ) from None
         return written
+
+    def _max_tokens(self) -> int | None:
+        return self._limit(self.max_output_tokens, *self._limits)
 
     def _tools(self) -> list[Json]:
         return [tool.echo() for tool in self.tools if not tool.hosted]

@@ -20,6 +20,7 @@ from baton.gateway.engine import Engine, Output
 from baton.gateway.errors import ApiError, ContextExceeded, quote
 from baton.gateway.events import named_event, stream_events
 from baton.gateway.openai.replies import Json
+from baton.gateway.plan import encode_request
 from baton.gateway.port import MeshError
 from baton.gateway.refusals import warn_of_hosted_tools
 from baton.gateway.request import Stamp
@@ -33,10 +34,15 @@ from baton.gateway.responses.store import State, Store
 from baton.gateway.responses.transcript import error_event, failure, last_event, lifecycle, opening_of
 from baton.gateway.responses.writer import Writer
 from baton.gateway.sending import deliver, json_response
+from baton.gateway.tokenize_routes import MAX_TOKENS, count_of
 from baton.gateway.traffic import Traffic
 from baton.gateway.wire import KEY, read_body
 
 DEFAULT_PAGE, MAX_PAGE = 20, 100
+OVERFLOW_ADVICE = {  # by `truncation`
+    "disabled": 'Or set `truncation` to "auto", which drops the oldest turns.',
+    "auto": "`truncation` has dropped all that it may: system messages, tools and the last turn stay.",
+}
 
 
 class ResponsesRoutes:
@@ -53,6 +59,7 @@ class ResponsesRoutes:
         app.add_routes(
             [
                 web.post("/v1/responses", self._create),
+                web.post("/v1/responses/input_tokens", self._count),
                 web.get("/v1/responses/{id}", self._retrieve, allow_head=False),
                 web.delete("/v1/responses/{id}", self._delete),
                 web.post("/v1/responses/{id}/cancel", self._cancel),
@@ -82,7 +89,8 @@ class ResponsesRoutes:
                     self._engine.start(model, stamp, turn.request, place, resumable=body.background)
                 )
             except ContextExceeded as error:
-                message = f"Your input exceeds the context window of this model. {error}"
+                advice = OVERFLOW_ADVICE[body.truncation]
+                message = f"Your input exceeds the context window of this model. {error} {advice}"
                 overflow = ApiError(message, param="input", code=error.code)
                 if body.background or not body.stream:
                     raise overflow from None
@@ -101,6 +109,18 @@ class ResponsesRoutes:
                 if body.stream:
                     return await self._follow(request, reader, writer.opening, -1)
                 return await _send(request, reader, turn.size, writer.opening)
+
+    async def _count(self, request: web.Request) -> web.Response:
+        with self._queue.admit(request[KEY]) as place:
+            body = await read_body(request, ResponseBody, place)
+            catalog = self._engine.catalog
+            model = await catalog.model(catalog.resolve(body.model))
+            context = catalog.context(model)
+            turn = await prepare(body.model_copy(update={"store": False}), "", self._store, place)
+            tokens = await place.off_loop(
+                turn.size, lambda: encode_request(model, turn.request, context, MAX_TOKENS)
+            )
+        return json_response({"object": "response.input_tokens", "input_tokens": count_of(tokens)})
 
     async def _events(self, output: Output, writer: Writer, turn: Turn, place: Place) -> AsyncIterator[bytes]:
         async for events in writer.events(output, place):

@@ -8,7 +8,6 @@ MAX_DRAFTS = 32
 MAX_ROUNDS = 8
 MAX_SUBTASKS = 16
 MAX_STEP_TOKENS = 8192  # of one draft, workspace, plan or result
-STRATEGIES = ("refine", "delegate")
 
 
 class Options(Body):

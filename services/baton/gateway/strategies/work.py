@@ -13,10 +13,10 @@ from baton.gateway.admission import Place
 from baton.gateway.engine import Engine, Output
 from baton.gateway.errors import ApiError
 from baton.gateway.request import Conversation, Message, Request, Stamp
+from baton.gateway.thinking import TEMPLATE_SWITCHES
 from baton.gateway.vocabulary import Vocabulary
 
 SEAM_TOKENS = 4  # what a text may gain by being tokenized between its neighbours
-THINKING_SWITCHES = ("enable_thinking", "thinking")
 
 
 class Work:
@@ -33,7 +33,7 @@ class Work:
         self._place = place
         self._conversation = conversation
         # A step's budget is for its text: it has no tools, and does not reason first.
-        options = {k: v for k, v in conversation.options.items() if k not in THINKING_SWITCHES}
+        options = {k: v for k, v in conversation.options.items() if k not in TEMPLATE_SWITCHES}
         self._bare = Conversation(conversation.messages, thinking=False, options=options)
 
     def step(self, notes: Sequence[str], tokens: int, **settings: Any) -> Request:

@@ -1,0 +1,52 @@
+"""A route's whole body. Before it is parsed, it is held against the table of fields."""
+
+from functools import cache
+from typing import Any, ClassVar
+
+from pydantic import model_validator
+
+from baton.gateway.errors import ApiError, quote
+from baton.gateway.fields import ROWS, Route, Row, ValueOf
+from baton.gateway.wire import Body
+
+
+class RouteBody(Body):
+    route: ClassVar[Route]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_by_name(cls, data: object) -> object:
+        if isinstance(data, dict):
+            for name, row in refused_on(cls.route).items():
+                value = _at(data, name)
+                if value is not None and not _is_idle(value, row, data):
+                    raise _refusal(name, value, row)
+        return data
+
+
+@cache
+def refused_on(route: Route) -> dict[str, Row]:
+    """Where an object is refused, what is inside it is not looked at."""
+    refused = {name: row for name, row in ROWS.items() if route in row.refused}
+    objects = tuple(f"{name}." for name in refused)
+    return {name: row for name, row in refused.items() if not name.startswith(objects)}
+
+
+def _at(value: object, name: str) -> object:
+    for key in name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _is_idle(value: object, row: Row, body: dict[str, Any]) -> bool:
+    if row.empty_is_idle and value in ("", [], {}):
+        return True
+    return any(value == (body.get(idle.name) if isinstance(idle, ValueOf) else idle) for idle in row.idle)
+
+
+def _refusal(name: str, value: object, row: Row) -> ApiError:
+    subject = f"`{name}` is {quote(value)}, which" if row.idle else f"`{name}`"
+    place = " on this route" if row.honoured else ""
+    advice = row.advice.format(name=name)
+    message = f"{subject} is not supported{place}, and ignoring it would change the answer. {advice}"
+    return ApiError(message, param=name, code="unsupported_parameter")

@@ -1,0 +1,44 @@
+"""Shortens a conversation from its start. What is dropped follows from the messages and the test of fit.
+
+Whole turns go first: a user's message with all that answers it. Then the last turn loses its oldest replies,
+each with its results. System messages, the last question and the last reply stay, and no call is parted
+from its result.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from baton.gateway.request import Conversation, Message
+
+
+def shortened(conversation: Conversation, fits: Callable[[Conversation], bool]) -> Conversation:
+    """The longest that `fits`, or the shortest there is."""
+    messages = conversation.messages
+    starts = _starts(messages)
+    question = max((index for index in starts if messages[index].role == "user"), default=-1)
+    cuts = [index for index in starts if messages[index].role == "user" or index > question]
+    if not cuts:
+        return conversation
+
+    def cut(at: int) -> Conversation:
+        kept = (m for i, m in enumerate(messages) if i >= at or i == question or m.role == "system")
+        return replace(conversation, messages=tuple(kept))
+
+    return cut(cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=lambda at: fits(cut(at)))])
+
+
+def _starts(messages: Sequence[Message]) -> list[int]:
+    """The user's and the assistant's messages, except those that stand between a call and its result."""
+    callers: dict[str | None, int] = {}
+    last_result: dict[int, int] = {}  # by the message that called
+    for index, message in enumerate(messages):
+        callers.update((call.id, index) for call in message.calls)
+        if message.role == "tool" and message.call_id in callers:
+            last_result[callers[message.call_id]] = index
+    starts, open_until = [], -1
+    for index, message in enumerate(messages):
+        if index > open_until and message.role in ("user", "assistant"):
+            starts.append(index)
+        open_until = max(open_until, last_result.get(index, -1))
+    return starts
