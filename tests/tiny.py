@@ -90,6 +90,11 @@ def tiny_checkpoint(
     return folder
 
 
+def edit_json(path, **changes):
+    """Sets keys of a JSON file, which need not exist."""
+    _write_json(path, (json.loads(path.read_text("utf-8")) if path.exists() else {}) | changes)
+
+
 def _write_json(path, value):
     path.write_text(json.dumps(value, indent=2))
 

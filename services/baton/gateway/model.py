@@ -2,36 +2,31 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+import structlog
 
-from baton.gateway.errors import StartError, quote
-from baton.gateway.template import ChatTemplate, configured_template, read_template, read_text
+from baton.gateway import generation_config
+from baton.gateway.errors import StartError
+from baton.gateway.generation_config import Defaults, read_generation
+from baton.gateway.request import Conversation, Request
+from baton.gateway.template import ChatTemplate, configured_sources, named_template, read_text
 from baton.gateway.tools.habits import Habits, study
+from baton.gateway.turn_end import turn_end
 from baton.gateway.vocabulary import Vocabulary
-from baton.model.declared import Declared, read_declared
+from baton.model.declared import CONFIG, Declared, read_declared
 from baton.model.errors import ModelError
+from baton.model.sources import NAMED_TEMPLATES, TEMPLATE, TEMPLATE_JSON
 from baton.model.tokenizer import Tokenizer, read_tokenizer
 from baton.protocol.leases import Edition
 
+SUPPRESSING_BIAS = -1e9
+
 Files = Callable[[str], Path | None]
-
-
-class Defaults(BaseModel):
-    """The sampling settings of `generation_config.json`."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    temperature: float = Field(1.0, ge=0)
-    top_k: int = Field(0, ge=-1)
-    top_p: float = Field(1.0, ge=0, le=1)
-    min_p: float = Field(0.0, ge=0, le=1)
-    repetition_penalty: float = Field(1.0, gt=0)
 
 
 @dataclass(frozen=True)
@@ -48,6 +43,9 @@ class Model:
     defaults: Defaults
     edition: Edition = field(default_factory=Edition)  # the files that it was read from
     tool_template: ChatTemplate | None = None  # the one named `tool_use`
+    turn_ends: tuple[int, ...] = ()  # not in `eos`; the templates end a reply with them
+    stop_strings: tuple[str, ...] = ()
+    suppressed: tuple[int, ...] = ()  # never generated, unless a request gives them a bias of its own
 
     @cached_property
     def habits(self) -> Habits:
@@ -58,7 +56,7 @@ class Model:
     @cached_property
     def _tool_habits(self) -> Habits:
         assert self.tool_template
-        return study(self.tool_template, self.named_tokens, self.vocabulary.added)
+        return study(self.tool_template, self.named_tokens, self.vocabulary.added, for_tools=True)
 
     def chat(self, with_tools: bool) -> tuple[ChatTemplate, Habits]:
         """What writes a conversation that has tools, or has none. Only of a model that has a template."""
@@ -66,6 +64,19 @@ class Model:
             return self.tool_template, self._tool_habits
         assert isinstance(self.template, ChatTemplate)
         return self.template, self.habits
+
+    def with_own_settings(self, request: Request) -> Request:
+        """The request, with the stops and the suppressed tokens that the model's files add to it."""
+        stops = not request.ignore_eos
+        ends = self.turn_ends if stops and any(isinstance(p, Conversation) for p in request.prompts) else ()
+        # A stop string could cut a constrained reply short, and leave it invalid.
+        strings = self.stop_strings if stops and not request.constraint else ()
+        return replace(
+            request,
+            stop=(*request.stop, *(each for each in strings if each not in request.stop)),
+            stop_token_ids=(*request.stop_token_ids, *ends),
+            logit_bias={**dict.fromkeys(self.suppressed, SUPPRESSING_BIAS), **request.logit_bias},
+        )
 
     def has_alias(self, name: str) -> bool:
         return any(name == alias or fnmatchcase(name, alias) for alias in self.aliases)
@@ -82,55 +93,42 @@ def load_model(
     template: ChatTemplate | None = None,
 ) -> Model:
     """Blocks on the checkpoint's small files. `template` replaces the model's own."""
-    config = _read_json(files("tokenizer_config.json"))
-    declared = read_declared(lambda name: _read_json(files(name)))
-    named = declared.names
-    tokenizer = _read_tokenizer(files("tokenizer.json"), name, declared, vocab)
-
-    generation = _read_json(files("generation_config.json"))
-    eos: list[object] = [tokenizer.id_of(named["eos_token"])] if "eos_token" in named else []
-    for source in (generation, _read_json(files("config.json"))):
-        ids = source.get("eos_token_id")
-        eos += ids if isinstance(ids, list) else [ids]
-
+    declared = read_declared(partial(json_file, files))
+    tokenizer = tokenizer_of(files, name, declared, vocab)
+    vocabulary, eos = Vocabulary(tokenizer), end_tokens(files, tokenizer, declared, vocab)
+    generation = read_generation(
+        json_file(files, generation_config.FILE), json_file(files, "config.json"), name, vocab, eos
+    )
+    chosen = template or _own_template(files)
+    templates = () if isinstance(chosen, str) else filter(None, (chosen, chosen.for_tools))
+    ends = {turn_end(each, declared.names, vocabulary, eos) for each in templates}
+    turn_ends = sorted(end for end in ends if end is not None and end < vocab)
+    if turn_ends:
+        structlog.get_logger().info(
+            "the chat template ends a turn with a token that is not an EOS; chat replies also end there",
+            model=name,
+            tokens=list(map(vocabulary.piece, turn_ends)),
+        )
     return Model(
         name=name,
         aliases=tuple(aliases),
         quant=quant,
         vocab=vocab,
         context=context,
-        vocabulary=Vocabulary(tokenizer),
-        template=template or _own_template(files, config),
-        named_tokens=named,
-        eos=tuple(sorted({i for i in eos if isinstance(i, int) and 0 <= i < vocab})),
-        defaults=_defaults(generation),
+        vocabulary=vocabulary,
+        template=chosen,
+        named_tokens=declared.names,
+        eos=eos,
+        defaults=generation.defaults,
+        tool_template=None if isinstance(chosen, str) else chosen.for_tools,
+        turn_ends=tuple(turn_ends),
+        stop_strings=generation.stop_strings,
+        suppressed=generation.suppressed,
     )
 
 
-def _own_template(files: Files, config: Mapping[str, Any]) -> ChatTemplate | str:
-    try:
-        path = files("chat_template.jinja")
-        template = read_template(path) if path else configured_template(config, "tokenizer_config.json")
-    except StartError as error:  # raw completions still work
-        return str(error)
-    return template or "This model has no chat template."
-
-
-def _defaults(generation: Mapping[str, Any]) -> Defaults:
-    settings = {key: value for key, value in generation.items() if value is not None}
-    if settings.get("do_sample") is False:
-        settings["temperature"] = 0.0
-    try:
-        return Defaults.model_validate(settings)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise StartError(
-            f"generation_config.json: `{first['loc'][0]}` is {quote(first['input'])}. {first['msg']}."
-        ) from error
-
-
-def _read_tokenizer(path: Path | None, name: str, declared: Declared, vocab: int) -> Tokenizer:
-    if path is None:
+def tokenizer_of(files: Files, name: str, declared: Declared, vocab: int) -> Tokenizer:
+    if (path := files("tokenizer.json")) is None:
         raise StartError(f"{name} has no tokenizer.json. transformers' `save_pretrained` writes one.")
     try:
         return read_tokenizer(path, declared, vocab)
@@ -138,7 +136,20 @@ def _read_tokenizer(path: Path | None, name: str, declared: Declared, vocab: int
         raise StartError(str(error)) from error
 
 
-def _read_json(path: Path | None) -> dict[str, Any]:
+def end_tokens(files: Files, tokenizer: Tokenizer, declared: Declared, vocab: int) -> tuple[int, ...]:
+    """Every token that one of the model's files calls its EOS."""
+    configured = read_declared({CONFIG: {"eos_token": json_file(files, CONFIG).get("eos_token")}}.get)
+    texts = (each.names.get("eos_token") for each in (declared, configured))
+    eos: list[object] = [tokenizer.id_of(text) for text in texts if text]
+    for name in (generation_config.FILE, "config.json"):
+        ids = json_file(files, name).get("eos_token_id")
+        eos += ids if isinstance(ids, list) else [ids]
+    return tuple(sorted({i for i in eos if isinstance(i, int) and 0 <= i < vocab}))
+
+
+def json_file(files: Files, name: str) -> dict[str, Any]:
+    """Empty where the model has no such file."""
+    path = files(name)
     try:
         value = json.loads(read_text(path)) if path else {}
     except ValueError as error:
@@ -146,3 +157,20 @@ def _read_json(path: Path | None) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise StartError(f"{path} must hold a JSON object.")
     return value
+
+
+def _own_template(files: Files) -> ChatTemplate | str:
+    try:
+        return named_template(_template_sources(files)) or "This model has no chat template."
+    except StartError as error:  # raw completions still work
+        return str(error)
+
+
+def _template_sources(files: Files) -> dict[str, tuple[str, str]]:
+    """Jinja files outrank the configuration, and hide all of it if one of them is the default."""
+    paths = ((name, files(file)) for name, file in (("default", TEMPLATE), *NAMED_TEMPLATES.items()))
+    sources = {name: (read_text(path), str(path)) for name, path in paths if path}
+    for file in (CONFIG, TEMPLATE_JSON):
+        if "default" not in sources and (listed := configured_sources(json_file(files, file))):
+            return {name: (source, file) for name, source in listed.items()} | sources
+    return sources

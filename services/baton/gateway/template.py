@@ -7,12 +7,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
+import structlog
 from jinja2 import TemplateSyntaxError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from baton.gateway.errors import StartError
+from baton.gateway.template_schemas import with_plain_schemas
 
 # Variables that a request may not set.
 RESERVED_NAMES = frozenset({"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now"})
@@ -51,6 +53,8 @@ class ChatTemplate:
                 f"The chat template in {origin} is not valid Jinja: line {error.lineno}: {error.message}"
             ) from error
         self.source = source
+        self.for_tools: ChatTemplate | None = None  # the one named `tool_use` that came with it
+        self._reads_tools = "tools" in variables
         self.reads_thinking = bool(variables & {"enable_thinking", "thinking"})
         self.reads_date = any(name.name == "strftime_now" for name in tree.find_all(nodes.Name))
 
@@ -62,18 +66,25 @@ class ChatTemplate:
         variables: Mapping[str, Any] | None = None,
     ) -> str:
         """`tokens` holds `bos_token` and its like."""
+        names = {"tools": None, "documents": None, **tokens, **(variables or {})}
+        names |= {"messages": messages, "add_generation_prompt": add_generation_prompt}
         try:
-            return self._template.render(
-                {"tools": None, "documents": None, **tokens, **(variables or {})},
-                messages=messages,
-                add_generation_prompt=add_generation_prompt,
-            )
+            return self._render(names)
         except Exception as error:  # a template is a program, and can raise anything
             raise TemplateFailure(str(error)) from error
 
+    def _render(self, names: Mapping[str, Any]) -> str:
+        """With the tools as transformers passes them, or else as a list that more templates can take."""
+        try:
+            return self._template.render(names)
+        except Exception:
+            if not self._reads_tools:
+                raise
+            return self._template.render(names, tools=with_plain_schemas(names["tools"] or ()))
+
 
 def read_template(path: Path) -> ChatTemplate:
-    """A Jinja file, or a JSON file with a `chat_template` key."""
+    """A Jinja file, or a JSON file with one template or named ones under `chat_template`."""
     source = read_text(path)
     try:
         config = json.loads(source)
@@ -86,13 +97,32 @@ def read_template(path: Path) -> ChatTemplate:
 
 
 def configured_template(config: Mapping[str, Any], origin: str) -> ChatTemplate | None:
-    """The template in a tokenizer's configuration: the only one, or the one named `default`."""
-    source = config.get("chat_template")
-    if isinstance(source, list):
-        source = {item.get("name"): item.get("template") for item in source if isinstance(item, dict)}
-    if isinstance(source, dict):
-        source = source.get("default")
-    return ChatTemplate(source, origin) if source and isinstance(source, str) else None
+    return named_template({name: (source, origin) for name, source in configured_sources(config).items()})
+
+
+def configured_sources(config: Mapping[str, Any]) -> dict[str, str]:
+    """The templates under `chat_template`, by name. One that has no name is `default`."""
+    given = config.get("chat_template")
+    if isinstance(given, list):
+        given = {str(item.get("name")): item.get("template") for item in given if isinstance(item, dict)}
+    named = given if isinstance(given, dict) else {"default": given}
+    return {name: source for name, source in named.items() if source and isinstance(source, str)}
+
+
+def named_template(sources: Mapping[str, tuple[str, str]]) -> ChatTemplate | None:
+    """`default`, with `tool_use` as its `for_tools`. Each source comes with the file that it is in."""
+    if "default" not in sources and "tool_use" not in sources:
+        return None
+    template = ChatTemplate(*sources.get("default") or sources["tool_use"])
+    if "tool_use" in sources:
+        try:
+            template.for_tools = ChatTemplate(*sources["tool_use"])
+        except StartError as error:
+            structlog.get_logger().warning(
+                "the template `tool_use` cannot be used, so `default` also writes prompts that have tools",
+                reason=str(error),
+            )
+    return template
 
 
 def read_text(path: Path) -> str:

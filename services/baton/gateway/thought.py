@@ -1,11 +1,11 @@
-"""The markers that open and close a model's reasoning, known by how they are written.
+"""The markers that open and close a model's reasoning, known by their spelling or by their use.
 
-A marker is a word for thinking in brackets, perhaps in a namespace or between bars. Its partner differs by a
-slash, or by `end` in place of `start` or `begin`.
+By spelling, a marker is a word for thinking in brackets, perhaps in a namespace or between bars. Its partner
+differs by a slash, or by `end` in place of `start` or `begin`.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 USUAL = "<think>", "</think>"
 
@@ -38,6 +38,27 @@ def find_markers(template: str, added: Collection[str]) -> tuple[str, str]:
     known = {*written, *tokens}
     whole = (pair for pair in _pairs([*written, *tokens]) if set(pair) <= known)
     return max([USUAL] * (not known.isdisjoint(USUAL)) + list(whole), key=weight, default=USUAL)
+
+
+def markers_by_use(written: Callable[..., str], tokens: Collection[str]) -> tuple[str, str] | None:
+    """Two of `tokens` that a template puts around a reply's reasoning, or that it drops with what they hold.
+
+    `written` renders messages, and gives nothing for those that the template refuses.
+    """
+    user, reply = {"role": "user", "content": "a question"}, {"role": "assistant", "content": "an answer"}
+    plain = written(user, reply, user).rpartition("a question")[0]
+    before, found, after = written(user, reply | {"reasoning_content": "PROBE"}).partition("PROBE")
+    tokens = [token for token in tokens if token.strip() and token not in plain]
+    for opening in tokens if found else ():
+        for closing in tokens if before.rstrip().endswith(opening) else ():
+            if after.lstrip().startswith(closing) and closing != opening:
+                return opening, closing
+    for closing in tokens:
+        if (opening := closing.replace("/", "", 1)) != closing:
+            text = written(user, reply | {"content": f"{opening}PROBE{closing}an answer"}, user)
+            if "an answer" in text and "PROBE" not in text:
+                return opening, closing
+    return None
 
 
 def _pairs(markers: Iterable[str]) -> Iterable[tuple[str, str]]:

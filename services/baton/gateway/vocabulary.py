@@ -48,7 +48,7 @@ class Vocabulary:
         self._longest = max(map(len, texts), default=0)
         # The unknown token also stands for characters that the vocabulary lacks.
         unknown = self.special.get(tokenizer.unknown)
-        self._control_ids = frozenset(control.keys() - {unknown})
+        self.control_ids = frozenset(control.keys() - {unknown})
 
         # Digits pass unchanged through a template's filters.
         self._mark = _secret_digits()
@@ -114,14 +114,14 @@ class Vocabulary:
         if not any(marked):
             ids = self.encode(text)
             # A normalizer can turn look-alike characters into a control token.
-            if sum(i in self._control_ids for i in ids) <= len(marked):
+            if sum(i in self.control_ids for i in ids) <= len(marked):
                 return ids
         renamed = self._control.sub(lambda m: m[0] if is_marked(m) else self._names[m[0]], text)
         ids = []
         for i in self._twin.encode(renamed):
             if i in self._from_twin:
                 ids.append(self._from_twin[i])
-            elif i in self._control_ids:  # the model itself can spell this control token
+            elif i in self.control_ids:  # the model itself can spell this control token
                 ids.extend(t for c in self._added[i].content for t in self._spell_out(c))
             else:
                 ids.append(i)

@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from baton.model.checkpoint import open_checkpoint
-from tests.tiny import tiny_checkpoint
+from tests.tiny import edit_json, tiny_checkpoint
 
 REVISION, NEWER = "ab" * 20, "cd" * 20
 REFUSALS = {"gated": (403, "GatedRepo"), "typo": (404, "RepoNotFound")}
@@ -30,17 +30,24 @@ try:
 except ModelError as error:
     print(error)
 """
+BATCHER = """
+import sys
+from baton.model.checkpoint import open_checkpoint
+checkpoint = open_checkpoint(sys.argv[1])
+print(checkpoint.fingerprint, checkpoint.text_digest)
+"""
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.path.partition("?")[0]
         hub.requests.append((self.command, path))
-        name = path.rpartition("/")[2]
+        _, _, _, _, revision, name = (*path.split("/", 5), "")[:6]
         for word, (status, code) in REFUSALS.items():
             if word in path:
                 return self.reply(status, b"", {"X-Error-Code": code})
-        revision = path.split("/")[-1 if path.startswith("/api/") else -2]
+        if path.startswith("/api/"):
+            revision = path.rpartition("/")[2]
         commit = {"main": REVISION, "v2": NEWER}.get(revision, revision)
         if commit not in (REVISION, NEWER):
             return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
@@ -53,6 +60,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(200, json.dumps({"id": "a/b", "sha": commit, "siblings": files}).encode(), {})
         if name not in stored:
             return self.reply(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        if part := self.headers["Range"]:
+            first, last = map(int, part.removeprefix("bytes=").split("-"))
+            return self.reply(206, stored[name][first : last + 1], {})
         return self.reply(200, stored[name], {"ETag": digest(stored[name]), "X-Repo-Commit": commit})
 
     do_HEAD = do_GET
@@ -86,7 +96,7 @@ def hub(tmp_path):
         server.shutdown()
 
 
-def worker(hub, name="owner/tiny", *revision, **variables):
+def worker(hub, name="owner/tiny", *revision, script=WORKER, **variables):
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))}
     environment |= {
         "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
@@ -96,7 +106,7 @@ def worker(hub, name="owner/tiny", *revision, **variables):
         **variables,
     }
     done = subprocess.run(
-        [sys.executable, "-c", WORKER, name, *revision], env=environment, capture_output=True, text=True
+        [sys.executable, "-c", script, name, *revision], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()[-1]
@@ -216,3 +226,44 @@ def test_a_model_that_cannot_be_fetched_is_explained(hub, name, variables, compl
 def test_a_gguf_repository_is_named(hub):
     hub.files = {"tiny-q4.gguf": b"GGUF"}
     assert "GGUF" in worker(hub)
+
+
+def publish(hub, folder):
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    hub.files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    return open_checkpoint(folder)
+
+
+def cached(hub):
+    snapshot = hub.folder.parent / "home/hub/models--owner--tiny/snapshots" / REVISION
+    return {path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()}
+
+
+def test_a_tied_model_with_no_head_is_identified_without_its_weights(hub, tmp_path):
+    local = publish(hub, tiny_checkpoint(tmp_path / "tied", tie_word_embeddings=True))
+    assert worker(hub, script=BATCHER).split()[0] == local.fingerprint
+    assert "model.safetensors" not in cached(hub)
+    assert worker(hub, script=BATCHER, HF_HUB_OFFLINE="1").split()[0] == local.fingerprint
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_trained_head_under_a_tied_flag_is_found_on_the_hub(hub, tmp_path, shards):
+    folder = tiny_checkpoint(tmp_path / "trained", shards=shards)
+    untied = open_checkpoint(folder).fingerprint
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    publish(hub, folder)
+    assert worker(hub, script=BATCHER).split()[0] == untied
+    assert "model-00002-of-00003.safetensors" not in cached(hub)
+
+
+@pytest.mark.parametrize("listed_in_config", [False, True])
+def test_the_further_text_files_are_downloaded_where_they_count(hub, listed_in_config):
+    (hub.folder / "additional_chat_templates").mkdir()
+    (hub.folder / "additional_chat_templates/tool_use.jinja").write_text("{{ messages }}")
+    edit_json(hub.folder / "added_tokens.json", **{"<new>": 320})
+    if listed_in_config:
+        edit_json(hub.folder / "tokenizer_config.json", added_tokens_decoder={})
+    local = publish(hub, hub.folder)
+    assert worker(hub, script=BATCHER).split() == [local.fingerprint, local.text_digest]
+    assert "additional_chat_templates/tool_use.jinja" in cached(hub)
+    assert ("added_tokens.json" in cached(hub)) != listed_in_config

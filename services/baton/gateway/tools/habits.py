@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton.gateway.template import ChatTemplate, TemplateFailure
-from baton.gateway.thought import USUAL, find_markers
+from baton.gateway.thought import USUAL, find_markers, markers_by_use
 from baton.gateway.tools.formats import PROMPTED, Format, detect
 
 Json = dict[str, Any]
@@ -26,16 +26,28 @@ class Habits:
     alternates: bool  # the user must speak first, and no one twice in a row
     reasons: bool  # the template writes a marker of `thought`
     thought: tuple[str, str] = USUAL  # the markers that open and close reasoning
+    needs_call_format: bool = False  # it lists the tools, but asks for calls in a way that Baton cannot read
 
 
-def study(template: ChatTemplate, tokens: Mapping[str, str], added: Collection[str] = ()) -> Habits:
-    """`tokens` holds `bos_token` and its like, and `added` the tokenizer's added tokens."""
+def study(
+    template: ChatTemplate, tokens: Mapping[str, str], added: Collection[str] = (), for_tools: bool = False
+) -> Habits:
+    """`tokens` holds `bos_token` and its like, and `added` the tokenizer's added tokens.
 
-    def shows(text: str, *messages: Json, tools: list[Json] | None = None) -> bool:
+    A template `for_tools` is only ever given conversations that have some.
+    """
+
+    def written(*messages: Json, tool: str = "f" if for_tools else "") -> str:
+        parameters = {"type": "object", "properties": {"key": {"type": "string", "description": "a key"}}}
+        function = {"name": tool, "description": "", "parameters": parameters}
+        tools = [{"type": "function", "function": function}] if tool else None
         try:
-            return text in template.render(messages, True, tokens, {"tools": tools})
+            return template.render(messages, True, tokens, {"tools": tools})
         except TemplateFailure:
-            return False
+            return ""
+
+    def shows(text: str, *messages: Json) -> bool:
+        return text in written(*messages)
 
     def calling(*names: str) -> Json:
         calls = [
@@ -49,12 +61,13 @@ def study(template: ChatTemplate, tokens: Mapping[str, str], added: Collection[s
     other_system = {"role": "system", "content": "a rule"}
     marked = user | {"content": "PROBE"}
     result = {"role": "tool", "content": "PROBE", "name": "f", "tool_call_id": "call00001"}
-    parameters = {"type": "object", "properties": {"key": {"type": "string", "description": "a key"}}}
-    tool = {"type": "function", "function": {"name": "PROBE", "description": "", "parameters": parameters}}
 
-    thought = find_markers(template.source, added)
+    source = " ".join([template.source, *(text for name, text in tokens.items() if name in template.source)])
+    thought = find_markers(source, added)
+    if not any(marker in source for marker in thought):
+        thought = markers_by_use(written, [token for token in added if token in source]) or thought
     own = detect(template.source)
-    native = own is not PROMPTED and shows("PROBE", user, tools=[tool])
+    native = (for_tools or own is not PROMPTED) and "PROBE" in written(user, tool="PROBE")
     takes_system = shows("PROBE", system, user)
     orders = ((marked, user), (marked, reply, reply, user), (reply, marked))
     return Habits(
@@ -70,6 +83,7 @@ def study(template: ChatTemplate, tokens: Mapping[str, str], added: Collection[s
         keeps_system=shows("PROBE", system, user, reply),
         takes_empty_reply=shows("PROBE", marked, reply | {"content": ""}, user),
         alternates=not all(shows("PROBE", *order) for order in orders),
-        reasons=any(marker in template.source for marker in thought),
+        reasons=any(marker in source for marker in thought),
         thought=thought,
+        needs_call_format=native and own is PROMPTED,
     )

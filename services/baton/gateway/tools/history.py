@@ -16,18 +16,15 @@ from baton.gateway.tools.habits import Habits, Json
 from baton.gateway.tools.order import arranged, paired
 from baton.gateway.vocabulary import Vocabulary
 
-# For a model with no format of its own. docs/tools.md quotes it.
-TOOLS_PROMPT = """\
-You can call these tools:
-<tools>
-TOOLS
-</tools>
+# For a model with no format of its own. docs/tools.md quotes both.
+CALLS_PROMPT = """\
 To call a tool, write:
 <tool_call>
 {"name": "the tool's name", "arguments": {"a parameter": "its value"}}
 </tool_call>
 For several calls, put each <tool_call> directly after the last </tool_call>.
 If you need no tool, or have its result, answer in plain text."""
+TOOLS_PROMPT = "You can call these tools:\n<tools>\nTOOLS\n</tools>\n" + CALLS_PROMPT
 # After results that are given as a user's turn. A small model says nothing unless it is asked.
 RESULTS_QUESTION = "\n\nWhat does this tell you?"
 
@@ -66,9 +63,9 @@ def turns(
     check_nodes(arguments, "The text of the earlier calls' arguments", "messages")
     one_call_a_turn = habits.writes_calls and not habits.writes_many_calls
     shielded = list(_shielded(vocabulary, habits, paired(messages, one_call_a_turn)))
-    if tools:
+    if tools or habits.needs_call_format:
         listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-        prompt = TOOLS_PROMPT.replace("TOOLS", listed)
+        prompt = TOOLS_PROMPT.replace("TOOLS", listed) if tools else CALLS_PROMPT
         if shielded and shielded[0].role == "system":
             shielded[0] = replace(shielded[0], content=f"{shielded[0].content}\n\n{prompt}")
         else:

@@ -1,0 +1,50 @@
+"""A model's files as Baton 0.1 read them, which is what the receipts that it gave were planned with."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any
+
+from baton.gateway.model import Files, Model, end_tokens, json_file, tokenizer_of
+from baton.gateway.template import ChatTemplate
+from baton.gateway.thought import USUAL
+from baton.gateway.tools.habits import Habits, study
+from baton.gateway.vocabulary import Vocabulary
+from baton.model.declared import CONFIG, ROLES, SPECIAL_MAP, read_declared
+
+
+class _FirstTemplate(ChatTemplate):
+    def _render(self, names: Mapping[str, Any]) -> str:
+        return self._template.render(names)
+
+
+class _FirstModel(Model):
+    @cached_property
+    def habits(self) -> Habits:
+        assert isinstance(self.template, ChatTemplate)
+        reasons = any(marker in self.template.source for marker in USUAL)
+        return replace(study(self.template, self.named_tokens), thought=USUAL, reasons=reasons)
+
+
+def first_reading(model: Model, files: Files) -> Model:
+    """`model` was loaded from `files`. Blocks, as that did."""
+    config = {key: value for key, value in json_file(files, CONFIG).items() if value is not None}
+    given = json_file(files, SPECIAL_MAP) | config
+    texts = {
+        role: each.get("content") if isinstance(each := given.get(role), dict) else each for role in ROLES
+    }
+    declared = read_declared({CONFIG: texts}.get)
+    tokenizer = tokenizer_of(files, model.name, declared, model.vocab)
+    template = model.template
+    first = _FirstModel(**{each.name: getattr(model, each.name) for each in fields(model)})
+    return replace(
+        first,
+        vocabulary=Vocabulary(tokenizer),
+        template=template if isinstance(template, str) else _FirstTemplate(template.source, model.name),
+        named_tokens=declared.names,
+        eos=end_tokens(files, tokenizer, declared, model.vocab),
+        tool_template=None,
+        turn_ends=(),
+        stop_strings=(),
+        suppressed=(),
+    )

@@ -1,0 +1,83 @@
+"""A config that ties the head to the embedding, over files that store both."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+from baton.model import tying
+from baton.model.checkpoint import EMBEDDING, HEAD, INDEX, Checkpoint, open_checkpoint
+from baton.model.errors import ModelError
+from baton.model.load import Runtime, load_head
+from tests.tiny import edit_json, tiny_checkpoint
+
+RESIDUAL = np.random.default_rng(0).standard_normal((3, 64), np.float32)
+
+
+def tied(folder, head=None, **options):
+    """`head` makes the stored head from the embedding."""
+    tiny_checkpoint(folder, dtype="f16", tokenizer=False, **options)
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    if head:
+        tensors = {name: array.copy() for name, array in load_file(folder / "model.safetensors").items()}
+        save_file(tensors | {HEAD: head(tensors[EMBEDDING].copy())}, folder / "model.safetensors")
+    return folder
+
+
+def logits(folder, **runtime):
+    return load_head(open_checkpoint(folder), Runtime(**runtime)).logits(RESIDUAL)
+
+
+def last_weight_changed(embedding):
+    embedding[-1, -1] += 1
+    return embedding
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("head", [None, np.zeros_like, np.copy, last_weight_changed])
+def test_the_head_is_the_one_that_transformers_uses(tmp_path, monkeypatch, backend, head):
+    monkeypatch.setattr(tying, "WEIGHTS_AT_ONCE", 64 * 100)
+    model = AutoModelForCausalLM.from_pretrained(tied(tmp_path / "model", head), dtype=torch.float32)
+    with torch.no_grad():
+        expected = model.lm_head(model.model.norm(torch.tensor(RESIDUAL))).numpy()
+    np.testing.assert_allclose(logits(tmp_path / "model", backend=backend), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_trained_head_gives_the_fingerprint_of_the_corrected_config(tmp_path, shards):
+    untied = tiny_checkpoint(tmp_path / "untied", dtype="f16", tokenizer=False, shards=shards)
+    flagged = tied(tmp_path / "tied", shards=shards)
+    assert open_checkpoint(flagged).fingerprint == open_checkpoint(untied).fingerprint
+
+
+def test_a_head_packed_from_the_embedding_is_not_taken_for_the_trained_one(tmp_path, monkeypatch):
+    folder = tied(tmp_path / "model", np.zeros_like)
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "ties_head", True)
+        assert logits(folder, quant="int8").any()
+    assert not logits(folder, quant="int8").any()
+
+
+@pytest.mark.parametrize("head", [np.copy, lambda embedding: embedding.astype(np.float32)])
+def test_a_copy_of_the_embedding_changes_neither_fingerprint_nor_head(tmp_path, monkeypatch, head):
+    folder = tied(tmp_path / "model", head)
+    checkpoint = open_checkpoint(folder)
+    fingerprint = checkpoint.fingerprint
+    assert checkpoint.head() == checkpoint.embedding()
+    monkeypatch.setattr(Checkpoint, "ties_head", True)
+    assert open_checkpoint(folder).fingerprint == fingerprint
+
+
+def test_an_index_may_list_a_tied_head_that_was_dropped(tmp_path):
+    folder = tiny_checkpoint(tmp_path / "model", tokenizer=False, shards=2, tie_word_embeddings=True)
+    before = open_checkpoint(folder)
+    shards = before.read_object(INDEX)["weight_map"]
+    expected = before.fingerprint
+    edit_json(folder / INDEX, weight_map=shards | {HEAD: shards[EMBEDDING]})
+    assert open_checkpoint(folder).fingerprint == expected
+
+
+def test_a_head_of_another_shape_is_refused_by_name(tmp_path):
+    with pytest.raises(ModelError, match=r"lm_head\.weight has shape \[300, 64\]"):
+        open_checkpoint(tied(tmp_path / "model", lambda embedding: embedding[:300])).head()
