@@ -1,4 +1,4 @@
-"""The HTTP application: the routes, who may use them and until when, and one shape for every error."""
+"""The HTTP application: the routes, who may use them and until when."""
 
 import structlog
 from aiohttp import web
@@ -7,17 +7,16 @@ from aiohttp.typedefs import Handler
 from baton.gateway import openapi, playground
 from baton.gateway.access import Key, Keyring
 from baton.gateway.admission import Queue
-from baton.gateway.anthropic import errors as anthropic
 from baton.gateway.anthropic.routes import AnthropicRoutes
 from baton.gateway.cors import Cors, is_preflight
 from baton.gateway.counts import Counts
 from baton.gateway.engine import Engine
-from baton.gateway.errors import ApiError, as_api_error, quote
+from baton.gateway.error_replies import error_reply, explained
+from baton.gateway.errors import ApiError, as_api_error
 from baton.gateway.link_status import without_counts
 from baton.gateway.live import handshake
 from baton.gateway.live.session import LiveRoute
 from baton.gateway.metrics import scrape
-from baton.gateway.openai.replies import error_body
 from baton.gateway.openai.routes import OpenAiRoutes
 from baton.gateway.port import MeshError
 from baton.gateway.refusals import report
@@ -135,24 +134,12 @@ def build_app(
 
 
 def _refusal(request: web.Request, failure: Exception) -> web.Response:
-    headers = {}
-    if isinstance(failure, web.HTTPMethodNotAllowed):
-        headers["Allow"] = allowed = ", ".join(sorted(failure.allowed_methods))
-        message = f"{quote(request.path)} takes {allowed}, not {request.method}."
-        failure = ApiError(message, status=405, code="method_not_allowed")
-    elif isinstance(failure, web.HTTPNotFound):
-        hint = "An OpenAI client's base URL ends in /v1, and an Anthropic client's does not."
-        message = f"There is no route {quote(request.path)}. {hint}"
-        failure = ApiError(message, status=404, code="not_found")
+    allowed = failure.headers.get("Allow") if isinstance(failure, web.HTTPException) else None
+    if isinstance(failure, web.HTTPException):
+        failure = explained(request, failure)
     # Probes poll through every start and recovery, which the mesh logs itself.
     error = as_api_error(failure) if request.path in PROBE_PATHS else report(failure, request[KEY])
-    if error.status == 401:
-        headers["WWW-Authenticate"] = "Bearer"
-    elif error.status in (429, 503):
-        headers["Retry-After"] = str(error.retry_after)
-    shape = anthropic.error_body if anthropic.is_anthropic(request) else error_body
-    response = json_response(shape(error), error.status)
-    response.headers.update(headers)
-    if error.status == 408:
-        response.force_close()
+    response = error_reply(error, request.path, request.headers)
+    if allowed and error.status == 405:
+        response.headers["Allow"] = allowed.replace(",", ", ")
     return response

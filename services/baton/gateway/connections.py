@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from typing import cast
 
 import structlog
@@ -20,8 +21,9 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from baton.gateway.access import LogLines
+from baton.gateway.access import Key, LogLines
 from baton.gateway.errors import StartError
+from baton.gateway.http_protocol import HttpProtocol, serve_checked
 
 BACKLOG = 2048
 CLOSING_SECONDS = 0.5
@@ -41,16 +43,15 @@ async def listen(app: web.Application, host: str, port: int) -> AsyncIterator[li
     pool, logger, quiet = _Pool(), logging.getLogger("baton.http"), _Malformed()
     app.middlewares.insert(0, pool.track)
     # Cancelling the handler is how a client that hangs up stops its generation.
-    runner = web.AppRunner(
-        app, handler_cancellation=True, access_log=None, logger=logger, shutdown_timeout=CLOSING_SECONDS
-    )
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=CLOSING_SECONDS)
     await runner.setup()
     logger.addFilter(quiet)
     try:
         http = cast(web.Server, runner.server)
+        http.request_handler = partial(serve_checked, http.request_handler, Key())
         try:
             server = await asyncio.get_running_loop().create_server(
-                lambda: _Connection(pool, http()), host, port, backlog=BACKLOG
+                lambda: _Connection(pool, HttpProtocol(http, logger)), host, port, backlog=BACKLOG
             )
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
@@ -226,7 +227,8 @@ class _Malformed(logging.Filter):
         self._lines = LogLines()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        error = record.exc_info[1] if record.exc_info else None
+        if isinstance(error, HttpProcessingError | web.RequestPayloadError):
             record.msg, record.args, record.exc_info = f"malformed HTTP: {type(error).__name__}", (), None
             return self._lines.take(time.monotonic()) is not None
         return True

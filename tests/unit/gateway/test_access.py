@@ -82,11 +82,13 @@ async def test_retry_after_is_the_time_until_a_request_is_taken(smol, tmp_path):
         assert re.fullmatch("[0-9a-f]{32}", tenant)
 
 
-@pytest.mark.parametrize("ending", [b"\0", b"x" * 9000])
-async def test_a_malformed_header_does_not_put_its_key_in_the_log(gateway, caplog, ending):
+@pytest.mark.parametrize(
+    ("ending", "status"), [(b"\0", b" 400 "), (b"x" * 70_000, b" 431 ")], ids=["null", "long"]
+)
+async def test_a_malformed_header_does_not_put_its_key_in_the_log(gateway, caplog, ending, status):
     reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
     writer.write(b"GET /v1/models HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer sk-secret%b\r\n\r\n" % ending)
-    assert b" 400 " in await reader.readline()
+    assert status in await reader.readline()
     writer.close()
     assert "malformed HTTP" in caplog.text
     assert "secret" not in caplog.text

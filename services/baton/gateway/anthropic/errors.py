@@ -1,5 +1,6 @@
 """Anthropic's shape for errors, and which requests get it."""
 
+from collections.abc import Container
 from typing import Any
 
 from aiohttp import web
@@ -12,17 +13,24 @@ _TYPES = {
     404: "not_found_error",
     408: "timeout_error",
     413: "request_too_large",
+    414: "request_too_large",
     429: "rate_limit_error",
+    431: "request_too_large",
     500: "api_error",
     503: "overloaded_error",
 }
+_OPENAI_PATHS = ("/v1/chat/", "/v1/completions", "/v1/responses", "/v1/streams/")
 
 
 def is_anthropic(request: web.Request) -> bool:
-    """The list of models has one path in both dialects, so there a header tells."""
-    if request.path.startswith("/v1/models"):
-        return "anthropic-version" in request.headers
-    return "/v1/messages" in request.path  # also behind a base URL that wrongly ends in /v1
+    return speaks_anthropic(request.path, request.headers)
+
+
+def speaks_anthropic(path: str, headers: Container[str]) -> bool:
+    """Where the path could be either dialect's, or is neither's, a header tells."""
+    if "/v1/messages" in path and not path.startswith("/v1/models"):  # also behind a wrong base URL
+        return True
+    return "anthropic-version" in headers and not path.startswith(_OPENAI_PATHS)
 
 
 def error_body(error: ApiError) -> dict[str, Any]:
