@@ -273,7 +273,7 @@ def user(*blocks):
     [
         (user(text("See"), IMAGE), "`messages[0].content[1]` is invalid. Blocks of type 'image'"),
         (user({"type": "document", "source": {}}), "'document' are not supported"),
-        (user({"type": "tool_result", "tool_use_id": "a", "content": [IMAGE]}), "'image' are not supported"),
+        (user({"type": "document", "source": {"type": "content", "content": [IMAGE]}}), "'image' are not"),
         (user({"type": "tool_result"}), "needs `tool_use_id`"),
         (user({"type": "thinking", "thinking": ""}), "user content takes text, tool_result"),
         (user({"type": ["text"]}), "`messages[0].content[0].type`"),

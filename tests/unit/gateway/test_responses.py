@@ -23,7 +23,6 @@ from tests.responses import (
     WEATHER,
     deltas,
     read_events,
-    said,
     valid,
     valid_events,
 )
@@ -227,7 +226,7 @@ async def test_what_cannot_be_served_is_refused_by_name(gateway):
         (part(type="input_file", file_id="f"), "input[0].content", "'input_file'"),
         (part(type=["input_text"]), "input[0].content", "not supported"),
         (part(type="input_text", text=1), "input[0].content", "string"),
-        ({"input": [said("user", "a"), {"type": "computer_call"}]}, "input[1].type", "'computer_call'"),
+        ({"tools": [WEATHER, {"type": "computer"}]}, "tools[1]", "'computer'"),
         ({"input": [{"type": {"a": 1}}]}, "input[0].type", "not supported"),
         (
             {"input": [{"type": "function_call", "name": "f", "arguments": ""}]},

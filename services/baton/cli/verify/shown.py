@@ -104,6 +104,9 @@ def response_items(items: Iterable[Json]) -> Json:
     output = []
     for item in items:
         said = _present(item, "type", "namespace", "name", "arguments", "input", "summary")
+        said |= _present(
+            item, "action", "operation", "execution", "environment"
+        )  # of tools that a client runs
         parts = [
             _present(part, "type", "text", "refusal", "annotations") for part in item.get("content") or ()
         ]

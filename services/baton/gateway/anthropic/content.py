@@ -8,29 +8,26 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from baton.gateway.anthropic.tools import ToolChange
-from baton.gateway.errors import ApiError, quote
+from baton.gateway.errors import ApiError
+from baton.gateway.parts import Part, newest_question, outline, read_part, refuse_unread
 from baton.gateway.request import Message, ToolCall
 from baton.gateway.wire import Body
 
 FAILED = "Error: "  # opens the result of a call that failed, since templates have no field for that
 
-# The kinds of block that can be read, with the fields that each needs.
+# The kinds of block that have a meaning of their own, with the fields that each needs. Any other is a record.
 _FIELDS = {
     "text": ("text",),
     "thinking": ("thinking",),
     "redacted_thinking": (),
+    "fallback": (),
     "tool_use": ("id", "name", "input"),
     "tool_result": ("tool_use_id",),
     "tool_reference": ("tool_name",),
     "tool_addition": ("tool",),
     "tool_removal": ("tool",),
 }
-_KINDS = {
-    "system": ("text", "tool_addition", "tool_removal"),
-    "user": ("text", "tool_result"),
-    "assistant": ("text", "thinking", "redacted_thinking", "tool_use"),
-    "tool_result": ("text", "tool_reference"),
-}
+_REPLY_KINDS = ("thinking", "redacted_thinking", "tool_use")
 
 
 def _as_blocks(value: object) -> object:
@@ -53,20 +50,41 @@ class Block(Body):
 
     @model_validator(mode="before")
     @classmethod
-    def _readable(cls, data: object) -> object:
+    def _is_whole(cls, data: object) -> object:
         if isinstance(data, dict) and isinstance(kind := data.get("type"), str):
-            if kind not in _FIELDS:
-                raise ValueError(
-                    f"Blocks of type {quote(kind)} are not supported, since the model reads only text"
-                )
-            for name in _FIELDS[kind]:
+            for name in _FIELDS.get(kind, ()):
                 if data.get(name) is None:
                     raise ValueError(f"A {kind} block needs `{name}`")
         return data
 
+    def shown(self) -> str:
+        """As text, which a call, a result or a thought becomes too in a turn that has no place for it."""
+        if self.type == "tool_use":
+            return outline(self.type, {"name": self.name, "input": self.input})
+        if self.type == "tool_result":
+            return _text(self.content)
+        return self.text or self.tool_name or self.thinking
+
+
+class Record(Block):
+    """A document, a medium or a hosted tool's work: its `text`, and as `content` its changes of tools."""
+
+    unread: str | None = None
+
+
+def _as_record(data: object) -> object:
+    if not (isinstance(data, dict) and isinstance(kind := data.get("type"), str)) or kind in _FIELDS:
+        return data
+    text, unread = read_part({key: value for key, value in data.items() if key != "tool_changes"})
+    found = data["content"].get("tool_references") if isinstance(data.get("content"), dict) else None
+    changes = data.get("tool_changes") or found
+    return Record.model_validate({"type": kind, "text": text, "unread": unread, "content": changes})
+
 
 Blocks = Annotated[
-    list[Block], Field(fail_fast=True), BeforeValidator(_as_blocks, json_schema_input_type=str | list[Block])
+    list[Annotated[Block, BeforeValidator(_as_record)]],
+    Field(fail_fast=True),
+    BeforeValidator(_as_blocks, json_schema_input_type=str | list[Block]),
 ]
 
 
@@ -87,9 +105,8 @@ def to_messages(system: Sequence[Block], turns: Sequence[Turn]) -> list[Message]
 
     Many templates take a system message only at the start, so a later one joins the user's turn.
     """
-    _check_kinds(system, "system", "system")
-    for index, turn in enumerate(turns):
-        _check_kinds(turn.content, turn.role, f"messages[{index}].content")
+    if (newest := newest_question([turn.role for turn in turns])) is not None:
+        _check_question(turns[newest], f"messages[{newest}].content")
     last_user = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
     opening = list(system)
     later: list[Turn] = []
@@ -111,25 +128,28 @@ def to_messages(system: Sequence[Block], turns: Sequence[Turn]) -> list[Message]
 def tool_changes(turns: Sequence[Turn]) -> Iterator[tuple[ToolChange, bool]]:
     """Each tool that the turns add or remove, and whether it is added. A search result adds its tools."""
     for block in (block for turn in turns for block in turn.content):
-        if block.type in ("tool_addition", "tool_removal"):
-            yield block.tool, block.type == "tool_addition"
-        yield from ((ToolChange(name=found.tool_name), True) for found in block.content if found.tool_name)
+        for each in (block, *block.content):
+            if each.type in ("tool_addition", "tool_removal"):
+                yield each.tool, each.type == "tool_addition"
+            elif each.tool_name:
+                yield ToolChange(name=each.tool_name), True
 
 
-def _check_kinds(blocks: Sequence[Block], holder: str, param: str) -> None:
-    for index, block in enumerate(blocks):
+def _check_question(turn: Turn, param: str) -> None:
+    for index, block in enumerate(turn.content):
         place = f"{param}[{index}]"
-        if block.type not in _KINDS[holder]:
+        if isinstance(block, Record):
+            refuse_unread([Part(block.text, block.unread)], place, "Blocks")
+        elif block.type in _REPLY_KINDS:
             raise ApiError(
-                f"`{place}` is a {block.type} block, and {holder} content takes {', '.join(_KINDS[holder])}.",
+                f"`{place}` is a {block.type} block, which belongs in an assistant's turn: "
+                "user content takes text, tool_result and documents.",
                 param=place,
             )
-        if block.type == "tool_result":
-            _check_kinds(block.content, block.type, f"{place}.content")
 
 
 def _text(blocks: Iterable[Block]) -> str:
-    return "\n".join(filter(None, (block.text or block.tool_name for block in blocks)))
+    return "\n".join(filter(None, (block.shown() for block in blocks)))
 
 
 def _from_user(blocks: Sequence[Block]) -> Iterator[Message]:
@@ -138,14 +158,14 @@ def _from_user(blocks: Sequence[Block]) -> Iterator[Message]:
     for result in results:
         opening = FAILED if result.is_error or result.status == "failed" else ""
         yield Message("tool", opening + _text(result.content), call_id=result.tool_use_id)
-    if (text := _text(block for block in blocks if block.type == "text")) or not results:
+    if (text := _text(block for block in blocks if block.type != "tool_result")) or not results:
         yield Message("user", text)
 
 
 def _from_assistant(blocks: Sequence[Block]) -> Message:
     return Message(
         "assistant",
-        _text(block for block in blocks if block.type == "text"),
+        _text(block for block in blocks if block.type not in _REPLY_KINDS),
         reasoning="\n".join(block.thinking for block in blocks if block.thinking),
         calls=tuple(
             ToolCall(block.id, block.name, json.dumps(block.input, ensure_ascii=False))

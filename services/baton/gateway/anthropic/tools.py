@@ -5,13 +5,15 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, model_validator
 
+from baton.gateway.anthropic.client_tools import client_tool
 from baton.gateway.errors import ApiError
+from baton.gateway.hosted import needs_images
 from baton.gateway.request import Named, Tool, ToolChoice
 from baton.gateway.wire import Body
 
 
 class ToolBody(Body):
-    type: str = "custom"  # any other is defined, and mostly run, by Anthropic
+    type: str = "custom"  # any other is defined by Anthropic, and run there or by the client
     name: str = ""
     description: str = ""
     input_schema: dict[str, Any] = {}  # noqa: RUF012
@@ -23,6 +25,12 @@ class ToolBody(Body):
         if self.type == "custom" and not {"name", "input_schema"} <= self.model_fields_set:
             raise ValueError("A tool needs `name` and `input_schema`")
         return self
+
+    def to_tool(self) -> Tool | None:
+        """None for one that this server would have to run, or that needs images."""
+        if self.type == "custom":
+            return Tool(self.name, self.description, self.input_schema, self.strict)
+        return client_tool(self.type, self.name, self.strict)
 
 
 class ToolChange(Body):
@@ -52,9 +60,12 @@ def offered(declared: Sequence[ToolBody], changes: Sequence[tuple[ToolChange, bo
 
     A deferred tool waits to be added, unless the search that would find it is a hosted tool.
     """
+    for index, tool in enumerate(declared):
+        if tool.type.startswith(("computer_", "browser_")):
+            raise needs_images(tool.type, f"tools[{index}]")
     unsearchable = any(tool.type.startswith("tool_search") for tool in declared)
     defined = {change.definition.name: change.definition for change, _ in changes if change.definition}
     added = {(change.definition or change).name: adds for change, adds in changes}
     for tool in (*(tool for tool in declared if tool.name not in defined), *defined.values()):
-        if tool.type == "custom" and added.get(tool.name, unsearchable or not tool.defer_loading):
-            yield Tool(tool.name, tool.description, tool.input_schema, tool.strict)
+        if (made := tool.to_tool()) and added.get(made.name, unsearchable or not tool.defer_loading):
+            yield made

@@ -1,43 +1,66 @@
 """The messages of a chat request."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
 from baton.gateway.errors import quote
 from baton.gateway.openai.tools import CallBody, FunctionCall
+from baton.gateway.parts import TEXTS, Part, joined, newest_question, read_part, read_parts, refuse_unread
 from baton.gateway.request import Message, Role, ToolCall
 from baton.gateway.wire import Body
 
+THOUGHTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")  # parts, as other servers have
+
 
 def text_of(value: object, between: str = "\n") -> str:
-    if isinstance(value, str):
-        return value
-    if not isinstance(value, list):
-        raise ValueError("Input should be a string or a list of text parts")
-    return between.join(map(_part, value))
-
-
-def _part(part: object) -> str:
-    if isinstance(part, str):
-        return part
-    if not isinstance(part, dict):
-        raise ValueError("Each part should be an object")
-    kind = part.get("type") or "text"
-    if kind not in ("text", "input_text", "output_text", "refusal"):
-        raise ValueError(f"Parts of type {quote(kind)} are not supported, since the model reads only text")
-    text = part.get("refusal" if kind == "refusal" else "text")
-    if not isinstance(text, str):
-        raise ValueError("Each part should have a string in `text`")
-    return text
+    """Of content that is no history, and so must be text alone."""
+    parts = read_parts(value)
+    for part in value if isinstance(value, list) else ():
+        if isinstance(part, dict) and (kind := part.get("type") or "text") not in TEXTS:
+            raise ValueError(
+                f"Parts of type {quote(kind)} are not supported, since the model reads only text"
+            )
+    return between.join(part.text for part in parts)
 
 
 Content = str | list[str | dict[str, object]]  # as a client sends it
 
 
+class Said(NamedTuple):
+    parts: list[Part]
+    thoughts: list[str]
+
+
+def _said(value: object) -> Said:
+    if not isinstance(value, list):
+        return Said(read_parts(value), [])
+    said = Said([], [])
+    for part in value:
+        if isinstance(part, dict) and part.get("type") in THOUGHTS:
+            said.thoughts.extend(_thoughts(part))
+        else:
+            said.parts.append(read_part(part))
+    return said
+
+
+def _thoughts(value: object) -> Iterator[str]:
+    """The text of reasoning, however it is nested. What is encrypted has none."""
+    if isinstance(value, str) and value:
+        yield value
+    elif isinstance(value, dict):
+        yield from _thoughts(
+            [value.get(key) for key in ("thinking", "reasoning", "text", "summary", "content")]
+        )
+    elif isinstance(value, list):
+        for each in value:
+            yield from _thoughts(each)
+
+
 class MessageBody(Body):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Annotated[str | None, PlainValidator(lambda value: text_of(value), Content | None)] = None
+    content: Annotated[Said | None, PlainValidator(_said, Content | None)] = None
     name: str | None = None
     reasoning_content: str = ""
     reasoning: str = ""
@@ -46,14 +69,21 @@ class MessageBody(Body):
     tool_call_id: str | None = None
 
     @model_validator(mode="after")
-    def _is_text(self) -> Self:
-        if (self.model_extra or {}).get("audio"):
-            raise ValueError("`audio` is not supported, since the model reads only text")
+    def _is_whole(self) -> Self:
         if self.content is None and self.role in ("system", "developer", "user"):
             raise ValueError(f"A {self.role} message needs `content`")
         if self.role != "assistant" and (self.tool_calls or self.function_call):
             raise ValueError("Only an assistant message can hold tool calls")
         return self
+
+    def parts(self) -> list[Part]:
+        """An earlier reply has its audio or its refusal beside its content."""
+        parts, extra = list(self.content.parts if self.content else ()), self.model_extra or {}
+        if audio := extra.get("audio"):
+            parts.append(read_part((audio if isinstance(audio, dict) else {}) | {"type": "audio"}))
+        if isinstance(refusal := extra.get("refusal"), str) and refusal not in joined(parts):
+            parts.append(Part(refusal))
+        return parts
 
     def to_message(self) -> Message:
         role: Role = (
@@ -62,9 +92,20 @@ class MessageBody(Body):
         calls = [call.to_call() for call in self.tool_calls]
         if self.function_call:
             calls.append(ToolCall("", self.function_call.name, self.function_call.arguments))
+        parts, extra = self.parts(), self.model_extra or {}
+        thought = "\n".join(self.content.thoughts if self.content else ())
+        if thought and role != "assistant":  # templates show no other role's reasoning
+            parts, thought = [Part(thought), *parts], ""
         reasoning = self.reasoning_content or self.reasoning
-        return Message(role, self.content or "", self.name, reasoning, tuple(calls), self.tool_call_id)
+        if thought not in reasoning:
+            reasoning = "\n".join(filter(None, (reasoning, thought)))
+        reasoning = reasoning or "\n".join(
+            _thoughts(extra.get("reasoning_details") or extra.get("thinking_blocks"))
+        )
+        return Message(role, joined(parts), self.name, reasoning, tuple(calls), self.tool_call_id)
 
 
 def to_messages(messages: list[MessageBody]) -> tuple[Message, ...]:
+    if (index := newest_question([message.role for message in messages])) is not None:
+        refuse_unread(messages[index].parts(), f"messages[{index}].content")
     return tuple(message.to_message() for message in messages)

@@ -8,13 +8,16 @@ import orjson
 
 from baton.gateway.admission import Place
 from baton.gateway.errors import ApiError, quote
+from baton.gateway.hosted import refuse_if_alone
 from baton.gateway.openai.replies import Json
 from baton.gateway.request import Request
 from baton.gateway.responses.layout import Input
 from baton.gateway.responses.packing import from_lines, to_lines
 from baton.gateway.responses.requests import ResponseBody
 from baton.gateway.responses.store import Store
+from baton.gateway.responses.toolbox import refuse_visual
 from baton.gateway.responses.transcript import item_id
+from baton.gateway.responses.updates import updated
 
 MAX_INPUT_BYTES = 8 * 2**20  # of a stored response, with its settings
 MAX_REFERRED = 1024  # responses whose items one request may name
@@ -41,7 +44,11 @@ async def prepare(body: ResponseBody, name: str, store: Store, place: Place) -> 
         earlier, new = from_lines(past.earlier), from_lines(past.new)
         for item in body.items:
             new.append(orjson.loads(referred[item["id"]]) if item["type"] == "item_reference" else item)
-        request, settings = body.to_request([*earlier, *new]), body.echo()
+        refuse_visual(body.tools)
+        asked = updated(body, [*earlier, *new])
+        may_call_others = asked.tool_choice.type == "none" or not all(tool.hosted for tool in asked.tools)
+        refuse_if_alone([tool.type for tool in body.tools if tool.hosted], others=may_call_others)
+        request, settings = asked.to_request([*earlier, *new]), asked.echo()
         if not body.store:
             return Turn(request, settings, Input(), size)
         seen = {item["id"] for item in earlier}

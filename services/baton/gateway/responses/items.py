@@ -3,50 +3,24 @@
 Output items have the stored shape already, so a conversation is a list of both.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, field_validator
 
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.openai.replies import Json
+from baton.gateway.parts import Part, field_lines, joined, newest_question, read_parts, refuse_unread
 from baton.gateway.request import Message, ToolCall
-from baton.gateway.responses.toolbox import flat_name
+from baton.gateway.responses import records
+from baton.gateway.responses.packing import storable
+from baton.gateway.responses.toolbox import ToolBody, ToolName, flat_name
 from baton.gateway.tools.custom import custom_arguments
+from baton.gateway.tools.prompt import MAX_TOOLS
 from baton.gateway.wire import Body, validate
 
-TEXT_PARTS = ("input_text", "output_text", "text", "refusal", "summary_text", "reasoning_text")
-# What a hosted tool did in an earlier turn, on another server. The reply that followed has its outcome.
-HOSTED_ITEMS = (
-    "code_interpreter_call",
-    "file_search_call",
-    "mcp_call",
-    "mcp_list_tools",
-    "tool_search_call",
-    "tool_search_output",
-    "web_search_call",
-)
-
-
-def _texts(value: object) -> list[str]:
-    if isinstance(value, str):
-        return [value]
-    if not isinstance(value, list) or not all(isinstance(part, dict) for part in value):
-        raise ValueError("Input should be a string or a list of text parts")
-    texts = []
-    for part in value:
-        if (kind := part.get("type")) not in TEXT_PARTS:
-            raise ValueError(
-                f"Parts of type {quote(kind)} are not supported, since the model reads only text"
-            )
-        if not isinstance(text := part.get("refusal" if kind == "refusal" else "text"), str):
-            raise ValueError("Each part should have a string in `text`")
-        texts.append(text)
-    return texts
-
-
-Texts = Annotated[list[str], PlainValidator(_texts)]
+Parts = Annotated[list[Part], PlainValidator(read_parts)]
 
 
 def output_text(text: str) -> Json:
@@ -66,22 +40,24 @@ class Reference(Item):
 
 class Said(Item):
     role: Literal["system", "developer", "user", "assistant"]
-    content: Texts
+    content: Parts
 
     def fields(self) -> Json:
         own = self.role == "assistant"
-        parts = [output_text(text) if own else {"type": "input_text", "text": text} for text in self.content]
+        parts = [
+            output_text(text) if own else {"type": "input_text", "text": text} for text, _ in self.content
+        ]
         return {"role": self.role, "content": parts}
 
 
 class Reasoning(Item):
-    content: Texts = Field(default_factory=list)
-    summary: Texts = Field(default_factory=list)
+    content: Parts = Field(default_factory=list)
+    summary: Parts = Field(default_factory=list)
 
     def fields(self) -> Json:
         return {
-            "content": [{"type": "reasoning_text", "text": text} for text in self.content],
-            "summary": [{"type": "summary_text", "text": text} for text in self.summary],
+            "content": [{"type": "reasoning_text", "text": text} for text, _ in self.content],
+            "summary": [{"type": "summary_text", "text": text} for text, _ in self.summary],
         }
 
 
@@ -103,11 +79,60 @@ class CustomCall(Call):
 
 
 class Result(Item):
-    call_id: str
-    output: Texts
+    call_id: str | None = None
+    name: str | None = None
+    output: Parts
+
+    @field_validator("output", mode="before")
+    @classmethod
+    def _object_as_text(cls, value: object) -> object:
+        return field_lines(value) if isinstance(value, dict) else value
 
     def fields(self) -> Json:
-        return {"call_id": self.call_id, "output": "\n".join(self.output)}
+        known_by = {"call_id": self.call_id} if self.call_id is not None else {"name": self.name}
+        return known_by | {"output": joined(self.output)}
+
+
+class MoreTools(Item):
+    call_id: str | None = None
+    execution: str | None = None
+    role: str | None = None
+    tools: list[ToolBody] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+
+    def fields(self) -> Json:
+        given = self.model_dump(include={"call_id", "execution", "role"}, exclude_none=True)
+        return given | {"tools": [tool.echo() for tool in self.tools]}
+
+
+class ToolEntry(Body):
+    definition: ToolBody | None = None
+    reference: ToolName | None = None
+
+    def echo(self) -> Json:
+        if self.definition:
+            return {"definition": self.definition.echo()}
+        return {"reference": self.reference.model_dump(exclude_defaults=True)} if self.reference else {}
+
+
+class ToolChanges(Body):
+    replace: list[ToolEntry] | None = Field(None, max_length=MAX_TOOLS)
+    add: list[ToolEntry] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    remove: list[ToolName] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+
+    def echo(self) -> Json:
+        if self.replace is not None:
+            return {"replace": [entry.echo() for entry in self.replace]}
+        removed = [name.model_dump(exclude_defaults=True) for name in self.remove]
+        return {"add": [entry.echo() for entry in self.add], "remove": removed}
+
+
+class Update(Item):
+    reasoning: Json | None = None
+    text: Json | None = None
+    tools: ToolChanges | None = None
+
+    def fields(self) -> Json:
+        return {"reasoning": self.reasoning, "text": self.text, "tools": self.tools and self.tools.echo()}
 
 
 SHAPES: dict[str, type[Item]] = {
@@ -118,42 +143,80 @@ SHAPES: dict[str, type[Item]] = {
     "function_call_output": Result,
     "custom_tool_call_output": Result,
     "item_reference": Reference,
+    "additional_tools": MoreTools,
+    "tool_search_output": MoreTools,
+    "configuration_update": Update,
 }
+TURNS = (
+    "message",
+    "reasoning",
+    "function_call",
+    "custom_tool_call",
+    "function_call_output",
+    "custom_tool_call_output",
+)
+SETTINGS = ("additional_tools", "configuration_update")  # they change the request, and say nothing
 
 
 def read_items(given: str | list[object]) -> list[Json]:
     """An item's `id` is None unless the client gave one."""
-    items = []
-    for index, raw in enumerate([{"role": "user", "content": given}] if isinstance(given, str) else given):
-        param = f"input[{index}]"
-        if not isinstance(raw, dict):
-            raise ApiError(f"`{param}` should be an object; got {quote(raw)}.", param=param)
-        kind = raw.get("type") or ("item_reference" if raw.keys() <= {"id", "type"} else "message")
-        if kind in HOSTED_ITEMS:
-            continue
-        if not isinstance(kind, str) or kind not in SHAPES:
-            raise ApiError(
-                f"`{param}` has the type {quote(kind)}, which is not supported. "
-                f"The types are {', '.join(SHAPES)}.",
-                param=f"{param}.type",
-            )
-        try:
-            item = validate(raw, SHAPES[kind])
-        except ApiError as error:  # its message opens with the field's name
-            raise ApiError(f"`{param}.{str(error)[1:]}", param=f"{param}.{error.param}") from None
-        items.append({"type": kind, "id": item.id, "status": "completed"} | item.fields())
+    raws = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    read = [_read_item(raw, f"input[{index}]") for index, raw in enumerate(raws)]
+    items = [stored for _, stored in read]
+    if items and items[-1]["type"] == "compaction_trigger":
+        param = f"input[{len(items) - 1}]"
+        raise ApiError(
+            f"`{param}` is a compaction_trigger, which is not supported. Ask the model for a summary.",
+            param=param,
+        )
+    newest = newest_question([_role(item) for item in items])
+    if newest is not None and isinstance(question := read[newest][0], Said):
+        refuse_unread(question.content, f"input[{newest}].content")
     return items
+
+
+def _read_item(raw: object, param: str) -> tuple[Item, Json]:
+    """As it was parsed, and as it is stored."""
+    if not isinstance(raw, dict):
+        raise ApiError(f"`{param}` should be an object; got {quote(raw)}.", param=param)
+    kind = raw.get("type") or ("item_reference" if raw.keys() <= {"id", "type"} else "message")
+    if not isinstance(kind, str):
+        raise ApiError(
+            f"`{param}` has the type {quote(kind)}, which is not supported. A type is a string.",
+            param=f"{param}.type",
+        )
+    try:
+        item = validate(raw, SHAPES.get(kind, Item))
+    except ApiError as error:  # its message opens with the field's name
+        raise ApiError(f"`{param}.{str(error)[1:]}", param=f"{param}.{error.param}") from None
+    stored = {"type": kind, "id": item.id, "status": "completed"}
+    try:
+        fields = item.fields() if kind in SHAPES else records.to_stored(kind, raw)
+        return item, stored | (fields if kind in TURNS else storable(fields))
+    except ValueError:
+        raise ApiError(
+            f"`{param}` holds a number beyond 1.8e308, the range of JSON's numbers.", param=param
+        ) from None
+
+
+def _role(item: Json) -> str:
+    """For `newest_question`, to which only messages and the calls and results between them matter."""
+    if item["type"] == "message":
+        return str(item["role"])
+    if item["type"] in TURNS or item["type"] == "item_reference":
+        return "tool" if item["type"].endswith("_output") else "assistant"
+    role = records.role_of(item)
+    return "system" if role == "user" else role
 
 
 def to_messages(instructions: str | None, items: Iterable[Json]) -> tuple[Message, ...]:
     """Reasoning, text and calls in a row are one turn, and so are system messages: templates want that."""
     groups = [[Message("system", instructions)]] if instructions else []
     names: dict[str | None, str] = {}  # of the tool, by call
-    for item in items:
-        message = _message(item)
+    for message in _messages(items):
         names.update((call.id, call.name) for call in message.calls)
         if message.role == "tool":
-            message = replace(message, name=names.get(message.call_id))
+            message = replace(message, name=names.get(message.call_id, message.name))
         if groups and groups[-1][0].role == message.role and message.role in ("system", "assistant"):
             groups[-1].append(message)
         else:
@@ -169,6 +232,28 @@ def to_messages(instructions: str | None, items: Iterable[Json]) -> tuple[Messag
     )
 
 
+def _messages(items: Iterable[Json]) -> Iterator[Message]:
+    """A record that would part calls from their results waits until after those."""
+    held: list[Message] = []
+    last = Message("user")
+    for item in items:
+        if item["type"] in SETTINGS:
+            continue
+        message = _message(item) if item["type"] in TURNS else records.to_message(item)
+        if message is None:
+            continue
+        is_note = item["type"] not in TURNS and message.role != "tool" and not message.calls
+        if is_note and (last.role == "tool" or (last.calls and message.role != "assistant")):
+            held.append(message)
+            continue
+        if message.role != "tool" and not (message.calls and last.calls):
+            yield from held
+            held.clear()
+        yield message
+        last = last if is_note else message
+    yield from held
+
+
 def _message(item: Json) -> Message:
     match item["type"]:
         case "message":
@@ -180,7 +265,7 @@ def _message(item: Json) -> Message:
         case "custom_tool_call":
             arguments = custom_arguments(item["input"])
         case _:
-            return Message("tool", item["output"], call_id=item["call_id"])
+            return Message("tool", item["output"], name=item.get("name"), call_id=item.get("call_id"))
     name = flat_name(item.get("namespace"), item["name"])
     return Message("assistant", calls=(ToolCall(item["call_id"], name, arguments),))
 

@@ -3,6 +3,7 @@
 A *frozen* object has its large values as `orjson.Fragment`s, so it can still be overlaid and written.
 """
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,6 +30,12 @@ def pack(fields: Json) -> bytes:
 def unpack(data: bytes) -> Json:
     """Frozen."""
     return {name: _frozen(value) for name, value in msgpack.unpackb(data).items()}
+
+
+def storable(item: Json) -> Json:
+    """orjson writes no integer past 64 bits, but reads one as a float. Past that, raises `ValueError`."""
+    fitted: Json = orjson.loads(json.dumps(item))
+    return fitted
 
 
 def to_lines(items: Iterable[Json]) -> bytes:

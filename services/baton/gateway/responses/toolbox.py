@@ -1,4 +1,4 @@
-"""Function, custom and namespaced tools, as the plain functions that a model knows.
+"""Function, custom, namespaced and client-run tools, as the plain functions that a model knows.
 
 A namespace becomes a prefix of its tools' names.
 """
@@ -9,8 +9,11 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from baton.gateway.errors import ApiError, quote
+from baton.gateway.hosted import needs_images, refuse_if_alone
 from baton.gateway.openai.replies import Json
 from baton.gateway.request import Named, Tool, ToolChoice
+from baton.gateway.responses import client_tools
+from baton.gateway.responses.client_tools import CLIENT_TOOLS
 from baton.gateway.tools.custom import custom_tool
 from baton.gateway.tools.prompt import MAX_TOOLS
 from baton.gateway.wire import Body
@@ -23,6 +26,17 @@ class CustomFormat(Body):
     type: Literal["text", "grammar"]
     syntax: Literal["lark", "regex"] = "lark"
     definition: str = ""
+
+
+class Skill(Body):
+    name: str
+    description: str = ""
+    path: str
+
+
+class Environment(Body):
+    type: str = "local"  # any other is a hosted container
+    skills: list[Skill] = Field([], max_length=MAX_TOOLS, fail_fast=True)
 
 
 class ToolName(Body):
@@ -38,18 +52,26 @@ class ToolBody(Body):
     parameters: dict[str, Any] | None = None
     strict: bool = False
     format: CustomFormat | None = None
+    environment: Environment | None = None
+    execution: str | None = None
     tools: list["ToolBody"] = Field([], max_length=MAX_TOOLS, fail_fast=True)
 
     @model_validator(mode="before")
     @classmethod
     def _only_the_type_if_hosted(cls, data: object) -> object:
-        if isinstance(data, dict) and data.get("type") not in (*CALLABLE, "namespace", None):
-            return {"type": data["type"]}
-        return data
+        if not isinstance(data, dict) or (kind := data.get("type")) in (*CALLABLE, "namespace", None):
+            return data
+        if kind == "shell":
+            where = data.get("environment") or {"type": "local"}
+            is_local = isinstance(where, dict) and where.get("type") == "local"
+            return {"type": kind, "environment": where if is_local else {"type": "container_auto"}}
+        if data.get("execution") == "client":
+            return {key: data.get(key) for key in ("type", "execution", "description", "parameters")}
+        return {"type": kind}
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if not self.hosted and not self.name:
+        if self.type in (*CALLABLE, "namespace") and not self.name:
             raise ValueError(f"A {self.type} tool needs a `name`, beside its `type`")
         if any(tool.type not in CALLABLE for tool in self.tools):
             raise ValueError("A namespace holds only function and custom tools")
@@ -57,9 +79,21 @@ class ToolBody(Body):
 
     @property
     def hosted(self) -> bool:
-        return self.type not in (*CALLABLE, "namespace")
+        """Whether it is kept from the model."""
+        if self.type == "shell":
+            return self.environment is not None and self.environment.type != "local"
+        if self.type == "tool_search":
+            return self.execution != "client"
+        return self.type not in (*CALLABLE, *CLIENT_TOOLS, "namespace")
 
     def echo(self) -> Json:
+        if self.type == "shell" and self.environment:
+            skills = [skill.model_dump(include=set(Skill.model_fields)) for skill in self.environment.skills]
+            return {"type": self.type, "environment": {"type": self.environment.type, "skills": skills}}
+        if self.hosted or self.type in ("apply_patch", "local_shell"):
+            return {"type": self.type}
+        if self.type == "tool_search":
+            return self.model_dump(include={"type", "execution", "description", "parameters"})
         tool: Json = {"type": self.type, "name": self.name, "description": self.description}
         if self.type == "namespace":
             return tool | {"tools": [member.echo() for member in self.tools]}
@@ -80,7 +114,7 @@ class ChoiceBody(ToolName):
         if self.type == "allowed_tools":
             tools = [tool.model_dump(exclude_defaults=True) for tool in self.tools]
             return {"type": self.type, "mode": self.mode, "tools": tools}
-        return {"type": self.type, "name": self.name}
+        return {"type": self.type} | ({"name": self.name} if self.type in CALLABLE else {})
 
 
 class Offered(NamedTuple):
@@ -88,16 +122,28 @@ class Offered(NamedTuple):
     tool: Json  # as a response echoes it
 
     @property
+    def own_name(self) -> str:
+        return str(self.tool.get("name") or self.tool["type"])
+
+    @property
     def name(self) -> str:
-        return flat_name(self.namespace, self.tool["name"])
+        return flat_name(self.namespace, self.own_name)
 
     def as_function(self) -> Tool:
+        if self.tool["type"] in CLIENT_TOOLS:
+            return client_tools.as_function(self.tool)
         tool, description = self.tool, self.tool["description"]
         if tool["type"] == "function":
             schema = tool["parameters"] or {"type": "object", "properties": {}}
             return Tool(self.name, description, schema, tool["strict"])
         form = tool.get("format", {})
         return custom_tool(self.name, description, form.get("syntax", ""), form.get("definition", ""))
+
+
+def refuse_visual(tools: Sequence[ToolBody]) -> None:
+    for index, tool in enumerate(tools):
+        if tool.type.startswith("computer") or (tool.type, tool.execution) == ("video_read", "client"):
+            raise needs_images(tool.type, f"tools[{index}]")
 
 
 def flat_name(namespace: str | None, name: str) -> str:
@@ -118,14 +164,14 @@ def choose(tools: Sequence[Json], choice: ChoiceBody) -> tuple[tuple[Tool, ...],
     chosen: ToolChoice
     if choice.type == "allowed_tools":
         chosen = choice.mode
-    elif choice.type in CALLABLE:
+    elif choice.type in CALLABLE or any(each.tool["type"] == choice.type for each in offered):
         chosen = Named(_find(_names(offered), choice))
     elif choice.type in MODES:
         chosen = MODES[choice.type]
     else:
         raise ApiError(
             f"`tool_choice` is {quote(choice.type)}. It must be auto, none, required, allowed_tools, "
-            "or a function or custom tool: this server runs no hosted tools.",
+            "or one of `tools` that the client runs: this server runs no hosted tools.",
             param="tool_choice",
         )
     return tuple(each.as_function() for each in offered), chosen
@@ -136,16 +182,19 @@ def allowed_tools(tools: Sequence[Json], choice: ChoiceBody) -> frozenset[str] |
     if choice.type != "allowed_tools":
         return None
     names = _names(list(flatten(tools)))
-    return frozenset(_find(names, tool) for tool in choice.tools if tool.type in CALLABLE)
+    kinds = {*CALLABLE, *(tool["type"] for tool in tools if tool["type"] in CLIENT_TOOLS)}
+    allowed = frozenset(_find(names, tool) for tool in choice.tools if tool.type in kinds)
+    refuse_if_alone([tool.type for tool in choice.tools], others=bool(allowed), param="tool_choice")
+    return allowed
 
 
 def _names(offered: Sequence[Offered]) -> dict[str, str]:
     """A tool is known by its own name too, without its namespace."""
-    return {each.tool["name"]: each.name for each in offered} | {each.name: each.name for each in offered}
+    return {each.own_name: each.name for each in offered} | {each.name: each.name for each in offered}
 
 
 def _find(names: dict[str, str], wanted: ToolName) -> str:
-    if not (name := names.get(flat_name(wanted.namespace, wanted.name))):
+    if not (name := names.get(flat_name(wanted.namespace, wanted.name or wanted.type))):
         raise ApiError(
             f"`tool_choice` names {quote(wanted.name)}, which is not in `tools`.", param="tool_choice"
         )

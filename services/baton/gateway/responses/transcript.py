@@ -11,6 +11,7 @@ from baton.gateway.engine import Output
 from baton.gateway.errors import ApiError
 from baton.gateway.openai.replies import SERVICE_TIERS, ChatReply, Json
 from baton.gateway.request import CallPiece, Delta, Stamp
+from baton.gateway.responses.client_tools import CLIENT_TOOLS, call_fields
 from baton.gateway.responses.items import output_text
 from baton.gateway.responses.toolbox import flatten
 from baton.gateway.tools.custom import CustomInput
@@ -69,6 +70,9 @@ class Transcript:
         self._offered = {each.name: each for each in flatten(opening["tools"])}
         self._done: list[Json] = []
         self._item: Json | None = None  # the one being written
+        self._held: tuple[str, str | None] | None = (
+            None  # a client tool's call being written: its type and id
+        )
         self._said: list[str] = []
         self._scores: list[object] = []
         self._scores_sent = 0
@@ -98,7 +102,8 @@ class Transcript:
             yield from self._call(piece)
         if delta.finish:
             self._cut = delta.finish == "length"
-            if not self._item:
+            yield from self._release()
+            if not self._item and not (self._done and self._done[-1]["type"] not in KINDS):
                 yield from self._open({"type": "message"})
             yield from self._close("incomplete" if self._cut else "completed")
 
@@ -130,14 +135,21 @@ class Transcript:
         yield self._about(f"{KINDS[kind][1]}.delta", delta=text, **fields)
 
     def _call(self, piece: CallPiece) -> Iterator[Json]:
-        if piece.name is not None:
+        offered = self._offered.get(piece.name or "")
+        if offered and offered.tool["type"] in CLIENT_TOOLS:
+            yield from self._close("completed")
+            self._held, self._said = (offered.tool["type"], piece.id), []
+        elif piece.name is not None:
             item = {"type": "function_call", "call_id": piece.id, "name": piece.name}
-            if offered := self._offered.get(piece.name):
+            if offered:
                 item["name"] = offered.tool["name"]
                 item |= {"namespace": offered.namespace} if offered.namespace else {}
                 item |= {"type": "custom_tool_call"} if offered.tool["type"] == "custom" else {}
             yield from self._open(item)
             self._input = CustomInput()
+        if self._held:
+            self._said.append(piece.arguments)
+            return
         kind = self._item["type"] if self._item else "function_call"
         if text := self._input.feed(piece.arguments) if kind == "custom_tool_call" else piece.arguments:
             self._said.append(text)
@@ -159,7 +171,20 @@ class Transcript:
         if field == "text":
             yield self._about("response.content_part.added", content_index=0, part=_part(kind, ""))
 
+    def _release(self) -> Iterator[Json]:
+        """Such a call holds its arguments as an object, so it is sent only when it is whole."""
+        if not self._held:
+            return
+        (kind, call), self._held = self._held, None
+        if fields := call_fields(kind, "".join(self._said)):
+            name = item_id(CLIENT_TOOLS[kind][0], self.opening["id"], len(self._done))
+            item = {"type": f"{kind}_call", "id": name, "call_id": call, "status": "completed"} | fields
+            yield self._event("response.output_item.added", item=item | {"status": "in_progress"})
+            yield self._event("response.output_item.done", item=item)
+            self._done.append(item)
+
     def _close(self, status: str) -> Iterator[Json]:
+        yield from self._release()
         if not self._item:
             return
         item, said = self._item | {"status": status}, "".join(self._said)

@@ -1,0 +1,66 @@
+"""The tools that Anthropic defines and the client runs. A request names one and gives no schema.
+
+Each is one flat object, which every format of calls can write. Receipts depend on these words.
+"""
+
+import re
+from typing import Any
+
+from baton.gateway.request import Tool
+
+_TYPE = re.compile(r"(bash|text_editor|memory|wait)_(\d{8})")
+_LAST_WITH_UNDO, _LAST_WITH_NEW_STR = "20250124", "20250429"  # versions of the text editor
+
+
+def client_tool(kind: str, name: str, strict: bool) -> Tool | None:
+    """A later version than those known is taken for the latest."""
+    if not (match := _TYPE.fullmatch(kind)):
+        return None
+    family, version = match.groups()
+    required = ["command"]
+    if family == "bash":
+        description, required = "Run a command in a bash session that keeps its state between calls.", []
+        properties = {
+            "command": _string("The command to run. Required, unless restarting"),
+            "restart": {"type": "boolean", "description": "True starts a new session"},
+        }
+    elif family == "text_editor":
+        description, required = "View, create and edit text files.", ["command", "path"]
+        undo = ["undo_edit"] if version <= _LAST_WITH_UNDO else []
+        properties = _editing(undo, "The file, or for view a directory too")
+        if version <= _LAST_WITH_NEW_STR:
+            del properties["insert_text"]
+            properties["new_str"] = _string("For str_replace and insert: the new text")
+    elif family == "memory":
+        description = "Keep notes that outlast this conversation, as files under /memories. View it first."
+        properties = _editing(["delete", "rename"], "For all but rename: a path that starts with /memories")
+        properties["old_path"] = _string("For rename: the present path")
+        properties["new_path"] = _string("For rename: the new path")
+    else:
+        description, required = "Wait until a tool call that is still running has its result.", []
+        properties = {"timeout_seconds": {"type": "integer", "description": "The longest time to wait"}}
+    schema = {"type": "object", "properties": properties, "required": required}
+    return Tool(name or family, description, schema, strict)
+
+
+def _editing(more_commands: list[str], path: str) -> dict[str, dict[str, Any]]:
+    return {
+        "command": {"type": "string", "enum": ["view", "create", "str_replace", "insert", *more_commands]},
+        "path": _string(path),
+        "view_range": {
+            "type": "array",
+            "items": {"type": "integer"},
+            "minItems": 2,
+            "maxItems": 2,
+            "description": "For view, optional: the first and last line, from 1; -1 is the end",
+        },
+        "file_text": _string("For create: the whole content"),
+        "old_str": _string("For str_replace: the exact text to replace, which must occur once"),
+        "new_str": _string("For str_replace: the new text"),
+        "insert_line": {"type": "integer", "description": "For insert: the line to follow; 0 is the start"},
+        "insert_text": _string("For insert: the new text"),
+    }
+
+
+def _string(description: str) -> dict[str, Any]:
+    return {"type": "string", "description": description}

@@ -1,0 +1,34 @@
+"""Tools that this server cannot offer to a model, and what their client is told, in any dialect.
+
+Agents send a hosted tool such as `web_search` beside their own in every request, so it is skipped with a
+warning. A request that can only mean that tool is refused.
+"""
+
+from collections.abc import Sequence
+
+from baton.gateway.errors import ApiError, quote
+
+MOST_WARNINGS = 16
+
+
+def skip_warnings(kinds: Sequence[str]) -> tuple[str, ...]:
+    """For a reply's `warnings`."""
+    return tuple(f"The hosted tool {quote(kind)} was skipped." for kind in sorted(set(kinds))[:MOST_WARNINGS])
+
+
+def refuse_if_alone(kinds: Sequence[str], *, others: bool, param: str = "tools") -> None:
+    """`others` is whether the reply has any other tool to call, or is meant to call none."""
+    if kinds and not others:
+        raise ApiError(
+            f"`{param}` asks only for {quote(kinds[0])}, and this server runs no hosted tools. "
+            "Take it out, or define a tool that the client runs.",
+            param=param,
+        )
+
+
+def needs_images(kind: str, param: str) -> ApiError:
+    return ApiError(
+        f"`{param}` is a {quote(kind)} tool, which is not supported: its results are images, and the model "
+        "reads only text. Take it out of `tools`.",
+        param=param,
+    )

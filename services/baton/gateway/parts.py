@@ -1,0 +1,181 @@
+"""The parts of a message, in any dialect, as the text that a model reads.
+
+Clients send a history back whole, so refusing one part of it would refuse every later turn. What cannot be
+read becomes a marker. It is refused only in the newest user message, whose sender can still take it out.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from baton.gateway.errors import ApiError, quote
+
+TEXTS = ("text", "input_text", "output_text", "refusal", "summary_text", "reasoning_text")
+FILES = ("file", "input_file", "document", "container_upload")
+MEDIA = {
+    **dict.fromkeys(("image", "image_url", "input_image", "image_embeds", "computer_screenshot"), "image"),
+    **dict.fromkeys(("audio", "audio_url", "input_audio", "output_audio"), "audio"),
+    **dict.fromkeys(("video", "video_url", "input_video", "input_video_reference"), "video"),
+}
+
+# Fields that are for a server, and say nothing to a reader.
+_OPAQUE = re.compile(r"(\w+_)?id|encrypted_\w+|signature|fingerprint|cache_control|caller|citations")
+_VERBATIM = ("input", "arguments", "input_schema", "parameters")  # a tool's own JSON, where every key counts
+_PROSE = ("text", "content", "output", "stdout", "stderr", "logs")  # never taken for an encoded file
+_DATA_URL = re.compile(r"data:([^,]{0,200});base64,")
+_BINARY = re.compile(rf"{_DATA_URL.pattern}[\w+/=-]*|[A-Za-z0-9+/]{{512,}}={{0,2}}", re.ASCII)
+_NOT_TEXT = re.compile(r"\A%PDF-|[\x00-\x08]")
+
+
+class Part(NamedTuple):
+    text: str
+    unread: str | None = None  # the type of a medium, for which the text is only a marker
+
+
+def left_out(what: str) -> str:
+    """The one marker. Receipts depend on its wording."""
+    return f"[{what} left out]"
+
+
+def read_parts(value: object) -> list[Part]:
+    """Raises `ValueError` if the content is malformed."""
+    if isinstance(value, str):
+        return [Part(value)]
+    if not isinstance(value, list):
+        raise ValueError("Input should be a string or a list of parts")
+    return [read_part(part) for part in value]
+
+
+def read_part(part: object) -> Part:
+    if isinstance(part, str):
+        return Part(part)
+    if not isinstance(part, dict):
+        raise ValueError("Each part should be an object")
+    kind = part.get("type") or next((name for name in (*MEDIA, *FILES) if part.get(name)), "text")
+    if not isinstance(kind, str):
+        raise ValueError(f"The type {quote(kind)} is not supported, since a part's `type` is a string")
+    if kind in TEXTS:
+        if not isinstance(text := part.get("refusal" if kind == "refusal" else "text"), str):
+            raise ValueError("Each part should have a string in `text`")
+        return Part(text)
+    return _attachment(kind, part) or Part(outline(kind, part))
+
+
+def joined(parts: Iterable[Part]) -> str:
+    return "\n".join(part.text for part in parts)
+
+
+def outline(kind: str, record: Mapping[str, Any]) -> str:
+    """A record for which templates have no place, such as a search's results: its type, then its fields."""
+    name, lines = kind.replace("_", " "), field_lines(record)
+    return f"[{name}]\n{lines}" if lines else left_out(name)
+
+
+def field_lines(record: Mapping[str, Any]) -> str:
+    """A line for each value that can be read, at any depth."""
+    return "\n".join(_fields({key: value for key, value in record.items() if key not in ("type", "role")}))
+
+
+def without_binary(value: Any, key: str = "") -> Any:
+    """JSON with a marker for each encoded file, which would only fill a store."""
+    if isinstance(value, dict):
+        if isinstance(kind := value.get("type"), str) and kind in FILES:
+            return {"type": "input_text", "text": _file(kind, value).text}
+        return {key: each if key in _VERBATIM else without_binary(each, key) for key, each in value.items()}
+    if isinstance(value, list):
+        return [without_binary(each, key) for each in value]
+    is_binary = isinstance(value, str) and key not in _PROSE and _BINARY.fullmatch(value)
+    return left_out("data") if is_binary else value
+
+
+def newest_question(roles: Sequence[str]) -> int | None:
+    """The last user message's index, unless it has been answered. A prefill is no answer."""
+    said = [index for index, role in enumerate(roles) if role not in ("system", "developer")]
+    if said and roles[said[-1]] == "assistant":
+        said.pop()
+    return said[-1] if said and roles[said[-1]] == "user" else None
+
+
+def refuse_unread(parts: Iterable[Part], param: str, noun: str = "Parts") -> None:
+    for part in parts:
+        if part.unread:
+            raise ApiError(
+                f"`{param}` is invalid. {noun} of type {quote(part.unread)} are not supported in the newest "
+                "user message, since the model reads only text. Take it out, or send its text.",
+                param=param,
+            )
+
+
+def _fields(record: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in record.items():
+        if key in _VERBATIM and value and not isinstance(value, str):
+            yield f"{key}: {json.dumps(value, ensure_ascii=False)}"
+        elif not _OPAQUE.fullmatch(key) and (key, value) != ("status", "completed"):
+            yield from _lines(key, value)
+
+
+def _lines(key: str, value: object) -> Iterator[str]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _lines(key, each)
+    elif isinstance(value, dict):
+        kind = value.get("type")
+        if kind in TEXTS and isinstance(text := value.get("text"), str):
+            yield text
+        elif isinstance(kind, str) and (part := _attachment(kind, value)):
+            yield part.text
+        else:
+            yield from _fields(value)
+    elif isinstance(value, str):
+        if value:
+            yield f"{key}: {without_binary(value, key)}"
+    elif value is not None:
+        yield f"{key}: {json.dumps(value)}"
+
+
+def _attachment(kind: str, part: Mapping[str, Any]) -> Part | None:
+    if kind in MEDIA:
+        words = (each for key in ("transcript", "caption") if isinstance(each := part.get(key), str) and each)
+        return Part("\n".join((left_out(MEDIA[kind]), *words)), kind)
+    return _file(kind, part) if kind in FILES else None
+
+
+def _file(kind: str, part: Mapping[str, Any]) -> Part:
+    """Chat nests a file's fields under `file`, and Anthropic under `source`. Nothing is fetched."""
+    fields = dict(part)
+    for key in ("file", "source"):
+        if isinstance(inner := part.get(key), dict):
+            fields |= inner
+    about = field_lines({key: fields.get(key) for key in ("filename", "title", "context", "url", "file_url")})
+    text, unread = _file_text(fields)
+    if text is None:
+        return Part("\n".join(filter(None, (left_out("file"), about))), kind)
+    return Part("\n".join(filter(None, ("[file]", about, text))), unread)
+
+
+def _file_text(fields: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """Its text if it has any, and the type of a medium among that text."""
+    data, content = fields.get("file_data") or fields.get("data"), fields.get("content")
+    if isinstance(content, list):
+        kinds = (each.get("type") for each in content if isinstance(each, dict))
+        unread = next((kind for kind in kinds if isinstance(kind, str) and kind in MEDIA), None)
+        return "\n".join(_lines("content", content)), unread
+    if isinstance(content, str):
+        return content, None
+    if not isinstance(data, str) or fields.get("media_type") == "application/pdf":
+        return None, None
+    return data if fields.get("type") == "text" else _decoded(data), None
+
+
+def _decoded(data: str) -> str | None:
+    """The bytes decide whether a file is text, since clients label source code as anything."""
+    prefix = _DATA_URL.match(data)
+    if prefix and prefix[1].startswith(("image/", "audio/", "video/", "application/pdf")):
+        return None
+    try:
+        text = base64.b64decode(data[prefix.end() if prefix else 0 :], validate=True).decode("utf-8-sig")
+    except ValueError:
+        return None
+    return None if _NOT_TEXT.search(text) else text

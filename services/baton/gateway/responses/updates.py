@@ -1,0 +1,85 @@
+"""A request's settings as its history leaves them: items can add tools, withdraw them, and change formats."""
+
+from collections.abc import Iterable, Sequence
+
+from baton.gateway.errors import ApiError
+from baton.gateway.openai.replies import Json
+from baton.gateway.responses.requests import EchoedReasoning, ResponseBody, Text
+from baton.gateway.responses.toolbox import ToolBody
+from baton.gateway.tools.prompt import MAX_TOOLS
+from baton.gateway.wire import Body, validate
+
+ADDING = ("additional_tools", "tool_search_output")
+
+Groups = dict[str | None, dict[str, ToolBody]]  # tools by namespace, then by name
+
+
+class Settings(Body):
+    reasoning: EchoedReasoning = EchoedReasoning()
+    text: Text = Text()
+
+
+def updated(body: ResponseBody, items: Sequence[Json]) -> ResponseBody:
+    """`items` are as they are stored. Of two that set one thing, the later wins."""
+    items = [item for item in items if item["type"] in (*ADDING, "configuration_update")]
+    given = {name: item[name] for item in items for name in Settings.model_fields if item.get(name)}
+    settings = validate(given, Settings)
+    changes = {name: getattr(settings, name) for name in given}
+    if any(item.get("tools") for item in items):
+        shelf = _Shelf(body.tools)
+        for item in items:
+            shelf.apply(item)
+        changes["tools"] = shelf.tools()
+    return body.model_copy(update=changes)
+
+
+class _Shelf:
+    """The tools in force, and all that were ever defined, which a reference can bring back."""
+
+    def __init__(self, tools: Iterable[ToolBody]) -> None:
+        self._namespaces: dict[str, ToolBody] = {}
+        self._known: Groups = {}
+        self._active: Groups = {}
+        for tool in tools:
+            self._define(tool)
+
+    def apply(self, item: Json) -> None:
+        change = item.get("tools") or {}
+        if item["type"] in ADDING:
+            change = {"add": [{"definition": tool} for tool in change]}
+        if "replace" in change:
+            self._active = {}
+        for reference in change.get("remove", ()):
+            group, tools = self._find(reference)
+            self._active[group] = {k: v for k, v in self._active.get(group, {}).items() if k not in tools}
+        for entry in (*change.get("replace", ()), *change.get("add", ())):
+            if "definition" in entry:
+                self._define(validate(entry["definition"], ToolBody))
+            elif "reference" in entry:
+                group, tools = self._find(entry["reference"])
+                self._active.setdefault(group, {}).update(tools)
+
+    def tools(self) -> list[ToolBody]:
+        tools = list(self._active.get(None, {}).values())
+        for name, members in self._active.items():
+            if name and members:
+                tools.append(self._namespaces[name].model_copy(update={"tools": list(members.values())}))
+        return tools
+
+    def _define(self, tool: ToolBody) -> None:
+        group = tool.name if tool.type == "namespace" else None
+        if group:
+            self._namespaces[group] = tool
+        tools = {each.name or each.type: each for each in (tool.tools if group else [tool])}
+        for groups in (self._known, self._active):
+            groups.setdefault(group, {}).update(tools)
+        if len(self._known[group]) > MAX_TOOLS:
+            raise ApiError(f"`input` brings the tools to over the limit of {MAX_TOOLS}.", param="input")
+
+    def _find(self, reference: Json) -> tuple[str | None, dict[str, ToolBody]]:
+        name = reference.get("name") or reference["type"]
+        if reference["type"] == "namespace":
+            return name, self._known.get(name, {})
+        group = reference.get("namespace")
+        tool = self._known.get(group, {}).get(name)
+        return group, {name: tool} if tool else {}
