@@ -19,6 +19,7 @@ MEDIA = {
     **dict.fromkeys(("audio", "audio_url", "input_audio", "output_audio"), "audio"),
     **dict.fromkeys(("video", "video_url", "input_video", "input_video_reference"), "video"),
 }
+KEY_CHARS = 64  # a key is repeated for each string of its list
 
 # Fields that are for a server, and say nothing to a reader.
 _OPAQUE = re.compile(r"(\w+_)?id|encrypted_\w+|signature|fingerprint|cache_control|caller|citations")
@@ -117,9 +118,13 @@ def _fields(record: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _lines(key: str, value: object) -> Iterator[str]:
+    key = key[:KEY_CHARS]
     if isinstance(value, list):
         for each in value:
-            yield from _lines(key, each)
+            if isinstance(each, str | list | dict):
+                yield from _lines(key, each)
+        if numbers := [each for each in value if isinstance(each, int | float)]:
+            yield f"{key}: {json.dumps(numbers)}"
     elif isinstance(value, dict):
         kind = value.get("type")
         if kind in TEXTS and isinstance(text := value.get("text"), str):

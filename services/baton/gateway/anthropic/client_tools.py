@@ -4,6 +4,7 @@ Each is one flat object, which every format of calls can write. Receipts depend 
 """
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from baton.gateway.request import Tool
@@ -16,7 +17,11 @@ def client_tool(kind: str, name: str, strict: bool) -> Tool | None:
     """A later version than those known is taken for the latest."""
     if not (match := _TYPE.fullmatch(kind)):
         return None
-    family, version = match.groups()
+    return Tool(name or match[1], *_definition(match[1], match[2]), strict)
+
+
+@lru_cache(maxsize=32)  # a few bytes of a request stand for a whole schema
+def _definition(family: str, version: str) -> tuple[str, dict[str, Any]]:
     required = ["command"]
     if family == "bash":
         description, required = "Run a command in a bash session that keeps its state between calls.", []
@@ -39,8 +44,7 @@ def client_tool(kind: str, name: str, strict: bool) -> Tool | None:
     else:
         description, required = "Wait until a tool call that is still running has its result.", []
         properties = {"timeout_seconds": {"type": "integer", "description": "The longest time to wait"}}
-    schema = {"type": "object", "properties": properties, "required": required}
-    return Tool(name or family, description, schema, strict)
+    return description, {"type": "object", "properties": properties, "required": required}
 
 
 def _editing(more_commands: list[str], path: str) -> dict[str, dict[str, Any]]:

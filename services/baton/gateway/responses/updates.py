@@ -51,7 +51,8 @@ class _Shelf:
             self._active = {}
         for reference in change.get("remove", ()):
             group, tools = self._find(reference)
-            self._active[group] = {k: v for k, v in self._active.get(group, {}).items() if k not in tools}
+            for name in self._active.get(group, {}).keys() & tools.keys():
+                del self._active[group][name]
         for entry in (*change.get("replace", ()), *change.get("add", ())):
             if "definition" in entry:
                 self._define(validate(entry["definition"], ToolBody))
