@@ -4,7 +4,7 @@ import random
 from itertools import count
 
 from baton.gateway.cost import MAX_REQUEST_TOKENS, MAX_SEQUENCES
-from baton.gateway.grammar import MAX_CHOICES as MAX_OPTIONS
+from baton.gateway.grammars.client import MAX_CHOICES as MAX_OPTIONS
 from baton.gateway.nodes import MAX_NODES
 from baton.gateway.openai import requests as limits
 from baton.gateway.plan import MAX_PREDICTION_TOKENS

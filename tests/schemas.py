@@ -1,4 +1,4 @@
-"""Seeded JSON Schemas of the kinds that people write. A few cannot be met, or cannot be enforced."""
+"""Seeded JSON Schemas of the kinds that people write. A few cannot be met."""
 
 import random
 

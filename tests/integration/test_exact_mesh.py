@@ -12,7 +12,6 @@ import pytest
 
 from baton import kernels
 from baton.bus import connect
-from baton.gateway.grammar import rule
 from baton.gateway.port import Job
 from baton.gateway.request import JsonSchema
 from baton.model.checkpoint import open_checkpoint
@@ -20,6 +19,7 @@ from baton.model.load import Runtime
 from baton.protocol.sampling import Sampling
 from baton.sampler.grammars import Grammars
 from tests import direct
+from tests.grammars import lark
 from tests.mesh import running_mesh
 from tests.tiny import tiny_checkpoint
 
@@ -38,8 +38,8 @@ SCHEMA = {
     "required": ["the name", "sizes"],
     "additionalProperties": False,
 }
-JSON = "start: " + rule(JsonSchema(SCHEMA, "schema"))
-CALLS = f"start: /[a-z]{{0,4}}/ (<[1]> call)+\ncall: {rule(JsonSchema(SCHEMA, 'schema'))}"
+JSON = lark(JsonSchema(SCHEMA, "schema"))
+CALLS = f"start: /[a-z]{{0,4}}/ (<[1]> call)+\ncall{JSON.removeprefix('start')}"
 
 JOBS = [
     job(1),

@@ -11,21 +11,28 @@ from itertools import product
 
 import jsonschema
 import pytest
+from llguidance import LLParserLimits
 from tokenizers import Tokenizer, decoders, models
 
 from baton.batcher import scheduler
 from baton.bus import connect
-from baton.gateway import grammar_probe
 from baton.gateway.access import Key
+from baton.gateway.admission import Queue
 from baton.gateway.errors import ApiError, as_api_error
-from baton.gateway.grammar import check, rule
+from baton.gateway.grammars import worker
+from baton.gateway.grammars.client import constrained
 from baton.gateway.model import load_model
+from baton.gateway.plan import plan_request
 from baton.gateway.port import GrammarError, Job
-from baton.gateway.request import Choices, JsonSchema, Regex
+from baton.gateway.request import Choices, JsonSchema, Regex, Request
+from baton.gateway.tools.arguments import JsonText
 from baton.model.checkpoint import open_checkpoint
+from baton.protocol.grammar import CUT_NAME, with_budget
 from baton.protocol.sampling import Sampling
+from baton.sampler import grammars
 from baton.sampler.chances import Draft
 from baton.sampler.grammars import Grammars
+from tests.grammars import compiled, lark
 from tests.mesh import running_mesh
 from tests.schemas import generated_schema
 from tests.tiny import tiny_checkpoint
@@ -39,12 +46,13 @@ def byte(character):
 
 # A random model closes nothing unless it is pushed to.
 CLOSING = ((EOS, 8.0), (byte('"'), 9.0), (byte("]"), 7.0), (byte("}"), 7.0), (byte(","), 5.0))
-WIDE = 'start: "1" "2" (' + "|".join(f"r{n}" for n in range(2100)) + ")\n"
-WIDE += "\n".join(f'r{n}: "x" "y{n}"' for n in range(2100))
 
 
-def lark(constraint):
-    return f"start: answer\nanswer: {rule(constraint)}"
+async def check(model, constraint):
+    """With a real worker."""
+    queue = Queue()
+    with queue.occupy(Key(), queue.arrivals) as place:
+        await constrained(model, plan_request(model, Request(((5,),), constraint=constraint), 512, 0), place)
 
 
 def job(grammar, **settings):
@@ -83,23 +91,26 @@ async def test_200_generated_schemas_give_valid_replies_or_clear_refusals(mesh, 
     accepted, counts = [], Counter()
     for seed in range(200):
         schema = generated_schema(seed)
-        grammar = lark(JsonSchema(schema, "schema"))
-        if reason := grammar_probe.fault(grammar, model.vocab):  # `check`, less its process
-            assert re.search("Unsatisfiable|uniqueItems|oneOf|look-around|no text can match", reason), reason
+        grammar = compiled(JsonSchema(schema, "schema", ordered=seed % 2))
+        if "reason" in grammar:
+            assert grammar["reason"] == "no text can match it"
             counts["refused"] += 1
         else:
-            accepted.append((schema, job(grammar, seed=seed)))
-    outputs = await mesh.generate([each for _, each in accepted])
-    for (schema, _), (tokens, finish) in zip(accepted, outputs, strict=True):
+            accepted.append((schema, grammar["loose"], job(grammar["lark"], seed=seed)))
+    outputs = await mesh.generate([each for *_, each in accepted])
+    for (schema, loose, _), (tokens, finish) in zip(accepted, outputs, strict=True):
         assert finish == "stop", text(model, tokens)
+        if loose and worker.check_value({"schema": json.dumps(schema), "value": text(model, tokens)}):
+            counts["caught"] += 1
+            continue
         validator = jsonschema.Draft202012Validator
         validator(schema, format_checker=validator.FORMAT_CHECKER).validate(json.loads(text(model, tokens)))
         counts["valid"] += 1
     print(counts)
-    assert counts["valid"] >= 160
+    assert counts["valid"] >= 175
 
 
-async def test_regexes_and_choices_match_whole_and_json_has_no_padding(mesh, model):
+async def test_regexes_and_choices_match_whole_and_json_has_little_padding(mesh, model):
     options = ("a", "ab", "", "a/b|c\n", "é.")
     spaces = tuple((byte(c), 100.0) for c in " \n\t\r")
     schema = {"items": {"type": "null"}, "type": "array", "minItems": 2, "maxItems": 2}
@@ -108,7 +119,7 @@ async def test_regexes_and_choices_match_whole_and_json_has_no_padding(mesh, mod
     jobs += [job(lark(Regex(r"^\d{2}/\w é+$", "p")), seed=n) for n in range(5)]
     jobs += [job(lark(Choices(options, "p")), seed=n, logit_bias=(), temperature=50) for n in range(60)]
     texts = [text(model, tokens) for tokens, _ in await mesh.generate(jobs)]
-    assert texts[0] == "[null, null]"
+    assert JsonText().take(texts[0])[0] == "[null, null]" and len(texts[0]) < 128
     assert all(re.fullmatch(r"\d{2}/\w é+", each, re.ASCII) for each in texts[1:6])
     assert set(texts[6:]) == set(options)
 
@@ -127,7 +138,6 @@ async def test_any_stop_token_ends_a_whole_text_and_none_cuts_one_short(mesh, mo
     [
         ("start: nothing", 0, "nothing"),
         ('start: "12" <[2]> "3"', 2, "stop token"),
-        pytest.param(WIDE, 2, "max is 2000", id="too many alternatives"),
     ],
 )
 async def test_a_grammar_that_fails_ends_only_its_own_request(mesh, grammar, said, reason):
@@ -144,6 +154,39 @@ async def test_a_grammar_that_fails_ends_only_its_own_request(mesh, grammar, sai
     assert len((await neighbour)[0][0]) == 50
     status = await mesh.until(lambda now: now["pipelines"][0]["steps"] and not now["running"])
     assert status["pipelines"][0]["epoch"] == epoch
+
+
+async def test_a_grammar_past_its_limits_goes_on_aside_and_says_the_same(folder, monkeypatch):
+    monkeypatch.setattr(scheduler, "prices", lambda *_: (0.05, 0.0))
+    wide = {"type": "object", "properties": {f"f{n}": {"type": "null"} for n in range(500)}}
+    grammar = lark(JsonSchema(wide | {"additionalProperties": False, "minProperties": 4}, "p"))
+    jobs = [job(grammar, seed=1, logprobs=1), job(grammar, stop_tokens=()), job("", max_tokens=30)]
+    outputs, lagged, catch_up, bus = [], [], Grammars.catch_up, await connect("memory")
+    monkeypatch.setattr(Grammars, "catch_up", lambda *given: lagged.append(1) or catch_up(*given))
+    for limits in (grammars.USUAL_LIMITS, LLParserLimits(max_items_in_row=100)):
+        assert not lagged
+        monkeypatch.setattr(grammars, "USUAL_LIMITS", limits)
+        async with running_mesh(bus, folder, speculate=True) as mesh:
+            outputs.append(await mesh.generate(jobs))
+    await bus.close()
+    assert lagged and outputs[0] == outputs[1]
+    assert [finish for _, finish in outputs[0][:2]] == ["stop", "stop"]
+
+
+async def test_a_budget_cuts_at_the_same_token_with_guesses_and_after_a_replay(folder, model, monkeypatch):
+    monkeypatch.setattr(scheduler, "prices", lambda *_: (0.05, 0.0))
+    grammar = with_budget(f'start: /[0-9]*/ ("!" | {CUT_NAME} "cut") /[0-9]{{4}}/', 9)
+    whole = job(grammar, logit_bias=((byte("!"), -100.0),), logprobs=1)
+    bus = await connect("memory")
+    async with running_mesh(bus, folder, speculate=True) as mesh:
+        ((tokens, _),) = await mesh.generate([whole])
+        assert re.fullmatch(r"[0-9]{9}cut[0-9]{4}", text(model, tokens))
+        ids = tuple(token.id for token in tokens)
+        for guesses in (ids, ids[:9] * 2):
+            assert (await mesh.generate([replace(whole, prediction=guesses)]))[0][0] == tokens
+        for count in (8, 9, 10):
+            assert (await mesh.generate([replace(whole, generated=ids[:count])]))[0][0] == tokens[count:]
+    await bus.close()
 
 
 async def test_streams_run_while_a_grammar_compiles_and_its_reply_is_unchanged(folder, monkeypatch):
@@ -231,16 +274,16 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("constraint", "reason"),
     [
-        (JsonSchema({"type": "text"}, "p"), "Invalid type: text"),
-        (JsonSchema({"not": {"type": "null"}}, "p"), '"not"'),
+        (JsonSchema({"type": "text"}, "p"), "#/type is 'text'"),
+        (JsonSchema({"items": {"pattern": "(a"}}, "p"), "#/items/pattern .* unclosed group"),
+        (JsonSchema({"type": "null", "not": {"type": "null"}}, "p"), "no text can match"),
         (JsonSchema({"items": {"$ref": "other.json"}}, "p"), "Nothing is fetched"),
         (JsonSchema({"$ref": "#/$defs/lost"}, "p"), "lost"),
         (JsonSchema({"$ref": "#"}, "p"), "no text can match"),
         (JsonSchema({"minimum": float("nan")}, "p"), "not finite"),
         (JsonSchema(nested(100), "p"), "100 levels"),
-        (JsonSchema({"description": "x" * 2**20}, "p"), "the limit is 1048576"),
+        (JsonSchema({"const": "x" * 2**20}, "p"), "the limit is 1048576"),
         (JsonSchema(chained(15_000), "p"), "too complex"),
-        (JsonSchema({"minProperties": 2}, "p"), "minProperties"),
         (Regex("(a", "p"), "unclosed group"),
         (Regex("a\\", "p"), "backslash"),
         (Choices((), "p"), "0 choices"),
@@ -249,7 +292,7 @@ def nested(depth):
 )
 async def test_a_constraint_that_cannot_be_enforced_is_refused_with_the_reason(model, constraint, reason):
     with pytest.raises(ApiError, match=reason) as caught:
-        await check(model, lark(constraint), "p", Key())
+        await check(model, constraint)
     assert (caught.value.status, caught.value.param) == (400, "p")
 
 
@@ -257,5 +300,5 @@ async def test_large_schemas_are_within_the_limits(model):
     fields = {f"field {n}": {"type": "string", "description": "words " * 20} for n in range(2000)}
     wide = {"type": "object", "properties": fields, "required": list(fields)}
     enum = {"enum": [f"value {n}" for n in range(5000)]}
-    await check(model, lark(JsonSchema({"anyOf": [wide, enum, nested(90)]}, "p")), "p", Key())
-    await check(model, lark(Choices(tuple(f"label {n}" for n in range(10_000)), "p")), "p", Key())
+    await check(model, JsonSchema({"anyOf": [wide, enum, nested(90)]}, "p"))
+    await check(model, Choices(tuple(f"label {n}" for n in range(10_000)), "p"))

@@ -33,6 +33,13 @@ class Person(BaseModel):
     parent: "Person | None"
 
 
+COPIED = [
+    (r'"Z\u00fcrich"', {"type": "string"}),
+    ("2.5e-7", {"type": "number", "minimum": 0}),
+    ("null", {"type": "integer", "nullable": True}),
+]
+
+
 def test_the_sdk_parses_a_real_models_replies():
     with serve(SMOL, "--quant", "int8") as server:
         chat = server.client.chat.completions
@@ -49,8 +56,16 @@ def test_the_sdk_parses_a_real_models_replies():
 
         assert answer(choice=["a cat", "a dog"]) in ("a cat", "a dog")
         assert re.fullmatch(r"\d{4}-\d\d", answer(regex=r"\d{4}-\d\d"))
-        with pytest.raises(openai.BadRequestError, match="uniqueItems"):
-            answer(json={"type": "array", "uniqueItems": True})
+        with pytest.raises(openai.BadRequestError, match="no text can match"):
+            answer(json={"type": "array", "items": {"const": 1}, "minItems": 2, "uniqueItems": True})
+
+        # The model copies a line that it is given three times, and a schema that it meets changes no value.
+        for value, schema in COPIED:
+            body = {"model": SMOL, "prompt": f'{{"x": {value}}}\n' * 3, "temperature": 0, "max_tokens": 30}
+            held = {"guided_json": {"type": "object", "properties": {"x": schema}, "required": ["x"]}}
+            free = server.client.completions.create(**body, stop="\n").choices[0].text
+            assert server.client.completions.create(**body, extra_body=held).choices[0].text == free
+            assert free == f'{{"x": {value}}}'
 
 
 ROW = {

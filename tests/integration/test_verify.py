@@ -11,9 +11,10 @@ import pytest
 
 from baton.cli.verify.command import verify
 from baton.cli.verify.settings import VerifySettings
-from baton.gateway import grammar
+from baton.gateway.grammars import workers
 from baton.model.checkpoint import open_checkpoint
 from baton.protocol.receipt import digest_logprobs
+from tests.grammars import run_here
 from tests.servers import baton, serve
 from tests.tiny import CHAT_TEMPLATE, tiny_checkpoint
 from tests.unit.gateway.rig import RESUMABLE, parse
@@ -27,6 +28,8 @@ HELLO = [{"role": "user", "content": "Hello"}]
 SCHEMA = {"type": "object", "properties": {"city": {"enum": ["Paris", "Rome"]}}, "required": ["city"]}
 SCHEMA |= {"additionalProperties": False}
 ONE_CALL = {"tool_choice": "required", "parallel_tool_calls": False}
+SEARCH = {"type": "tool_search", "execution": "client", "parameters": SCHEMA}
+ADDED = {"type": "additional_tools", "role": "developer", "tools": [SEARCH]}
 PLAIN = {"prompt": "one two", "max_tokens": 64, "ignore_eos": True, "temperature": 1}
 CASES = {
     "chat": (CHAT, {"messages": HELLO, "max_tokens": 24, "n": 3, "stop": ["e"], "presence_penalty": 1}),
@@ -57,6 +60,7 @@ CASES = {
         RESPONSES,
         {"input": "Hello", "tools": [{"type": "function", "name": "go", "parameters": SCHEMA}]} | ONE_CALL,
     ),
+    "responses added tool": (RESPONSES, {"input": [ADDED, *HELLO]} | ONE_CALL),
 }
 
 
@@ -119,15 +123,8 @@ def spoken(value):
 @pytest.fixture(scope="module", autouse=True)
 def one_probe_a_grammar():
     """Each check would start a process to compile its grammar."""
-    verdicts, probe = {}, grammar._probe
-
-    async def remembered(*question):
-        if question not in verdicts:
-            verdicts[question] = await probe(*question)
-        return verdicts[question]
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(grammar, "_probe", remembered)
+        patch.setattr(workers, "_run", run_here)
         yield
 
 
@@ -247,6 +244,7 @@ def test_the_sdks_stream_helpers_take_a_receipt(server, check):
         }
     assert check(saved)[0] == 0
     assert server.client.responses.retrieve(saved["response"]["id"]).receipt == receipt_in(saved)
+    del extra["extra_body"]["stop"]
     client = anthropic.Anthropic(base_url=server.url, api_key="none")
     with client.messages.stream(messages=HELLO, max_tokens=8, **extra) as stream:
         assert stream.get_final_message().usage.output_tokens == 8
@@ -310,7 +308,7 @@ def test_other_weights_are_caught_under_an_honest_label(server, check, tmp_path)
     [
         ("response.receipt.arithmetic", 2, 2, "arithmetic version 2"),
         ("response.receipt.backend", "torch", 2, "torch back end"),
-        ("response.receipt.version", 2, 2, "reads version 1"),
+        ("response.receipt.version", 3, 2, "reads up to 2"),
         ("response.receipt.precision", "int3", 2, "int3"),
         ("response.receipt", None, 2, "no receipt"),
         ("response.receipt.choices.0.tokens", "x", 2, "choices.0.tokens"),

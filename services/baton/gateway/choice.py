@@ -13,7 +13,8 @@ from collections.abc import Iterable
 from baton.gateway.plan import Plan
 from baton.gateway.port import Update
 from baton.gateway.request import Delta, Ending, Prompt, RawText
-from baton.gateway.tools.reader import Parts, Reader, Symbols, add_piece
+from baton.gateway.tools.reader import Parts, Reader, add_piece
+from baton.gateway.tools.reading import Symbols
 from baton.gateway.vocabulary import Vocabulary
 from baton.protocol.sampling import Token
 
@@ -84,13 +85,15 @@ class Choice:
         self._vocabulary = vocabulary
         self._job = job
         self._scored = request.logprobs is not None
+        self._shows_special = request.show_special
+        self._is_json = plan.reading.is_json
         self._prompt = prompt
         self._echoes = request.echo  # until its first delta
         self._echo: str | None = None
         # A reply or an echo starts a text; a bare completion continues one, and keeps its first space.
         starts_text = request.echo or plan.reading.trim_space
         self._characters = Characters(vocabulary.pads_start and starts_text)
-        self._symbols = Symbols(plan.reading, vocabulary.special)
+        self._symbols = Symbols(plan.reading, vocabulary)
         self._reader = Reader(plan.reading, self._symbols, f"{name}:{index}")
         self._stops = StopStrings(request.stop)
         self._length = 0  # characters so far, held ones included
@@ -122,14 +125,14 @@ class Choice:
                 scores.append((token, self._length))
             if token.id in self._job.sampling.stop_tokens:
                 continue
-            if token.id in vocabulary.special_ids:
-                piece = self._symbols.of_token.get(token.id, "")
-            else:
+            piece = ""
+            if self._shows_special or token.id not in vocabulary.special_ids:
                 if self._job.prediction:
                     self.said.append(token.id)
                 piece = self._characters.feed(vocabulary.bytes_of(token.id))
-                self._length += len(piece)
-            self._add(delta, reader.feed(piece))
+            parts = reader.feed(self._symbols.of_token.get(token.id, piece))
+            self._length += len(parts.text if self._is_json else piece)  # JSON is laid out afresh
+            self._add(delta, parts)
             self.reasoned += reader.thoughtful
             if stops.hit:
                 break
@@ -137,7 +140,7 @@ class Choice:
         if finish and not stops.hit:
             self._add(delta, reader.feed(self._characters.flush()))
         if finish and not stops.hit:
-            self._add(delta, reader.flush())
+            self._add(delta, reader.flush(finish == "length"))
             delta.text += stops.flush()
         if stops.hit:
             finish, delta.stop = "stop", stops.hit

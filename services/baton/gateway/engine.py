@@ -16,13 +16,14 @@ from baton.gateway.catalog import Catalog
 from baton.gateway.choice import Choice
 from baton.gateway.errors import ApiError
 from baton.gateway.gathering import Gatherer
+from baton.gateway.grammars.checks import Checks
+from baton.gateway.grammars.client import constrained
 from baton.gateway.model import Model
 from baton.gateway.plan import Plan, plan_request
 from baton.gateway.port import Generation, Job, MeshError, Update
 from baton.gateway.receipt import write_receipt
 from baton.gateway.record import Head, Journal, Records, first_position, stored_updates
 from baton.gateway.request import Delta, Request, Stamp, Usage
-from baton.gateway.tools.lark import reply_grammar
 from baton.model.matching import count_predicted
 from baton.protocol.sampling import Tier
 from baton.protocol.tokens import TOKEN_BYTES
@@ -108,11 +109,14 @@ class Output:
         self._generation = generation
 
     async def __aiter__(self) -> AsyncIterator[list[Delta]]:
+        checks = Checks(self.plan.reading.checks, self.place)
         if self._replayed:
+            await checks.passed(self._replayed)
             yield self._replayed
             self._replayed = []
         if self._generation is not None:
             async for deltas in self._live(self._generation):
+                await checks.passed(deltas)
                 yield deltas
         if self.plan.request.prediction is not None:
             tokens = sum(len(job.prediction) for job in self.plan.jobs) + self.usage.completion_tokens
@@ -193,6 +197,7 @@ def _footprint(plan: Plan) -> int:
     """Bytes. Choices share their prompt, and all share the rest."""
     first, prompts = plan.jobs[0], zip(plan.request.prompts, plan.jobs[:: plan.request.n], strict=True)
     size = BYTES_A_SEQUENCE * len(plan.jobs) + len(first.sampling.grammar)
+    size += sum(map(len, plan.reading.checks.values()))
     size += 3 * BYTES_A_PROMPT_TOKEN * len(first.prediction)
     for prompt, job in prompts:  # ids that the client gave were counted with the body
         size += len(job.prompt) * (TOKEN_BYTES if prompt is job.prompt else BYTES_A_PROMPT_TOKEN)
@@ -224,7 +229,7 @@ class Engine:
         tier = place.key.choose_tier(request.tier)
         place.join(tier)
         model, plan = await self.plan(name, request, place)
-        plan = plan.under(await reply_grammar(model, request, plan.reading, place))
+        plan = await constrained(model, plan, place)
         scope = place.key.scope(request.cache_salt)
         fingerprint = self.catalog.fingerprint(model)
         if stamp.fingerprint not in ("", fingerprint):  # a strategy's earlier steps ran on another

@@ -14,9 +14,8 @@ from baton.gateway.model import Model
 from baton.gateway.port import Job
 from baton.gateway.request import RANDOM_SEED, Choices, Conversation, Infill, Prompt, RawText, Regex, Request
 from baton.gateway.template import ChatTemplate
-from baton.gateway.tools.formats import END_THINK, THINK
 from baton.gateway.tools.prompt import reading_of, render
-from baton.gateway.tools.reader import Reading, Thought
+from baton.gateway.tools.reading import Reading, Thought
 from baton.gateway.truncation import shortened
 from baton.protocol.sampling import GRAMMAR_CHARS_A_TOKEN, Count, Record, Sampling
 
@@ -73,6 +72,7 @@ def plan_request(
     model: Model, request: Request, context: int, spare_seed: int, now: datetime | None = None
 ) -> Plan:
     """`now` is the date that a template reads and a receipt records."""
+    request = model.with_own_settings(request)
     sequences = len(request.prompts) * request.n
     if sequences > MAX_SEQUENCES:
         raise ApiError(
@@ -84,7 +84,7 @@ def plan_request(
     prediction: tuple[int, ...] = ()
     jobs: list[Job] = []
     ids: dict[int, int] = {}
-    reading = Reading()
+    reading = Reading(free=request.constraint is None)
     date = None
     for prompt in request.prompts:
         if now and isinstance(prompt, Conversation) and _reads_date(model):
@@ -107,7 +107,7 @@ def plan_request(
         if not isinstance(prompt, tuple):  # one object for each id takes a quarter of the memory
             tokens = tuple(map(ids.setdefault, tokens, tokens))
         if not jobs:  # not sooner, so that a prompt that is refused costs no more than itself
-            prediction = _prediction(model, request.prediction or "")
+            prediction = _prediction(model, request.prediction or "", reading.markers)
         max_tokens = room if request.max_tokens is None else min(room, request.max_tokens)
         jobs += choice_jobs(tokens, sampling, max_tokens, request.n, prediction)
         cost.add_jobs(jobs[-1], request.n, param, runs_to_limit=request.ignore_eos)
@@ -178,12 +178,12 @@ def check_ids(model: Model, ids: Collection[int], param: str) -> None:
             )
 
 
-def _prediction(model: Model, text: str) -> tuple[int, ...]:
+def _prediction(model: Model, text: str, markers: Collection[str]) -> tuple[int, ...]:
     if not text:
         return ()
     vocabulary = model.vocabulary
     if not vocabulary.far_exceeds(text, MAX_PREDICTION_TOKENS):
-        tokens = vocabulary.encode_shielded(vocabulary.shield(text, (THINK, END_THINK)))
+        tokens = vocabulary.encode_shielded(vocabulary.shield(text, markers))
         if len(tokens) <= MAX_PREDICTION_TOKENS:
             return tuple(token for token in tokens if token < model.vocab)  # it cannot say the others
     raise ApiError(
@@ -219,7 +219,9 @@ def _sampling(model: Model, request: Request, seed: int) -> Sampling:
 
 
 def _reads_date(model: Model) -> bool:
-    return isinstance(model.template, ChatTemplate) and model.template.reads_date
+    return any(
+        isinstance(each, ChatTemplate) and each.reads_date for each in (model.template, model.tool_template)
+    )
 
 
 def _param(prompt: Prompt) -> str:

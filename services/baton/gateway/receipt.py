@@ -18,6 +18,7 @@ def write_receipt(plan: Plan, fingerprint: str, choices: Sequence[Choice]) -> Re
     sampling, n = plan.jobs[0].sampling, plan.request.n
     prompts = [digest_ids(job.prompt) for job in plan.jobs[::n]]
     return Receipt(
+        version=plan.reading.version,
         checkpoint=checkpoint,
         backend=backend,
         precision=quant_in(fingerprint),

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import msgpack
 
@@ -24,7 +24,7 @@ from baton.gateway.errors import ApiError, quote
 from baton.gateway.plan import Plan, ReceiptTerms, choice_jobs
 from baton.gateway.port import Job, MeshError, Update
 from baton.gateway.request import Prompt, RawText, Request, Stamp
-from baton.gateway.tools.reader import Reading
+from baton.gateway.tools.reading import Reading
 from baton.protocol.codec import STORED_VERSION, Stored, decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import Keys
@@ -118,7 +118,8 @@ class Head(Stored):
     @classmethod
     def unpack(cls, data: bytes) -> Self | None:
         """As `decode`, a prompt at a time. None for what is not a head."""
-        reader, fields = msgpack.Unpacker(use_list=False, max_buffer_size=len(data)), {}
+        reader = msgpack.Unpacker(use_list=False, max_buffer_size=len(data))
+        fields: dict[str, Any] = {}
         try:
             reader.feed(data)
             if (reader.read_array_header(), reader.unpack()) != (2, STORED_VERSION):
@@ -129,8 +130,9 @@ class Head(Stored):
                     fields[name] = [SavedPrompt.model_validate(reader.unpack()) for _ in range(count)]
                 else:
                     fields[name] = reader.unpack()
+            fields["reading"] = {"version": 1, **fields["reading"]}  # which did not say so
             return cls.model_validate(fields)
-        except (ValueError, TypeError, msgpack.UnpackException):
+        except (KeyError, ValueError, TypeError, msgpack.UnpackException):
             return None
 
     def plan(self) -> Plan:

@@ -149,6 +149,7 @@ class Stamp(Record):
     custom_tools: tuple[str, ...] = ()  # those whose calls are given as plain text
     legacy_calls: bool = False  # a call is given as `function_call`
     draft_usage: bool = False
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)

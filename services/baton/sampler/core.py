@@ -73,7 +73,9 @@ class Sampler:
             finished = bool(finish or sequence.fault or sequence.not_finite)
             if finished:
                 self._release(chunk.slot)
-            elif new and chunk.propose:
+            elif sequence.lagging and self._grammars:
+                sequence.coming, sequence.lagging = self._grammars.catch_up(sequence.lagging), None
+            elif new and chunk.propose and (not sequence.guide or sequence.guide.is_quick):
                 proposing.append((chunk, sequence))
             results.append((chunk.slot, new, finished, bool(sequence.coming) and len(own) < chunk.wanted))
             if own:

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from baton.model.checkpoint import Checkpoint
 from baton.model.declared import read_declared
 from baton.model.spelling import Spelling
 from baton.model.tokenizer import parse_tokenizer
-from baton.protocol.grammar import PREAMBLE
+from baton.protocol.grammar import CUT, END, PATIENT_LIMITS, PREAMBLE, SPECIAL, USUAL_LIMITS, split_budget
 from baton.sampler.guide import GrammarFault, Guide
 
 KEPT = 32
 THREADS = 2
-SPECIAL = b"\xff"  # how llguidance marks a token that no text can match
 
 
 class Grammars:
@@ -25,6 +24,7 @@ class Grammars:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._pool = ThreadPoolExecutor(THREADS, "grammar")
+        self._slow_pool = ThreadPoolExecutor(THREADS, "mask")
         self._lock = Lock()
         self._loaded: tuple[LLTokenizer, list[bytes]] | None = None
         self._compiled = lru_cache(KEPT)(self._compile)
@@ -35,16 +35,20 @@ class Grammars:
         """A guide that has followed `generated`. Whatever goes wrong is the future's exception."""
         return self._pool.submit(self._guide, grammar, stop_tokens, generated, scope)
 
-    def _guide(self, grammar: str, stop_tokens: Sequence[int], generated: Sequence[int], scope: str) -> Guide:
-        guide = Guide(self._compiled(scope, grammar).deep_copy(), self._tokens()[1], stop_tokens)
-        for token in generated:
-            guide.advance(token)
-        return guide
+    def catch_up(self, guide: Guide) -> Future[Guide]:
+        return self._slow_pool.submit(guide.catch_up)
 
-    def _compile(self, scope: str, grammar: str) -> LLMatcher:
+    def _guide(self, grammar: str, stop_tokens: Sequence[int], generated: Sequence[int], scope: str) -> Guide:
+        lark, budget = split_budget(grammar)
+        return Guide(partial(self._matcher, scope, lark), self._tokens()[1], stop_tokens, budget, generated)
+
+    def _matcher(self, scope: str, lark: str, patient: bool) -> LLMatcher:
+        return self._compiled(scope, lark, patient).deep_copy()
+
+    def _compile(self, scope: str, lark: str, patient: bool) -> LLMatcher:
         """`scope` only divides the cache, so that no key can tell by timing which grammars another used."""
-        limits = LLParserLimits(verbose_errors=False)
-        return LLMatcher(self._tokens()[0], PREAMBLE + grammar, log_level=0, limits=limits)
+        limits = PATIENT_LIMITS if patient else USUAL_LIMITS
+        return LLMatcher(self._tokens()[0], PREAMBLE + lark, log_level=0, limits=limits)
 
     def _tokens(self) -> tuple[LLTokenizer, list[bytes]]:
         with self._lock:
@@ -55,12 +59,12 @@ class Grammars:
 
 
 class _Source:
-    """The model's tokens, and after them an end token that only the grammar has."""
+    """The model's tokens, and after them two that only a grammar has."""
 
     bos_token_id = None
 
     def __init__(self, spelt: list[bytes]) -> None:
-        self.tokens = [*spelt, SPECIAL + b"<end>"]
+        self.tokens = [*spelt, END, CUT]
         self.eos_token_id = len(spelt)
 
     def __call__(self, text: bytes) -> list[int]:

@@ -1,11 +1,13 @@
 """One sequence's place in its grammar: which tokens may come next, and which are forced.
 
-A matcher's limits count work, and what it has cached saves work. So the *judge* does the same in every run:
-a mask, a real token, a mask. It alone decides. Guesses are tried on a copy, the *scout*, and a row that the
-scout masked counts only if the judge arrives at the same mask.
+The *judge* takes real tokens, and it alone decides. Guesses are tried on a copy, the *scout*, and a row that
+the scout masked counts only if the judge arrives at the same mask.
+
+A judge that passes its limits on work is replaced by a *patient* one, which gives the same masks. That one
+is too slow for the thread that samples, so `take` leaves its work to `catch_up`, and it has no scout.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llguidance import LLMatcher
@@ -24,15 +26,28 @@ class GrammarFault(Exception):
 class Guide:
     """A mask has a bit for each token id, lowest first, and `mask` is that of the next token."""
 
-    def __init__(self, matcher: LLMatcher, spelt: Sequence[bytes], stop_tokens: Sequence[int]) -> None:
-        self._judge = matcher
+    def __init__(
+        self,
+        matcher: Callable[[bool], LLMatcher],
+        spelt: Sequence[bytes],
+        stop_tokens: Sequence[int],
+        budget: int | None,
+        generated: Sequence[int],
+    ) -> None:
+        """`matcher` makes a new one, patient or not. Blocks, and raises `GrammarFault`."""
+        self._matcher = matcher
+        self._budget = budget
+        self._tokens = list(generated)
+        self._patient = False
         self._scout: LLMatcher | None = None  # level with the judge between calls
         self._spelt = spelt
         self._stops = [token for token in stop_tokens if token < len(spelt)]
         self._nothing = bytes(-(-len(spelt) // 8))
         self._rates = Rates([FORCED_PRIOR])
         self._forced: list[int] = []  # offered, and not yet compared with real tokens
-        self.mask = self._next_mask()
+        self._judge = self._replayed()
+        self.mask = self._nothing
+        self.catch_up()
 
     @property
     def complete(self) -> bool:
@@ -40,21 +55,43 @@ class Guide:
         return self.mask == self._nothing
 
     def advance(self, token: int) -> None:
-        """Take a real token that does not end the sequence. Raises `GrammarFault`."""
+        """As `take`, however long that needs."""
+        if not self.take(token):
+            self.catch_up()
+
+    def take(self, token: int) -> bool:
+        """A real token that does not end the sequence. False: `mask` is stale. Raises `GrammarFault`."""
         if self._forced:
             right = self._forced.pop(0) == token
             self._rates.learn(0, right)
             self._forced = self._forced if right else []
         if self._scout and not self._scout.consume_token(token):
             self._scout = None
+        self._tokens.append(token)
         self._judge.consume_token(token)
-        self.mask = self._next_mask()
+        if self._cut(self._judge, len(self._tokens)):
+            self._scout = None
+        return (not self._patient or self._judge.is_stopped()) and self._renew_mask()
+
+    def catch_up(self) -> "Guide":
+        """Blocks until `mask` is right. Raises `GrammarFault`."""
+        if not self._renew_mask():
+            self._patient, self._scout = True, None
+            self._judge = self._replayed()  # which also lets go of the states that it no longer needs
+            if not self._renew_mask():
+                raise GrammarFault(self._judge.get_error().partition("\n")[0][:REASON_CHARS])
+        return self
+
+    @property
+    def is_quick(self) -> bool:
+        """Only then may guesses be tried."""
+        return not self._patient
 
     def masks_after(self, guesses: Sequence[int]) -> list[bytes]:
         """The mask after each guess, for as long as the guesses are allowed."""
         masks: list[bytes] = []
         mask, taken = self.mask, 0
-        for token in guesses:
+        for token in guesses if self.is_quick else ():
             if not self._allows(mask, token):
                 break
             taken += 1
@@ -116,15 +153,32 @@ class Guide:
         if self._scout and (self._scout.is_error() or (tokens and not self._scout.rollback(tokens))):
             self._scout = None
 
-    def _next_mask(self) -> bytes:
+    def _replayed(self) -> LLMatcher:
+        matcher = self._matcher(self._patient)
+        for count, token in enumerate(self._tokens):
+            self._cut(matcher, count)
+            matcher.consume_token(token)
+        self._cut(matcher, len(self._tokens))
+        return matcher
+
+    def _cut(self, matcher: LLMatcher, count: int) -> bool:
+        """Tell the grammar that the budget is spent, if it is, and if the grammar asks."""
+        cut = len(self._spelt) + 1
+        if self._budget is None or count < self._budget or not matcher.validate_tokens([cut]):
+            return False
+        return matcher.consume_token(cut)
+
+    def _renew_mask(self) -> bool:
         judge = self._judge
         mask = self._mask(judge)
         if judge.is_error():
-            reason = judge.get_error().partition("\n")[0][:REASON_CHARS]
-            raise GrammarFault("no token can continue the text" if "NoExtension" in reason else reason)
+            if "NoExtension" in judge.get_error():
+                raise GrammarFault("no token can continue the text")
+            return False
         if mask == self._nothing and not judge.is_accepting():
             raise GrammarFault("only a stop token could continue the text, which is not yet whole")
-        return mask
+        self.mask = mask
+        return True
 
     def _mask(self, matcher: LLMatcher) -> bytes:
         """A stop token adds no text, so it is allowed exactly where the grammar's own end token is."""
@@ -133,7 +187,7 @@ class Guide:
             return self._nothing
         byte, bit = divmod(len(self._spelt), 8)
         may_end = bits[byte] >> bit & 1
-        bits[byte] &= ~(1 << bit)
+        bits[byte] &= (1 << bit) - 1
         for token in self._stops:
             bits[token >> 3] = bits[token >> 3] & ~(1 << (token & 7)) | may_end << (token & 7)
         return bytes(bits[: len(self._nothing)])

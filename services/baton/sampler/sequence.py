@@ -33,6 +33,7 @@ class Sequence:
         self.tokens[: self.length] = tokens
         self.coming: Future[Guide] | None = None  # its grammar, until that is ready
         self.guide: Guide | None = None
+        self.lagging: Guide | None = None  # its guide, when that needs to catch up on another thread
         self.fault: str | None = None  # why its grammar cannot go on, which ends it
         self.not_finite = False  # the model's next row was, which ends it too
         self._masks: list[bytes] = []  # of the rows that are being asked for new tokens
@@ -99,10 +100,10 @@ class Sequence:
             new.append(token.id)
             if token.id in self.sampling.stop_tokens:
                 finish = "stop"
-            elif self.guide and self.length < self.end:
-                finish = self._follow(self.guide, token.id)
-                missed = missed or self._masks[len(new) : len(new) + 1] != [self.guide.mask]
-            if finish or missed or self.fault:
+            elif (guide := self.guide) and self.length < self.end:
+                finish = self._follow(guide, token.id)
+                missed = missed or self._masks[len(new) : len(new) + 1] != [guide.mask]
+            if finish or missed or self.fault or self.lagging:
                 break
         if not finish and picked and picked[-1].position + 1 == self.end:
             finish = "length"
@@ -110,7 +111,9 @@ class Sequence:
 
     def _follow(self, guide: Guide, token: int) -> Finish | None:
         try:
-            guide.advance(token)
+            if not guide.take(token):
+                self.guide, self.lagging = None, guide
+                return None
         except GrammarFault as fault:
             self.fault = str(fault)
         return "stop" if guide.complete else None

@@ -1,4 +1,44 @@
-"""What goes before `Sampling.grammar`, wherever it is compiled."""
+"""What the gateway and the sampler agree on about `Sampling.grammar`.
+
+It is llguidance's Lark. It may open with a line that gives a budget: once that many tokens are generated, the
+sampler gives the grammar `CUT` wherever the grammar takes it. No model has that token, and it adds no text.
+"""
+
+import re
+
+from llguidance import LLParserLimits
 
 # Left to itself llguidance works out all the text that a grammar forces, however long, to make one mask.
 PREAMBLE = '%llguidance {"no_forcing": true}\n'
+
+SPECIAL = b"\xff"  # how llguidance marks a token that no text can match
+CUT_NAME = "<baton:cut>"
+END, CUT = SPECIAL + b"<end>", SPECIAL + CUT_NAME.encode()  # they follow the model's tokens, in this order
+
+_BUDGET = re.compile(r"// budget (\d{1,10})\n")
+
+
+def _limits(patience: int) -> LLParserLimits:
+    """They bound work, and change no mask."""
+    return LLParserLimits(
+        max_items_in_row=100_000 * patience,
+        step_max_items=200_000 * patience,
+        step_lexer_fuel=200_000 * patience,
+        initial_lexer_fuel=20_000_000 * min(patience, 20),
+        max_lexer_states=250_000 * min(patience, 4),
+        max_grammar_size=2_000_000,
+        verbose_errors=False,
+    )
+
+
+USUAL_LIMITS = _limits(1)  # a mask takes some milliseconds at most
+PATIENT_LIMITS = _limits(1000)
+
+
+def with_budget(lark: str, budget: int | None) -> str:
+    return lark if budget is None else f"// budget {budget}\n{lark}"
+
+
+def split_budget(grammar: str) -> tuple[str, int | None]:
+    match = _BUDGET.match(grammar)
+    return (grammar[match.end() :], int(match[1])) if match else (grammar, None)

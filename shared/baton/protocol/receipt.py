@@ -1,6 +1,7 @@
 """A receipt: what a server says that it computed. docs/verify.md defines the fields and the digests.
 
-Users store receipts, so a change to a field or a digest needs a new version.
+Users store receipts, so a change to a field, a digest, or the prompt or grammar that a request makes, needs
+a new version.
 """
 
 import hashlib
@@ -12,7 +13,7 @@ from pydantic import Field, NaiveDatetime
 
 from baton.protocol.sampling import Count, Many, Record, TokenId
 
-VERSION = 1
+VERSIONS = (1, 2)
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Word = Annotated[str, Field(pattern=r"^[0-9a-z]{1,64}$")]
@@ -42,7 +43,7 @@ class ChoiceReceipt(Record):
 
 
 class Receipt(Record):
-    version: Literal[1] = 1
+    version: Literal[1, 2]
     checkpoint: Word
     backend: Word
     precision: Word

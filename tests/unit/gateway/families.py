@@ -52,6 +52,7 @@ class Family:
     template: str
     special: tuple[str, ...]
     reply: str
+    added: tuple[str, ...] = ()  # tokens of their own that are not special
 
 
 OBJECT = '{"name": "{{ c.name }}", "arguments": {{ c.arguments | tojson }} }'
@@ -81,6 +82,9 @@ FAMILIES = {
         template(f"<tool_call>{OBJECT}</tool_call>"),
         ("<tool_call>", "</tool_call>", "<think>", "</think>"),
         HERMES,
+    ),
+    "hermes-added": Family(
+        "hermes", template(f"<tool_call>{OBJECT}</tool_call>"), (), HERMES, ("<tool_call>", "</tool_call>")
     ),
     "qwen3-coder": Family("qwen3-coder", CODER, (), ELEMENTS),
     "qwen3-coder-unopened": Family("qwen3-coder", CODER, (), ELEMENTS.removeprefix("<tool_call>\n")),
@@ -129,6 +133,9 @@ FAMILIES = {
 
 
 def load_family(folder, family, source=None):
-    write_style(folder, "unmarked", family.special, chat_template=source or family.template)
-    last = json.loads((folder / "tokenizer.json").read_text())["added_tokens"][-1]
-    return load(folder, vocab=last["id"] + 1, context=8192)
+    write_style(folder, "unmarked", (*family.special, *family.added), chat_template=source or family.template)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    for token in tokenizer["added_tokens"]:
+        token["special"] &= token["content"] not in family.added
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return load(folder, vocab=tokenizer["added_tokens"][-1]["id"] + 1, context=8192)

@@ -259,7 +259,8 @@ async def test_hosted_tools_are_skipped_with_a_warning(gateway, client):
     await client.messages.create(**ASK)
     plain = gateway.mesh.jobs[0].prompt
     with capture_logs() as logs:
-        await client.messages.create(**ASK, tools=[{"type": "web_search_20250305", "name": "web_search"}])
+        search = {"type": "web_search_20250305", "name": "web_search"}
+        await client.messages.create(**ASK, tools=[search], tool_choice={"type": "none"})
     assert gateway.mesh.jobs[0].prompt == plain
     assert [line["log_level"] for line in logs if "web_search_20250305" in str(line)] == ["warning"]
 

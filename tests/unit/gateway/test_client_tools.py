@@ -11,7 +11,7 @@ from openai.types.responses import ResponseItemList, ToolParam
 
 from baton.cli.verify import shown
 from tests.responses import RESPONSES, WEATHER, valid, valid_events
-from tests.unit.gateway.rig import HELLO, NAME, serve
+from tests.unit.gateway.rig import CHAT, HELLO, LIVE, NAME, serve, turn
 from tests.unit.gateway.sdk_types import kinds, members
 from tests.unit.gateway.test_agent_histories import MESSAGES, conversation, prompt
 from tests.unit.gateway.test_anthropic import both_ways, connect
@@ -220,3 +220,39 @@ async def test_a_call_to_bash_is_a_tool_use_that_can_be_answered(gateway):
         ]
         await client.messages.create(model=NAME, max_tokens=1, messages=history, tools=tools)
     assert "bash returned:\na.py" in prompt(gateway)
+
+
+async def test_chat_and_the_live_socket_warn_of_a_hosted_tool_or_refuse_it(gateway):
+    search, own = {"type": "web_search"}, {"type": "function", "function": {"name": "own"}}
+    body, expected = (
+        {"messages": HELLO, "tools": [search, own]},
+        ["The hosted tool 'web_search' was skipped."],
+    )
+    assert "warnings" not in await gateway.post(CHAT, messages=HELLO, tools=[own])
+    assert (await gateway.post(CHAT, **body))["warnings"] == expected
+    assert (await gateway.events(CHAT, **body))[0]["warnings"] == expected
+    only = {"type": "allowed_tools", "allowed_tools": {"tools": [search]}}
+    async with gateway.http.ws_connect(LIVE) as socket:
+        assert (await turn(socket, body))[0][0]["warnings"] == expected
+        for fields in ({"tools": [search]}, {"tool_choice": search}, {"tool_choice": only}):
+            _, reply = await gateway.call("POST", CHAT, json=body | fields)
+            _, ending = await turn(socket, body | fields)
+            assert ending["error"]["message"] == (message := reply["error"]["message"])
+            assert "'web_search'" in message and "hosted" in message
+
+
+async def test_anthropics_reply_warns_of_a_hosted_tool_unless_the_request_means_only_that(gateway):
+    search, bash = (
+        {"type": "web_search_20250305", "name": "web_search"},
+        {"type": "bash_20250124", "name": "bash"},
+    )
+    body = {"model": NAME, "max_tokens": 5, "messages": HELLO, "tools": [search, bash]}
+    async with connect(gateway) as client:
+        expected = ["The hosted tool 'web_search_20250305' was skipped."]
+        assert (await client.messages.create(**body)).warnings == expected
+        async with client.messages.stream(**body) as stream:
+            assert (await stream.get_final_message()).warnings == expected
+    for fields in ({"tools": [search]}, {"tool_choice": {"type": "tool", "name": "web_search"}}):
+        status, reply = await gateway.call("POST", MESSAGES, json=body | fields)
+        assert status == 400
+        assert "'web_search_20250305', and this server runs no hosted tools" in reply["error"]["message"]

@@ -3,8 +3,8 @@
 import pytest
 from structlog.testing import capture_logs
 
+from baton.cli.verify.version1.model import first_reading
 from baton.gateway.errors import StartError
-from baton.gateway.first_reading import first_reading
 from baton.model.checkpoint import open_checkpoint
 from baton.model.errors import ModelError
 from tests.tiny import edit_json, tiny_checkpoint

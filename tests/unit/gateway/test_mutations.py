@@ -6,7 +6,8 @@ import random
 
 import pytest
 
-from baton.gateway import grammar, grammar_probe
+from baton.gateway.grammars import workers
+from tests.grammars import run_here
 from tests.unit.gateway.families import FAMILIES, WEATHER, load_family
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, serve
 
@@ -114,10 +115,7 @@ def model(tmp_path_factory):
 
 @pytest.mark.parametrize("name", BODIES)
 async def test_no_changed_value_makes_the_gateway_fail(model, monkeypatch, name):
-    async def probe(data, vocab):  # in this process, which is quicker
-        return grammar_probe.fault(data.decode(), vocab)
-
-    monkeypatch.setattr(grammar, "_probe", probe)
+    monkeypatch.setattr(workers, "_run", run_here)
     path, valid = BODIES[name]
     cases = [(place, value) for place in places(valid) for value in VALUES]
     async with serve(model) as gateway:

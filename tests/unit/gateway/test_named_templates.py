@@ -6,7 +6,7 @@ import pytest
 from structlog.testing import capture_logs
 from transformers import PreTrainedTokenizerFast
 
-from baton.gateway.first_reading import first_reading
+from baton.cli.verify.version1.model import first_reading
 from baton.gateway.request import Message, Tool, ToolCall
 from baton.gateway.template import TemplateFailure, read_template
 from baton.gateway.tools.history import CALLS_PROMPT, tool_list, turns

@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from baton.cli.status import render
-from baton.gateway import grammar, link_status
+from baton.gateway import link_status
 from baton.gateway.access import load_keys
+from baton.gateway.grammars import workers
 from baton.protocol.leases import Activity, BatcherLease, Hardware, Load, Roster, Spent, WorkerLease
+from tests.grammars import run_here
 from tests.unit.gateway.rig import COMPLETIONS, bearer, serve, until
 
 KEYS = """keys = [
@@ -65,12 +67,12 @@ async def choose(gateway, key, choice, salt=None):
 async def test_a_grammars_verdict_is_known_only_in_its_scope(gateway, monkeypatch):
     probes = []
 
-    async def probe(data, vocab):
-        probes.append(data)
-        return ""
+    async def probe(job):
+        probes.append(job)
+        return await run_here(job)
 
-    monkeypatch.setattr(grammar, "_probe", probe)
-    monkeypatch.setattr(grammar, "VERDICTS", 2)
+    monkeypatch.setattr(workers, "_run", probe)
+    monkeypatch.setattr(workers, "KEPT", 2)
     asks = [
         ("a", None),
         ("a", None),
@@ -90,12 +92,12 @@ async def test_a_grammars_verdict_is_known_only_in_its_scope(gateway, monkeypatc
 async def test_one_keys_slow_grammars_leave_a_probe_for_another(gateway, monkeypatch):
     release = asyncio.Event()
 
-    async def probe(data, vocab):
-        if b"slow" in data:
+    async def probe(job):
+        if b"slow" in job:
             await release.wait()
-        return ""
+        return await run_here(job)
 
-    monkeypatch.setattr(grammar, "_probe", probe)
+    monkeypatch.setattr(workers, "_run", probe)
     async with asyncio.timeout(20), asyncio.TaskGroup() as tasks:
         for number in range(10):
             tasks.create_task(choose(gateway, "a", f"slow{number}"))

@@ -13,6 +13,7 @@ from baton.gateway.access import Allowance, Key, Keyring, load_keys
 from baton.gateway.admission import Queue
 from baton.gateway.port import MeshError
 from baton.gateway.strategies.delegate import read_plan
+from tests.grammars import matcher
 from tests.tiny import tiny_checkpoint
 from tests.unit.gateway.rig import (
     CHAT,
@@ -113,7 +114,8 @@ async def test_subtasks_run_together_on_the_other_model_and_their_results_reach_
     reply = await gateway.post(CHAT, messages=HELLO, **DELEGATE)
     planning, working, answer = steps.seen
     assert [step.model for step in steps.seen] == [NAME, WORKER, NAME] and reply["model"] == NAME
-    assert '"maxItems":2' in planning.jobs[0].sampling.grammar.replace(" ", "")
+    for parts, fits in ((["A?", "B?"], True), (["A?", "B?", "C?"], False)):
+        assert matcher(planning.jobs[0].sampling.grammar).consume_tokens([*plan(*parts).encode()]) == fits
     assert [("Apples?" in p, "Pears?" in p) for p in working.prompts] == [(True, False), (False, True)]
     assert "Part: Apples?\nResult: Seven.\n\nPart: Pears?\nResult: Seven." in answer.prompts[0]
 

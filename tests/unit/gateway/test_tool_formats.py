@@ -1,27 +1,32 @@
 """Each format's prompt, grammar and reader, and that they agree with each other."""
 
+import asyncio
 import json
 import random
+from itertools import permutations, product
 from pathlib import Path
-from types import SimpleNamespace
 
 import jsonschema
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
+from baton.gateway.access import Key
+from baton.gateway.admission import Queue
 from baton.gateway.choice import Choice
+from baton.gateway.grammars import client, workers
 from baton.gateway.openai.requests import ChatBody
 from baton.gateway.plan import plan_request
 from baton.gateway.port import Update
 from baton.gateway.tools.custom import CustomInput
+from baton.gateway.tools.formats import FORMATS
 from baton.gateway.tools.history import TOOLS_PROMPT
-from baton.gateway.tools.lark import compose
-from baton.gateway.tools.prompt import callable_tools
-from baton.gateway.tools.reader import Reader, Symbols, add_piece
+from baton.gateway.tools.reader import Reader, add_piece
+from baton.gateway.tools.reading import Symbols
 from baton.protocol.sampling import Token
+from tests import grammars
+from tests.grammars import run_here
 from tests.unit.gateway.families import CALLS, FAMILIES, TOOLS, WEATHER, load_family
 from tests.unit.gateway.rig import HELLO
 
@@ -38,28 +43,25 @@ def model(family, tmp_path_factory):
 
 def plan(model, **body):
     request = ChatBody.model_validate({"messages": HELLO, "tools": TOOLS} | body).to_request()
-    return plan_request(model, request, 8192, 0)
+    return constrained(model, plan_request(model, request, 8192, 0))
 
 
-class Source(SimpleNamespace):
-    def __call__(self, text):
-        return []
+def constrained(model, planned):
+    """As the gateway has it, with the grammar compiled in this process."""
+    queue = Queue()
+    with queue.occupy(Key(), queue.arrivals) as place, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(workers, "_run", run_here)
+        return asyncio.run(client.constrained(model, planned, place))
 
 
-def matcher(model, planned, loose=()):
-    vocabulary, request = model.vocabulary, planned.request
+def matcher(model, planned):
+    vocabulary = model.vocabulary
     tokens = [b"\xff" * (t in vocabulary.special_ids) + vocabulary.bytes_of(t) for t in range(model.vocab)]
-    tokenizer = LLTokenizer(
-        TokenizerWrapper(Source(tokens=tokens, eos_token_id=model.eos[0], bos_token_id=None))
-    )
-    lark = compose(vocabulary.special, request, planned.reading, callable_tools(request.prompts[0]), loose)
-    made = LLMatcher(tokenizer, '%llguidance {"no_forcing": true}\n' + lark, log_level=0)
-    assert not made.is_error(), made.get_error()
-    return made
+    return grammars.matcher(planned.jobs[0].sampling.grammar, grammars.tokenizer(tokens))
 
 
-def allows(model, text, loose=(), **body):
-    grammar = matcher(model, plan(model, **body), loose)
+def allows(model, text, **body):
+    grammar = matcher(model, plan(model, **body))
     return grammar.consume_tokens(model.vocabulary.encode(text)) and grammar.is_accepting()
 
 
@@ -90,7 +92,63 @@ def test_the_grammar_holds_calls_to_their_schema_and_to_the_choice(model, family
     for start in ("", "<think>a</think>\n\n"):
         assert not allows(model, start + reply.replace("2", "12"))
         assert not allows(model, start + reply + " And then text.")
-    assert allows(model, reply.replace("2", "12"), loose=["weather"])
+
+
+def said(model, text, **body):
+    """What the client gets of a text that the grammar must allow."""
+    assert allows(model, text, **body), text
+    delta = read(model, plan(model, **body), model.vocabulary.encode(text))
+    return delta.reasoning, delta.text, [(call.name, call.arguments) for call in delta.calls]
+
+
+def test_prose_that_mentions_a_marker_stays_prose(model, family):
+    form = FORMATS[family.format]
+    for marker in filter(None, (*form.openings, form.lead)):
+        for prose in (f"The {marker} tag opens calls", f"{marker} {{...}} is one", f"Begin with {marker}"):
+            assert said(model, prose) == ("", prose, [])
+            assert said(model, f"<think>{prose} </think>Yes") == (prose, "Yes", [])
+        if not family.reply.startswith("{"):
+            assert said(model, f"A {marker} tag:\n{family.reply}") == ("", f"A {marker} tag:", CALLS)
+
+
+def test_a_call_may_begin_within_reasoning(model, family):
+    if not family.reply.startswith("{"):
+        for ending in ("", "</think>"):
+            assert said(model, f"<think>Check\n{family.reply}{ending}") == ("Check", "", CALLS)
+        assert not allows(model, f"<think>Check{family.reply.replace('2', '12')}")
+    assert said(model, "<think>It may end here") == ("It may end here", "", [])
+
+
+def test_arguments_come_in_any_order_and_once_each(model, family):
+    form = FORMATS[family.format]
+    values = {"unit": "C", "days": 2, "city": "Oslo"}
+    for order in map(dict, permutations(values.items())):
+        assert said(model, form.write([("weather", order)])) == ("", "", [("weather", json.dumps(order))])
+    assert not allows(model, form.write([("weather", values)]).replace("unit", "city"))
+    assert not allows(model, form.write([("weather", {"unit": "C", "days": 2})]))
+
+
+def test_a_json_call_may_have_its_name_last_any_spacing_and_the_other_layout(model, family):
+    form, values = FORMATS[family.format], {"days": 2, "city": "a, b:  c"}
+    key = "parameters" if form.bare else "arguments"
+    end = "</tool_call>" * ("</tool_call>" in form.markers)
+    calls = [{key: values, "name": "weather"}, {"name": "weather", key: values}] if form.is_json else []
+    for call, layout in product(calls, ({"indent": 4}, {"separators": (",", ":")})):
+        for written in (call, [call]):
+            text = form.opening + json.dumps(written, **layout) + end
+            assert said(model, text) == ("", "", [("weather", json.dumps(values))])
+            assert not allows(model, text.replace("weather", "now"))
+
+
+def test_narrowing_the_choice_keeps_the_prompt_and_bars_the_other_calls(model, family):
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS[1:]}}
+    call = FORMATS[family.format].write([("weather", {"city": "Oslo", "days": 1})])
+    for choice in ("none", allowed):
+        assert plan(model, tool_choice=choice).jobs[0].prompt == plan(model).jobs[0].prompt
+        assert not allows(model, call, tool_choice=choice)
+        assert said(model, "It is sunny.", tool_choice=choice) == ("", "It is sunny.", [])
+    assert not allows(model, family.reply, tool_choice="none")
+    assert said(model, FORMATS[family.format].write([("now", {})]), tool_choice=allowed)[2] == CALLS[1:]
 
 
 def test_an_answer_under_a_format_is_not_searched_for_calls(model, family):
@@ -113,7 +171,7 @@ def test_any_walk_through_the_grammar_reads_as_valid_calls(model):
     endings = [model.vocabulary.encode(text) for text in ('"', "\n</parameter>\n", "</think>")]
     for _ in range(12):
         grammar, tokens = start.deep_copy(), []
-        while len(tokens) < 600 and not grammar.is_stopped():
+        while len(tokens) < 1500 and not grammar.is_stopped():
             mask = np.unpackbits(np.frombuffer(grammar.compute_bitmask(), np.uint8), bitorder="little")
             step = [int(rng.choice(mask.nonzero()[0]))]
             ending = rng.choice(endings)
@@ -122,7 +180,7 @@ def test_any_walk_through_the_grammar_reads_as_valid_calls(model):
             tokens += step
         if grammar.is_stopped():
             finished += 1
-            delta = read(model, planned, tokens)
+            delta = read(model, planned, [token for token in tokens if token < model.vocab])
             assert (delta.finish, delta.text) == ("tool_calls", ""), model.vocabulary.decode(tokens)
             for call in delta.calls:
                 schema = {"weather": WEATHER["parameters"], "now": {"const": {}}}[call.name]
@@ -134,15 +192,27 @@ def test_any_walk_through_the_grammar_reads_as_valid_calls(model):
 @given(data=st.data())
 def test_reading_does_not_depend_on_where_the_text_is_cut(model, family, data):
     reading = plan(model).reading
-    symbols = Symbols(reading, model.vocabulary.special)
-    bits = ["<think>", "</think>", "<thi", "\n", " ", "a", "<", "{", family.reply, family.reply[:50]]
+    symbols = Symbols(reading, model.vocabulary)
+    bits = [
+        "<think>",
+        "</think>",
+        "<thi",
+        "\n",
+        " ",
+        "a",
+        "<",
+        "{",
+        *FORMATS[family.format].markers,
+        family.reply,
+        family.reply[:50],
+    ]
     text = symbols.spell("".join(data.draw(st.lists(st.sampled_from(bits), max_size=7))))
 
     def parts(cuts):
         reader, calls = Reader(reading, symbols, "test"), []
         made = [
             *(reader.feed(text[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)),
-            reader.flush(),
+            reader.flush(False),
         ]
         for piece in (piece for each in made for piece in each.calls):
             add_piece(calls, piece)

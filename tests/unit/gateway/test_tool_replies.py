@@ -14,7 +14,6 @@ from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, LIVE, NAME, RESUMAB
 
 END = 2  # SmolLM2's
 REPLY = f"<think>\nA plan.\n</think>\n\nOne moment.\n{HERMES}"
-ODD = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
 
 
 @pytest.fixture
@@ -65,7 +64,7 @@ async def test_a_resumed_stream_has_the_same_calls_and_grammar(gateway):
         ) as response:
             assert parse(await response.text()) == first[cut + 1 :]
     head, _ = await gateway.records.find(name, gateway.mesh.tenant)
-    assert head.plan().jobs[0].sampling.grammar.count("%json") == len(TOOLS)
+    assert head.plan().jobs[0].sampling.grammar == gateway.mesh.jobs[0].sampling.grammar != ""
 
 
 async def test_several_choices_with_reasoning_calls_and_a_receipt_resume_from_a_part_of_their_tokens(gateway):
@@ -111,7 +110,7 @@ async def test_legacy_functions_are_answered_in_their_own_shape(gateway):
 async def test_skipped_tools_fill_no_log_and_put_no_prose_in_it(gateway):
     with capture_logs() as logs:
         for _ in range(120):
-            await gateway.post(CHAT, messages=HELLO, tools=[{"type": "A secret."}])
+            await gateway.post(CHAT, messages=HELLO, tools=[{"type": "A secret."}], tool_choice="none")
     assert 0 < len(logs) < 120 and "secret" not in str(logs)
 
 
@@ -131,25 +130,21 @@ async def test_a_custom_tool_gets_plain_text_and_a_hosted_one_is_skipped(gateway
     assert "".join(c["custom"]["input"] for delta in deltas for c in delta.get("tool_calls", ())) == text
 
 
-async def test_a_schema_that_cannot_be_enforced_gives_way_unless_it_is_strict(gateway):
-    odd = {"name": "odd", "parameters": ODD}
+async def test_a_faulty_schema_is_refused_only_if_it_is_strict(gateway):
+    odd = {"name": "odd", "parameters": {"properties": {"a": {"minItems": "two"}}}}
     await gateway.post(CHAT, messages=HELLO, tools=[TOOLS[0], {"function": odd}])
-    grammar = gateway.mesh.jobs[0].sampling.grammar
-    assert "uniqueItems" not in grammar
-    assert '"maximum":9' in grammar
-    body = {"messages": HELLO, "tools": [{"function": odd | {"strict": True}}]}
+    body = {"messages": HELLO, "tools": [TOOLS[0], {"function": odd | {"strict": True}}]}
     status, reply = await gateway.call("POST", CHAT, json=body)
     assert (status, reply["error"]["param"]) == (400, "tools")
     assert "'odd'" in reply["error"]["message"]
-    assert "uniqueItems" in reply["error"]["message"]
+    assert "#/properties/a/minItems must be a count" in reply["error"]["message"]
 
 
-async def test_tool_choice_none_offers_nothing_and_reads_no_calls(gateway):
+async def test_tool_choice_none_lists_the_tools_and_reads_no_calls(gateway):
     gateway.say(HERMES, END)
     reply = await gateway.post(CHAT, messages=HELLO, tools=TOOLS, tool_choice="none")
     assert reply["choices"][0]["message"]["content"] == HERMES
-    assert "weather" not in prompt(gateway)
-    assert not gateway.mesh.jobs[0].sampling.grammar
+    assert "weather" in prompt(gateway)
 
 
 async def test_the_billing_line_does_not_change_the_prompt(gateway):

@@ -1,25 +1,19 @@
 """Schemas as generators write them, held exactly in both ways of writing arguments."""
 
 import json
-import re
-from itertools import product
 
 import pytest
 
 from baton.gateway.errors import ApiError
-from baton.gateway.grammar_schema import prepare
 from baton.gateway.tools.formats import FORMATS
 from tests.unit.gateway.families import FAMILIES, load_family
-from tests.unit.gateway.test_tool_formats import allows
-
-ZOD_EMAIL = (
-    r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
-)
+from tests.unit.gateway.test_tool_formats import allows, plan, said
+from tests.unit.grammars.test_strings import ZOD_EMAIL
 
 
-def tools(properties, **more):
+def tools(properties, strict=True, **more):
     schema = {"type": "object", "properties": properties, **more}
-    return [{"function": {"name": "f", "strict": True, "parameters": schema}}]
+    return [{"function": {"name": "f", "strict": strict, "parameters": schema}}]
 
 
 @pytest.fixture(scope="module", params=["hermes", "qwen3-coder"])
@@ -47,23 +41,50 @@ def test_a_generated_schema_is_enforced(model, schema, good, bad):
     assert not allows(model, form.write([("f", {"a": bad})]), tools=offered)
 
 
-def test_the_rewritten_email_pattern_matches_what_zods_does():
-    pattern = json.loads(prepare({"pattern": ZOD_EMAIL}, "schema"))["pattern"]
-    assert "(?!" not in pattern
-    for size, host in product(range(6), ("@b.cd", "@b..cd", "@b")):
-        for text in ("".join(letters) + host for letters in product("a.'+", repeat=size)):
-            assert bool(re.search(pattern, text)) == bool(re.search(ZOD_EMAIL, text)), text
-
-
 def test_a_key_may_hold_a_control_character(tmp_path):
     model = load_family(tmp_path, FAMILIES["qwen3-coder"])
     call = model.habits.format.write([("f", {"a\x7f": 1})])
     assert allows(model, call, tools=tools({"a\x7f": {"type": "integer"}}))
 
 
-def test_definitions_that_every_element_repeats_are_refused_at_the_limit(tmp_path):
-    family = FAMILIES["qwen3-coder"]  # its prompt names the tools, and so fits the context
-    model = load_family(tmp_path, family, family.template.replace("tools | tojson", "tools[0].function.name"))
-    properties = {f"p{number}": {"$ref": "#/$defs/a"} for number in range(500)}
-    with pytest.raises(ApiError, match="passes the limit"):
-        allows(model, "", tools=tools(properties, **{"$defs": {"a": {"description": "a" * 3000}}}))
+@pytest.mark.parametrize(
+    "hard",
+    [
+        {"type": "array", "uniqueItems": True},
+        {"type": "ARRAY"},
+        {"type": "list", "maxItems": None, "pattern": "("},
+        {"$ref": "https://example.org/tags.json"},
+        {"$ref": "#/properties/tags"},
+        {"enum": []},
+        "array",
+    ],
+)
+def test_one_hard_or_faulty_property_frees_no_other(model, hard):
+    form = FORMATS[model.habits.format.name]
+    offered = tools({"size": {"enum": ["small", "large"]}, "tags": hard}, False, required=["size", "tags"])
+    assert allows(model, form.write([("f", {"size": "small", "tags": []})]), tools=offered)
+    for bad in ({"size": "huge", "tags": []}, {"size": "small"}, {"a parameter": "its value"}):
+        assert not allows(model, form.write([("f", bad)]), tools=offered)
+
+
+def test_a_strict_tool_with_a_faulty_property_is_refused_by_its_place(model):
+    with pytest.raises(ApiError, match="strict tool 'f' cannot be enforced: #/properties/a/type is 'STRING'"):
+        plan(model, tools=tools({"a": {"type": "STRING"}}))
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "string", "pattern": "^[a-z]+$"}, "abc", "aBc"),
+        ({"type": "string", "format": "date"}, "2024-02-29", "2023-02-29"),
+        ({"anyOf": [{"$ref": "#/$defs/size"}, {"type": "null"}]}, "small", "huge"),
+        ({"anyOf": [{"$ref": "#/$defs/size"}, {"type": "null"}]}, None, ""),
+    ],
+)
+def test_a_string_is_written_as_the_model_would_whatever_holds_it(model, schema, good, bad):
+    form, offered = (
+        FORMATS[model.habits.format.name],
+        tools({"a": schema}, **{"$defs": {"size": {"const": "small"}}}),
+    )
+    assert said(model, form.write([("f", {"a": good})]), tools=offered)[2] == [("f", json.dumps({"a": good}))]
+    assert not allows(model, form.write([("f", {"a": bad})]), tools=offered)

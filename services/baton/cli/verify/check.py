@@ -7,6 +7,7 @@ code plans the request, and writes the reply and the receipt that the recomputed
 
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 
 import orjson
 from pydantic_core import from_json
@@ -17,15 +18,18 @@ from baton.cli.verify.exchange import Exchange
 from baton.cli.verify.prefill import Prefill
 from baton.cli.verify.settings import VerifySettings
 from baton.cli.verify.verdicts import CannotTell, Differs, require_same
+from baton.cli.verify.version1 import plan as version1
+from baton.cli.verify.version1.model import first_reading
+from baton.cli.verify.version1.request import narrowed
 from baton.gateway.access import Key
 from baton.gateway.admission import Place, Queue
 from baton.gateway.engine import Output
 from baton.gateway.errors import ApiError, ContextExceeded, quote
-from baton.gateway.model import load_model
+from baton.gateway.grammars.client import constrained
+from baton.gateway.model import Model, load_model
 from baton.gateway.plan import Plan, plan_request
 from baton.gateway.port import Job, Update
 from baton.gateway.template import read_template
-from baton.gateway.tools.lark import reply_grammar
 from baton.model.checkpoint import Checkpoint
 from baton.model.load import Runtime, fingerprint, resolve
 from baton.protocol.receipt import Receipt
@@ -46,6 +50,10 @@ class Verifier:
             template=read_template(settings.chat_template) if settings.chat_template else None,
         )
 
+    @cached_property
+    def _first_model(self) -> Model:
+        return first_reading(self._model, self._checkpoint.file)
+
     async def check(self, exchange: Exchange) -> None:
         """Raises `Differs` or `CannotTell` unless the response is what its request gives."""
         receipt, dialect = exchange.receipt, exchange.dialect
@@ -53,8 +61,9 @@ class Verifier:
         stamp = dialect.stamp.model_copy(update={"fingerprint": fingerprint(self._checkpoint, runtime)})
         queue = Queue()
         with queue.occupy(Key(), queue.arrivals) as place:
-            plan = await self._plan(exchange, place)
-            output = Output(self._model, plan, stamp, place, "standard")
+            model = self._first_model if receipt.version == 1 else self._model
+            plan = await self._plan(model, exchange, place)
+            output = Output(model, plan, stamp, place, "standard")
             _check_terms(exchange, output)
             if runtime not in self._loaded:
                 self._loaded = {runtime: Prefill(self._checkpoint, runtime)}
@@ -67,7 +76,10 @@ class Verifier:
                 raise Differs(
                     f"The reply is cut short: the model goes on after {len(unfinished[0].generated)} tokens."
                 )
-            choices = await output.collect()
+            try:
+                choices = await output.collect()
+            except ApiError as error:
+                raise Differs(f"A server would have ended this reply with an error: {error}") from None
 
         try:
             require_same("receipt", receipt.model_dump(mode="json"), output.receipt()["receipt"])
@@ -116,13 +128,18 @@ class Verifier:
             )
         return runtime
 
-    async def _plan(self, exchange: Exchange, place: Place) -> Plan:
-        model, receipt = self._model, exchange.receipt
+    async def _plan(self, model: Model, exchange: Exchange, place: Place) -> Plan:
+        receipt = exchange.receipt
         request = replace(exchange.dialect.request, prediction=None)  # it changes no token
+        request = narrowed(request) if receipt.version == 1 else request
         context = model.context if self._settings.max_context else min(model.context, receipt.context)
         try:
             plan = plan_request(model, request, context, receipt.seed, receipt.date or datetime.now())
-            return plan.under(await reply_grammar(model, request, plan.reading, place))
+            return (
+                version1.constrained(model, plan)
+                if receipt.version == 1
+                else await constrained(model, plan, place)
+            )
         except ContextExceeded as error:
             raise Differs(f"The prompt leaves no room for a reply in {context} tokens.") from error
         except ApiError as error:

@@ -11,6 +11,7 @@ from baton.cli.verify.exchange import Exchange, parse_exchange, read_file
 from baton.cli.verify.settings import VerifySettings
 from baton.cli.verify.verdicts import CannotTell, Differs
 from baton.gateway.errors import quote
+from baton.gateway.request import RANDOM_SEED
 from baton.model.checkpoint import open_checkpoint
 from baton.model.errors import ModelError
 from baton.model.sources import HUB_NAME, Repository
@@ -57,7 +58,7 @@ def _findings(exchange: Exchange, model: str) -> list[str]:
     """What was confirmed, with all that was the server's choice."""
     receipt = exchange.receipt
     count = sum(len(choice.tokens) for choice in receipt.choices)
-    chosen = exchange.dialect.request.seed is None and receipt.sampling.temperature > 0
+    chosen = exchange.dialect.request.seed in (None, RANDOM_SEED) and receipt.sampling.temperature > 0
     precision = "as stored, not rounded" if receipt.precision == "none" else receipt.precision
     attention = f"sparse, {receipt.sparse_attention} tokens" if receipt.sparse_attention else "dense"
     return [
@@ -67,6 +68,10 @@ def _findings(exchange: Exchange, model: str) -> list[str]:
         f"  attention  {attention}",
         f"  seed       {receipt.seed}{', which the server chose' if chosen else ''}",
         *([f"  date       {receipt.date}, by the server's clock"] if receipt.date else []),
+        *(
+            f"  ignored    all or part of {quote(name)}, as servers did that wrote receipts of version 1"
+            for name in exchange.ignored
+        ),
     ]
 
 

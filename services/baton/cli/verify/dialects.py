@@ -14,6 +14,7 @@ from baton.gateway.openai.requests import ChatBody, CompletionBody
 from baton.gateway.request import Delta, Request, Stamp
 from baton.gateway.responses.requests import ResponseBody
 from baton.gateway.responses.transcript import Transcript, opening_of
+from baton.gateway.responses.updates import updated
 from baton.gateway.wire import validate
 
 
@@ -86,6 +87,7 @@ class Responses(Dialect):
                 "The request refers to stored responses. Put the earlier turns' input and output items "
                 "in `input`, in place of `previous_response_id` and any `item_reference`."
             )
+        body = updated(body, body.items)
         self.request = body.to_request(body.items)
         self._settings = body.echo()
 
@@ -111,19 +113,27 @@ class Responses(Dialect):
         return Reading(accounts, [last], counts)
 
 
-def dialect_of(request: Json, response: Json | list[Json]) -> Dialect:
+def dialect_of(request: Json, route: str) -> Dialect:
+    if route == "responses":
+        return Responses(validate(request, ResponseBody))
+    if route == "messages":
+        return Anthropic(validate(request, MessagesBody))
+    return OpenAi(validate(request, ChatBody) if route == "chat" else validate(request, CompletionBody))
+
+
+def route_of(request: Json, response: Json | list[Json]) -> str:
     """The request decides, except between chat and Anthropic's messages, whose requests can be alike."""
     if "messages" not in request:
         if request.get("prompt") is not None:
-            return OpenAi(validate(request, CompletionBody))
+            return "completions"
         if "input" in request or "previous_response_id" in request:
-            return Responses(validate(request, ResponseBody))
+            return "responses"
         raise CannotTell("The request has no `messages`, `prompt` or `input`.")
     keys = {key for part in (response if isinstance(response, list) else [response]) for key in part}
     if "choices" not in keys:
-        return Anthropic(validate(request, MessagesBody))
+        return "messages"
     if keys & {"content", "content_block", "delta", "message"}:
         raise Differs(
             "The response mixes OpenAI's and Anthropic's fields, so clients would read it differently."
         )
-    return OpenAi(validate(request, ChatBody))
+    return "chat"

@@ -8,11 +8,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from baton.cli.verify.dialects import Dialect, Reading, dialect_of
+from baton.cli.verify.dialects import Dialect, Reading, dialect_of, route_of
 from baton.cli.verify.shown import MISSHAPEN, Json
 from baton.cli.verify.verdicts import CannotTell, Differs
+from baton.cli.verify.version1.request import as_read
 from baton.gateway.errors import ApiError, quote
-from baton.protocol.receipt import VERSION, Receipt
+from baton.protocol.receipt import VERSIONS, Receipt
 
 MAX_FILE_BYTES = 256 * 2**20
 SHAPE = '{"request": {...}, "response": ...}, where the response is a reply or a list of stream chunks'
@@ -24,6 +25,7 @@ class Exchange:
     reading: Reading
     receipt: Receipt
     model: str | None  # as the request names it, or else the response
+    ignored: list[str]  # fields that the server, being of an earlier version, did not wholly read
 
 
 def read_file(path: Path) -> object:
@@ -57,8 +59,11 @@ def parse_exchange(saved: object) -> Exchange:
     for strategy in ("refine", "delegate"):
         if request.get(strategy) is not None:
             raise CannotTell(f"A request with `{strategy}` has no receipt.")
+    route, asked = route_of(request, response), request
+    if 1 in _versions(parts):
+        request = as_read(request, route)
     try:
-        dialect = dialect_of(request | {"receipt": True}, response)
+        dialect = dialect_of(request | {"receipt": True}, route)
     except ApiError as error:
         raise CannotTell(f"A server would refuse this request: {error}") from error
     try:
@@ -70,7 +75,23 @@ def parse_exchange(saved: object) -> Exchange:
         raise CannotTell(f"The response is not a reply in its request's dialect: {cause}.") from error
     names = (part.get("model") for part in (request, *reading.labels))
     model = next((name for name in names if name and isinstance(name, str)), None)
-    return Exchange(dialect, reading, _receipt(reading.labels), model)
+    receipt = _receipt(reading.labels)
+    if _versions(parts) != {receipt.version}:
+        raise Differs("The response holds receipts that disagree.")
+    return Exchange(
+        dialect, reading, receipt, model, [name for name in asked if asked[name] != request.get(name)]
+    )
+
+
+def _versions(parts: list[Json]) -> set[object]:
+    """Of the receipts, which must be known before the request is read."""
+    holders = (each for part in parts for each in (part, part.get("response"), part.get("message")))
+    receipts = (each.get("receipt") for each in holders if isinstance(each, dict))
+    return {
+        version
+        for each in receipts
+        if isinstance(each, dict) and isinstance(version := each.get("version"), int)
+    }
 
 
 def _events(text: str) -> list[object]:
@@ -94,8 +115,8 @@ def _receipt(labels: list[Json]) -> Receipt:
     if any(other != found[0] for other in found):
         raise Differs("The response holds receipts that disagree.")
     version = found[0].get("version") if isinstance(found[0], dict) else None
-    if version != VERSION:
-        raise CannotTell(f"The receipt's version is {quote(version)}; this Baton reads version {VERSION}.")
+    if version not in VERSIONS:
+        raise CannotTell(f"The receipt's version is {quote(version)}; this Baton reads up to {VERSIONS[-1]}.")
     try:
         return Receipt.model_validate(found[0])
     except ValidationError as error:

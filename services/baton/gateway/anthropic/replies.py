@@ -94,7 +94,7 @@ def _message(output: Output) -> Json:
         "usage": _counts(output) | tier,
         "seed": output.plan.seed,
         "system_fingerprint": output.stamp.fingerprint,
-    }
+    } | ({"warnings": output.stamp.warnings} if output.stamp.warnings else {})
 
 
 def _counts(output: Output) -> Json:

@@ -1,5 +1,6 @@
 """Anthropic's request bodies, and their translation to the internal request."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -9,8 +10,9 @@ from baton.gateway.anthropic.tools import ToolBody, ToolChange, ToolChoiceBody, 
 from baton.gateway.errors import ApiError
 from baton.gateway.fields import Route
 from baton.gateway.generation_body import GenerationBody, Limit, Stops
+from baton.gateway.hosted import refuse_if_alone
 from baton.gateway.openai.requests import MAX_MESSAGES, ModelName
-from baton.gateway.request import Conversation, JsonSchema, Message, Request
+from baton.gateway.request import Conversation, JsonSchema, Message, Request, Tool
 from baton.gateway.route_body import RouteBody
 from baton.gateway.thinking import ThinkingFields
 from baton.gateway.wire import Body
@@ -43,8 +45,17 @@ class CountBody(RouteBody, ThinkingFields):
     mcp_servers: list[Any] = []  # noqa: RUF012
 
     def skipped_tools(self) -> list[str]:
-        hosted = [tool.type for tool in self.tools if tool.type != "custom"]
+        hosted = [tool.type for tool in self.tools if not tool.to_tool()]
         return [*hosted, "mcp_servers"] if self.mcp_servers else hosted
+
+    def refuse_hosted(self, offered: Sequence[Tool]) -> None:
+        """Raises if the request can only mean a hosted tool."""
+        choice = self.tool_choice
+        if choice.type == "tool" and all(tool.name != choice.name for tool in offered):
+            named = [tool.type for tool in self.tools if tool.name == choice.name and not tool.to_tool()]
+            refuse_if_alone(named, others=False, param="tool_choice")
+        others = choice.type == "none" or bool(offered) or any(tool.to_tool() for tool in self.tools)
+        refuse_if_alone(self.skipped_tools(), others=others)
 
     def to_conversation(self) -> Conversation:
         messages = to_messages(self.system, self.messages)

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -14,9 +15,10 @@ from baton.gateway.anthropic.replies import Json, message_events, whole_message
 from baton.gateway.anthropic.requests import CountBody, MessagesBody
 from baton.gateway.engine import Engine
 from baton.gateway.events import named_event, stream_events
+from baton.gateway.hosted import skip_warnings
 from baton.gateway.plan import encode_prompt
 from baton.gateway.refusals import warn_of_hosted_tools
-from baton.gateway.request import Stamp
+from baton.gateway.request import Conversation, Request, Stamp
 from baton.gateway.sending import json_response
 from baton.gateway.tokenize_routes import MAX_TOKENS, count_of
 from baton.gateway.wire import KEY, read_body
@@ -44,11 +46,14 @@ class AnthropicRoutes:
         with self._queue.admit(request[KEY]) as place:
             body = await read_body(request, MessagesBody, place)
             model = self._catalog.resolve(body.model)
+            asked, skipped = await place.off_loop(place.held["bytes"], lambda: _translate(body))
+            warn_of_hosted_tools(skipped, place.key)
             stamp = Stamp(
-                id=f"msg_{secrets.token_hex(12)}", model=body.model or model, created=int(time.time())
+                id=f"msg_{secrets.token_hex(12)}",
+                model=body.model or model,
+                created=int(time.time()),
+                warnings=skip_warnings(skipped),
             )
-            warn_of_hosted_tools(body.skipped_tools(), place.key)
-            asked = await place.off_loop(place.held["bytes"], body.to_request)
             headers = {"Request-Id": stamp.id}
             async with self._engine.start(model, stamp, asked, place) as output:
                 if body.stream:
@@ -94,6 +99,13 @@ class AnthropicRoutes:
             "max_input_tokens": context,
             "max_tokens": context,
         }
+
+
+def _translate(body: MessagesBody) -> tuple[Request, list[str]]:
+    """The request, and the types of the tools that it skips."""
+    asked = body.to_request()
+    body.refuse_hosted(cast(Conversation, asked.prompts[0]).tools)
+    return asked, body.skipped_tools()
 
 
 def _either(own: Handler, other: web.RouteDef) -> web.RouteDef:

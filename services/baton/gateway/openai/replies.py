@@ -41,7 +41,7 @@ class Reply(ABC):
             "created": stamp.created,
             "model": stamp.model,
             "seed": output.plan.seed,
-        }
+        } | ({"warnings": stamp.warnings} if stamp.warnings else {})
 
     def whole(self, choices: list[Delta], gather: Gather = list) -> Json:
         whole = self._wrap(self.whole_object, gather(self.choice(c, gather) for c in choices))

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from baton.gateway.errors import ApiError, quote
+from baton.gateway.hosted import refuse_if_alone
 from baton.gateway.request import Named, Tool, ToolCall, ToolChoice
 from baton.gateway.tools.custom import custom_arguments, custom_tool
 from baton.gateway.tools.prompt import MAX_TOOLS
@@ -128,6 +129,15 @@ class Toolbox(Body):
     def _choice(self) -> ChoiceBody:
         return self.tool_choice or self.function_call or ChoiceBody(type="auto")
 
+    def refuse_hosted(self) -> None:
+        """Raises if the request can only mean a hosted tool."""
+        choice = self._choice
+        others = choice.type == "none" or any(each.tool for each in self.tools)
+        refuse_if_alone(self.hosted_types, others=others)
+        allowed = choice.allowed_tools.tools if choice.allowed_tools else []
+        kinds = [each.type for each in allowed]
+        refuse_if_alone(kinds, others=any(each.tool for each in allowed), param="tool_choice")
+
     def allowed_names(self, offered: Sequence[Tool]) -> frozenset[str] | None:
         """Of the tools on offer, those that may be called. None: all."""
         choice = self._choice
@@ -151,6 +161,6 @@ class Toolbox(Body):
                 return tools, mode
         raise ApiError(
             f"`tool_choice` is {quote(choice.type)}. It must be auto, none, required, allowed_tools, "
-            "or a function or custom tool.",
+            "or a function or custom tool: this server runs no hosted tools.",
             param="tool_choice",
         )

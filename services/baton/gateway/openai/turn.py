@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 from baton.gateway.admission import Place
 from baton.gateway.engine import Engine, Output
+from baton.gateway.hosted import skip_warnings
 from baton.gateway.openai.replies import Json, Reply
 from baton.gateway.openai.requests import ChatBody, CompletionBody
 from baton.gateway.refusals import warn_of_hosted_tools
@@ -36,10 +37,10 @@ async def start(
         draft_usage=body.stream_options.include_draft_stats,
     )
     if isinstance(body, ChatBody):
+        body.refuse_hosted()
         warn_of_hosted_tools(body.hosted_types, place.key)
-        stamp = stamp.model_copy(
-            update={"custom_tools": body.custom_names, "legacy_calls": bool(body.functions)}
-        )
+        calls = {"custom_tools": body.custom_names, "legacy_calls": bool(body.functions)}
+        stamp = stamp.model_copy(update=calls | {"warnings": skip_warnings(body.hosted_types)})
     request = await place.off_loop(place.held["bytes"], body.to_request)
     if isinstance(body, ChatBody) and (options := body.refine or body.delegate):
         running = start_strategy(engine, model, stamp, request, place, options, resumable=resumable)

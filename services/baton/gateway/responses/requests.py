@@ -11,6 +11,7 @@ from pydantic import Field, PlainValidator, PrivateAttr, field_validator, model_
 from baton.gateway.errors import ApiError
 from baton.gateway.fields import Route
 from baton.gateway.generation_body import PositiveLimit
+from baton.gateway.hosted import skip_warnings
 from baton.gateway.openai.replies import Json
 from baton.gateway.openai.requests import MAX_MESSAGES, OpenAiBody, TopCount
 from baton.gateway.request import Conversation, JsonSchema, Request
@@ -152,7 +153,7 @@ class ResponseBody(OpenAiBody, ThinkingFields):
             "max_output_tokens": self._max_tokens(),
         }
         if skipped := self.skipped():
-            settings["warnings"] = [f"The hosted tool {kind!r} was skipped." for kind in skipped]
+            settings["warnings"] = list(skip_warnings(skipped))
         with suppress(orjson.JSONEncodeError):
             orjson.dumps(settings)
             return settings

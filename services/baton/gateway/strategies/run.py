@@ -7,6 +7,7 @@ from dataclasses import replace
 from baton.gateway.admission import Place
 from baton.gateway.engine import Engine, Output
 from baton.gateway.errors import ApiError
+from baton.gateway.grammars.client import constrained
 from baton.gateway.model import Model
 from baton.gateway.plan import Plan
 from baton.gateway.request import Conversation, Delta, Request, Stamp, Step, Usage
@@ -14,7 +15,6 @@ from baton.gateway.strategies.delegate import Delegating
 from baton.gateway.strategies.options import Delegate, Refine
 from baton.gateway.strategies.refine import Refining
 from baton.gateway.strategies.work import Work, size_of
-from baton.gateway.tools.lark import reply_grammar
 from baton.protocol.sampling import Tier
 
 
@@ -80,7 +80,7 @@ async def start_strategy(
     work = Work(engine, name, stamp, replace(request, seed=plan.seed), place)
     strategy = Refining(work, options) if isinstance(options, Refine) else Delegating.of(work, options)
     await strategy.check()
-    await reply_grammar(model, request, plan.reading, place)
+    await constrained(model, plan, place)
     stamp = stamp.model_copy(update={"fingerprint": engine.catalog.fingerprint(model)})
     async with AsyncExitStack() as stack:
 

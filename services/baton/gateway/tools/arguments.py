@@ -10,7 +10,6 @@ from baton.gateway.tools.formats import END_FUNCTION, END_PARAMETER
 # How an element's value is written: as it is, as it is unless it is `null`, or in JSON.
 Kind = Literal["text", "nullable", "json"]
 
-_PUNCTUATION = re.compile(r'\\.?|["{}]', re.DOTALL)
 _ELEMENT = re.compile(rf"<parameter=([^>\n]*)>\n|{END_FUNCTION}")
 
 
@@ -22,27 +21,36 @@ def overlap(text: str, marker: str) -> int:
     return len(text) if at < 0 else at
 
 
-class JsonArguments:
-    """Passes an object through, up to its closing brace."""
+class JsonText:
+    """Lays JSON out as `json.dumps` does, whatever whitespace the model chose. Nothing else is changed."""
 
     def __init__(self) -> None:
-        self.done = False
+        self.done = False  # an array or object has been closed, and with it the whole value
         self._depth = 0
         self._quoted = False
+        self._escaping = False
 
     def take(self, text: str) -> tuple[str, str]:
         """The JSON that `text` settles, and the text that is left."""
-        for match in _PUNCTUATION.finditer(text):
-            if match[0] == "\\":  # what it escapes is still to come
-                return text[:-1], "\\"
-            if match[0] == '"':
-                self._quoted = not self._quoted
-            elif not self._quoted and match[0] in "{}":
-                self._depth += 1 if match[0] == "{" else -1
+        made: list[str] = []
+        for at, character in enumerate(text):
+            if self._quoted:
+                self._quoted = self._escaping or character != '"'
+                self._escaping = character == "\\" and not self._escaping
+            elif character in " \t\r\n":
+                continue
+            elif character in ",:":
+                character += " "
+            elif character in "]}":
+                self._depth -= 1
                 if self._depth <= 0:
                     self.done = True
-                    return text[: match.end()], text[match.end() :]
-        return text, ""
+                    return "".join(made) + character, text[at + 1 :]
+            else:
+                self._depth += character in "[{"
+                self._quoted = character == '"'
+            made.append(character)
+        return "".join(made), ""
 
 
 class ElementArguments:

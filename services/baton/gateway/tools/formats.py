@@ -4,13 +4,23 @@ In a pattern, `~` stands for a little optional whitespace and `NAME` for the too
 """
 
 import json
-from collections.abc import Mapping, Sequence
+import string
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-THINK, END_THINK = "<think>", "</think>"
 # Within a call whose arguments are elements.
 PARAMETER, END_PARAMETER, END_FUNCTION = "<parameter=KEY>\n", "\n</parameter>\n", "</function>"
+OBJECT_START = '{~"'
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Patterns for what stands between the opening marker and the first call, between calls, and after."""
+
+    before: str
+    between: str
+    after: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +42,40 @@ class Format:
     @property
     def heads(self) -> tuple[str, ...]:
         return self.head, *self.other_heads
+
+    @property
+    def is_json(self) -> bool:
+        """A whole call is one JSON object."""
+        return self.head.startswith("{")
+
+    @property
+    def spaced_heads(self) -> tuple[str, ...]:
+        """The heads, with whitespace wherever JSON allows it."""
+        if not self.is_json:
+            return (self.head + "~" * (not self.elements),)
+        return tuple(h.replace("{", "{~").replace(": ", "~:~").replace(", ", "~,~") for h in self.heads)
+
+    @property
+    def reversed_call(self) -> tuple[str, str]:
+        """What stands before and after the arguments of a JSON call that has its name last."""
+        name, arguments = self.spaced_heads[0].removeprefix("{~").split("~,~")
+        return "{~" + arguments, "~,~" + name
+
+    @property
+    def layouts(self) -> tuple[Layout, ...]:
+        """A model that was taught a list of JSON calls may leave its brackets out, and the reverse."""
+        tail = "~" * self.is_json + self.tail
+        own = Layout(self.before, tail + self.between, tail + self.after)
+        if not self.is_json:
+            return (own,)
+        if "[" in self.before:
+            return own, Layout("~", own.between, tail + "~")
+        return own, Layout("~[~", "~},~", "~}~]" + self.tail.removeprefix("}") + self.after)
+
+    @property
+    def start(self) -> str:
+        """What every head begins with. A marker opens calls only if this follows it; else it is prose."""
+        return OBJECT_START if self.is_json else self.lead[:-1]  # so that it ends before a lead can
 
     @property
     def opening(self) -> str:
@@ -119,3 +163,8 @@ FORMATS: Mapping[str, Format] = {
 
 def detect(template: str) -> Format:
     return next(each for each in FORMATS.values() if all(sign in template for sign in each.signs))
+
+
+def name_starts(names: Iterable[str]) -> set[str]:
+    """Where a tool's name follows the marker at once, the characters that begin a call and not prose."""
+    return {*string.ascii_letters, *(name[0] for name in names)}

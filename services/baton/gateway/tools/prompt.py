@@ -9,10 +9,8 @@ from baton.gateway.errors import ApiError, quote
 from baton.gateway.model import Model
 from baton.gateway.request import Conversation, Named, Tool
 from baton.gateway.template import RESERVED_NAMES, TemplateFailure
-from baton.gateway.tools.formats import END_THINK, THINK
 from baton.gateway.tools.history import shield_all, tool_list, turns
-from baton.gateway.tools.parameters import text_kinds
-from baton.gateway.tools.reader import Reading, Thought
+from baton.gateway.tools.reading import Reading, Thought
 
 MAX_TOOLS = 1024
 
@@ -32,6 +30,8 @@ def callable_tools(conversation: Conversation) -> tuple[Tool, ...]:
             )
         if count > 1:
             raise ApiError(f"`tools` holds {count} tools named {quote(name)}. Rename one.", param="tools")
+    if (allowed := conversation.allowed_tools) is not None:
+        tools = tuple(tool for tool in tools if tool.name in allowed)
     if isinstance(choice, Named):
         if named := tuple(tool for tool in tools if tool.name == choice.name):
             return named
@@ -50,17 +50,20 @@ def render(model: Model, conversation: Conversation) -> tuple[str, Thought]:
             f"{model.template} Use /v1/completions, or start the server with --chat-template FILE.",
             param="messages",
         )
-    vocabulary, habits = model.vocabulary, model.habits
+    vocabulary, (template, habits) = model.vocabulary, model.chat(bool(conversation.tools))
+    think, end_think = habits.thought
     for name in conversation.options:
         if name in RESERVED_NAMES or name in model.named_tokens:
             raise ApiError(f"`chat_template_kwargs` cannot set {quote(name)}.", param="chat_template_kwargs")
-    tools = tool_list(vocabulary, conversation.tools if callable_tools(conversation) else ())
+    callable_tools(conversation)  # for its errors
+    # All of them, whichever may be called, so that narrowing the choice leaves the prompt's cache whole.
+    tools = tool_list(vocabulary, conversation.tools)
     messages = turns(vocabulary, habits, conversation.messages, [] if habits.lists_tools else tools)
     if not messages:
         raise ApiError("The prompt is empty.", param="messages")
 
     variables: dict[str, Any] = {"tools": tools if tools and habits.lists_tools else None}
-    if (thinking := _thinking(conversation)) is not None:
+    if (thinking := conversation.thinking) is not None:
         variables |= {"enable_thinking": thinking, "thinking": thinking}
     if conversation.effort:
         variables["reasoning_effort"] = vocabulary.shield(conversation.effort)
@@ -73,7 +76,7 @@ def render(model: Model, conversation: Conversation) -> tuple[str, Thought]:
         messages[-1]["content"] += end
     opens_turn = conversation.add_generation_prompt and not conversation.continue_final
     try:
-        text = model.template.render(messages, opens_turn, model.named_tokens, variables)
+        text = template.render(messages, opens_turn, model.named_tokens, variables)
     except TemplateFailure as error:
         reason = vocabulary.unshield(str(error))[:500]
         raise ApiError(f"The chat template refused the messages: {reason}", param="messages") from error
@@ -82,38 +85,26 @@ def render(model: Model, conversation: Conversation) -> tuple[str, Thought]:
         if end not in text:
             raise ApiError("The chat template leaves out the message to be continued.", param="messages")
         final = conversation.messages[-1]
-        inside = final.role == "assistant" and final.content.rfind(THINK) > final.content.rfind(END_THINK)
+        inside = final.role == "assistant" and final.content.rfind(think) > final.content.rfind(end_think)
         return text[: text.rindex(end)], "open" if inside else "over"
-    if not opens_turn or text.rstrip().endswith(END_THINK):
+    if not opens_turn or text.rstrip().endswith(end_think):
         return text, "over"
-    opened = text.rstrip().endswith(THINK)
-    if thinking is False and habits.reasons and (opened or not model.template.reads_thinking):
-        return text + ("" if opened else THINK + "\n") + f"\n{END_THINK}\n\n", "over"
+    opened = text.rstrip().endswith(think)
+    if thinking is False and habits.reasons and (opened or not template.reads_thinking):
+        return text + ("" if opened else think + "\n") + f"\n{end_think}\n\n", "over"
     return text, "open" if opened else "possible"
 
 
 def reading_of(model: Model, conversation: Conversation, thought: Thought, constrained: bool) -> Reading:
-    tools, form = callable_tools(conversation), model.habits.format
+    tools, habits = callable_tools(conversation), model.chat(bool(conversation.tools))[1]
     free = not constrained and (not tools or conversation.tool_choice == "auto")
-    if (
-        thought == "possible"
-        and not free
-        and not (model.habits.reasons and _thinking(conversation) is not False)
-    ):
+    if thought == "possible" and not free and not (habits.reasons and conversation.thinking is not False):
         thought = "over"
     return Reading(
         thought=thought,
+        markers=habits.thought,
         free=free,
         trim_space=not (constrained or conversation.continue_final),
-        format=form.name if tools else None,
-        tools={tool.name: text_kinds(tool) if form.elements else {} for tool in tools},
+        format=habits.format.name if tools else None,
+        tools={tool.name: {} for tool in tools},
     )
-
-
-def _thinking(conversation: Conversation) -> bool | None:
-    for name in ("enable_thinking", "thinking"):
-        if isinstance(value := conversation.options.get(name), bool):
-            return value
-    if conversation.thinking is None and conversation.effort:
-        return conversation.effort != "none"
-    return conversation.thinking

@@ -1,51 +1,22 @@
 """A reply's text, split as it arrives into reasoning, then the answer, then calls.
 
 The result does not depend on where the text is cut, and nothing that has been given out is taken back.
-A marker that is a special token counts only as that token. It reaches the reader as a lone surrogate, which
-decoded text never holds.
+It takes for a call exactly what the grammar of `grammars.reply` holds to a tool's schema.
 """
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from baton.gateway.request import CallPiece
-from baton.gateway.tools.arguments import ElementArguments, JsonArguments, Kind, overlap
-from baton.gateway.tools.formats import END_THINK, FORMATS, THINK
-from baton.protocol.sampling import Record
+from baton.gateway.tools.arguments import ElementArguments, JsonText, overlap
+from baton.gateway.tools.formats import FORMATS, name_starts
+from baton.gateway.tools.reading import Reading, Symbols
 
-Thought = Literal["possible", "open", "over"]
-SPACE = " \n\t"
+SPACE = " \r\n\t"
 
 _NAME = r"([\w.:/-]{1,256})"
-_SYMBOLS = re.compile("[\ud800-\udfff]")
-
-
-class Reading(Record):
-    """How a request's replies are read. The default takes all as the answer."""
-
-    thought: Thought = "over"  # at the reply's start
-    free: bool = True  # the answer is any text, and calls may follow it
-    trim_space: bool = False  # the reply starts a text, so a first space may be the tokenizer's
-    format: str | None = None  # None: no calls
-    tools: dict[str, dict[str, Kind]] = {}  # noqa: RUF012
-
-
-class Symbols:
-    """The stand-ins for those of a reading's markers that are special tokens."""
-
-    def __init__(self, reading: Reading, special: Mapping[str, int]) -> None:
-        markers = FORMATS[reading.format].markers if reading.format else ()
-        markers += () if reading.thought == "over" else (THINK, END_THINK)
-        self._of_text = {text: chr(0xD800 + i) for i, text in enumerate(markers) if text in special}
-        self.of_token = {special[text]: symbol for text, symbol in self._of_text.items()}
-
-    def spell(self, text: str) -> str:
-        for marker, symbol in self._of_text.items():
-            text = text.replace(marker, symbol)
-        return text
 
 
 @dataclass(slots=True)
@@ -70,29 +41,27 @@ class Reader:
         """The calls' ids follow from `name`."""
         self.calls = 0
         self.thoughtful = False  # the latest text was, or bounded, reasoning
-        self._reading = reading
-        self._name = name
-        self._has_symbols = bool(symbols.of_token)
-        self._think, self._end_think = symbols.spell(THINK), symbols.spell(END_THINK)
+        self._reading, self._symbols, self._name = reading, symbols, name
+        self._think, self._end_think = map(symbols.spell, reading.markers)
         self._format = form = FORMATS[reading.format] if reading.format else None
         self._openings = tuple(map(symbols.spell, form.openings)) if form else ()
         self._openings += (form.lead,) if form and form.lead and reading.free else ()
-        heads = [symbols.spell(head) for head in form.heads] if form else []
-        self._head = re.compile("|".join(re.escape(head).replace("NAME", _NAME) for head in heads))
-        # Those that may begin a reply with no marker.
-        bare = heads if form and form.bare and reading.free else []
-        self._bare = tuple(head.replace("NAME", name) for head in bare for name in reading.tools)
+        heads = [*map(symbols.spell, form.spaced_heads)] if form else []
+        first, last = form.reversed_call if form and form.is_json else ("", "")
+        self._head, self._late_name = _regex([*heads, *filter(None, [first])]), _regex([last])
         self._held = ""
         self._gap = ""  # whitespace, given out only if more of the same part follows
         self._fresh = reading.thought == "open"  # newlines after a tag are dropped
-        self._arguments: JsonArguments | ElementArguments = JsonArguments()
+        self._json = JsonText()  # of an answer
+        self._arguments: JsonText | ElementArguments = JsonText()
+        self._nameless: list[str] | None = None  # arguments that wait for their tool's name
         states = {"possible": self._before_thought, "open": self._thought, "over": self._before_answer}
         self._state: Callable[[Parts], bool] = states[reading.thought]
 
     @property
     def called(self) -> bool:
         """There are calls, and the last is whole."""
-        return self._arguments.done
+        return self._arguments.done and self._nameless is None
 
     def feed(self, text: str) -> Parts:
         parts = Parts()
@@ -100,21 +69,24 @@ class Reader:
         self.thoughtful = False
         while self._state(parts):
             pass
-        if self._has_symbols:  # one that stands where it means nothing
-            parts.reasoning, parts.text = _SYMBOLS.sub("", parts.reasoning), _SYMBOLS.sub("", parts.text)
-            for piece in parts.calls:
-                piece.arguments = _SYMBOLS.sub("", piece.arguments)
+        restore = self._symbols.restore
+        parts.reasoning, parts.text = restore(parts.reasoning), restore(parts.text)
+        for piece in parts.calls:
+            piece.arguments = restore(piece.arguments)
         return parts
 
-    def flush(self) -> Parts:
-        """What was held back at the reply's end. Half of a call's head is dropped."""
-        held = _SYMBOLS.sub("", self._gap + self._held)
+    def flush(self, cut: bool) -> Parts:
+        """What was held back at the reply's end. If it was `cut` short, half of a call's head is dropped."""
+        if self._state in (self._call_head, self._call, self._call_name):
+            return Parts()
+        start = self._held.lstrip(SPACE)
+        if cut and start.startswith(self._openings):
+            return Parts()
+        held = self._symbols.restore(self._gap + self._held)
         if self._state == self._thought:
             return Parts(reasoning=held.rstrip(SPACE))
-        if self._state in (self._call_head, self._call):
-            return Parts()
         half_open = not self._reading.free and any(each.startswith(held) for each in self._openings)
-        return Parts(text="" if half_open else held)
+        return Parts(text="" if half_open else self._json.take(held)[0] if self._reading.is_json else held)
 
     def _before_thought(self, parts: Parts) -> bool:
         start = self._held.lstrip(SPACE)
@@ -129,68 +101,133 @@ class Reader:
     def _thought(self, parts: Parts) -> bool:
         self.thoughtful = True
         self._skip_newlines()
-        text, ended = self._until(self._end_think)
+        text, marker = self._until(self._end_think, *self._openings * (self._reading.version > 1))
         parts.reasoning += text
-        if ended:
-            self._held = self._held.removeprefix(self._end_think)
+        if marker == self._end_think:
+            self._held, self._gap = self._held.removeprefix(marker), ""
             self._fresh, self._state = True, self._before_answer
-        return ended
+        elif marker:
+            text, going = self._at_marker(marker)
+            parts.reasoning += text
+            return going
+        return bool(marker)
 
     def _before_answer(self, parts: Parts) -> bool:
         self._skip_newlines()
         if self._fresh:
             return False
-        if self._format:
-            start = self._held.lstrip(SPACE)
-            if start.startswith((*self._openings, *self._bare)):
+        if form := self._format:
+            start, free = self._held.lstrip(SPACE), self._reading.free
+            heads = [*self._openings] * (not free)
+            if free and form.bare:
+                heads = [h.replace("NAME", name) for h in form.spaced_heads for name in self._reading.tools]
+            opens = _begins(start, heads)
+            if opens is None:
+                return False
+            if opens:
                 self._held, self._state = start, self._call_head
                 return True
-            if any(each.startswith(start) for each in (*self._openings, *self._bare)):
-                return False
         self._state = self._answer
         return True
 
     def _answer(self, parts: Parts) -> bool:
         if not (self._format and self._reading.free):
             parts.text, self._held = self._held, ""
+            if self._reading.is_json:
+                parts.text = self._json.take(parts.text)[0]
             return False
-        parts.text, ended = self._until(*self._openings)
-        if ended:
+        text, marker = self._until(*self._openings)
+        parts.text += text
+        text, going = self._at_marker(marker) if marker else ("", False)
+        parts.text += text
+        return going
+
+    def _at_marker(self, marker: str) -> tuple[str, bool]:
+        """`_held` begins with it. Gives the marker back if it is prose, and says whether that is known."""
+        form, tools, rest = self._format, self._reading.tools, self._held[len(marker) :]
+        assert form
+        if marker == form.lead:
+            opens = _begins(self._held, (form.head.replace("NAME", name) for name in tools))
+        elif form.start:
+            opens = _begins(rest, (layout.before + form.start for layout in form.layouts))
+        else:
+            opens = rest[0] in name_starts(tools) if rest else None
+            marker += rest[:1].strip(SPACE)  # as in the grammar, that character begins no other marker
+        if opens is None:
+            return "", False
+        text, self._gap = self._gap + marker, ""
+        if opens:
             self._state = self._call_head
-        return ended
+            return "", True
+        self._held = self._held[len(marker) :]
+        return text, True
 
     def _call_head(self, parts: Parts) -> bool:
         if not (match := self._head.search(self._held)):
             return False
-        name = next(filter(None, match.groups()))
-        digest = hashlib.sha256(f"{self._name}:{self.calls}".encode()).hexdigest()
-        parts.calls.append(CallPiece(self.calls, f"call_{digest[:24]}", name, ""))
-        self.calls += 1
+        name = next(filter(None, match.groups()), "")
+        self._nameless = None if name else []
+        if name:
+            self._open_call(parts, name, "")
         elements = self._format is not None and self._format.elements
-        self._arguments = ElementArguments(self._reading.tools.get(name, {})) if elements else JsonArguments()
+        self._arguments = ElementArguments(self._reading.tools.get(name, {})) if elements else JsonText()
         self._held, self._state = self._held[match.end() :], self._call
         return True
 
     def _call(self, parts: Parts) -> bool:
         made, self._held = self._arguments.take(self._held)
-        if made:
+        if self._nameless is not None:
+            self._nameless.append(made)
+        elif made:
             add_piece(parts.calls, CallPiece(self.calls - 1, None, None, made))
         if self._arguments.done:
-            self._state = self._call_head
+            self._state = self._call_head if self._nameless is None else self._call_name
         return self._arguments.done
+
+    def _call_name(self, parts: Parts) -> bool:
+        if not (match := self._late_name.search(self._held)):
+            return False
+        self._open_call(parts, match[1], "".join(self._nameless or ()))
+        self._held, self._nameless, self._state = self._held[match.end() :], None, self._call_head
+        return True
+
+    def _open_call(self, parts: Parts, name: str, arguments: str) -> None:
+        digest = hashlib.sha256(f"{self._name}:{self.calls}".encode()).hexdigest()
+        parts.calls.append(CallPiece(self.calls, f"call_{digest[:24]}", name, arguments))
+        self.calls += 1
 
     def _skip_newlines(self) -> None:
         if self._fresh:
             self._held = self._held.lstrip("\n")
             self._fresh = not self._held
 
-    def _until(self, *markers: str) -> tuple[str, bool]:
-        """The settled text before a marker, less the whitespace that ends it, and whether one is next."""
+    def _until(self, *markers: str) -> tuple[str, str]:
+        """The settled text before a marker, less the whitespace that ends it, and the marker if it came."""
         held = self._held
-        found = [held.index(marker) for marker in markers if marker in held]
-        cut = min(found or (overlap(held, marker) for marker in markers))
+        found = [(held.index(marker), marker) for marker in markers if marker in held]
+        cut, marker = min(found or ((overlap(held, marker), "") for marker in markers))
         text, self._held = held[:cut], held[cut:]
         solid = text.rstrip(SPACE)
-        given, gap = (self._gap + solid, text[len(solid) :]) if solid else ("", self._gap + text)
-        self._gap = "" if found else gap
-        return given, bool(found)
+        given, self._gap = (self._gap + solid, text[len(solid) :]) if solid else ("", self._gap + text)
+        return given, marker
+
+
+def _regex(patterns: Iterable[str]) -> re.Pattern[str]:
+    spaced = (f"[{SPACE}]*".join(map(re.escape, pattern.split("~"))) for pattern in patterns)
+    return re.compile("|".join(spaced).replace("NAME", _NAME))
+
+
+def _begins(text: str, patterns: Iterable[str]) -> bool | None:
+    """Whether `text` begins with one of `patterns`. None: that depends on what comes next."""
+    verdict: bool | None = False
+    for pattern in patterns:
+        rest = text
+        for number, part in enumerate(pattern.rstrip("~").split("~")):
+            rest = rest.lstrip(SPACE) if number else rest
+            if not rest.startswith(part):
+                verdict = None if part.startswith(rest) else verdict
+                break
+            rest = rest[len(part) :]
+        else:
+            return True
+    return verdict

@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from baton.cli.verify.version1.schema import prepare
 from baton.gateway.errors import ApiError
-from baton.gateway.grammar import rule
-from baton.gateway.request import JsonSchema, Tool
+from baton.gateway.grammars.client import terminal
+from baton.gateway.grammars.rules import literal
+from baton.gateway.request import Constraint, JsonSchema, Tool
 from baton.gateway.tools.arguments import Kind
 from baton.gateway.tools.formats import END_FUNCTION, END_PARAMETER, PARAMETER
 
@@ -16,8 +18,10 @@ _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", *_DEF
 _PLAIN_STRING = {"type", "enum", "minLength", "maxLength", *_NOTES}
 
 
-def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+def rule(constraint: Constraint) -> str:
+    if isinstance(constraint, JsonSchema):
+        return "%json " + prepare(constraint.schema, constraint.param)
+    return terminal(constraint)
 
 
 def json_rules(name: str, tool: Tool, exact: bool) -> Iterator[str]:

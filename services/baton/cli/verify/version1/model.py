@@ -1,4 +1,4 @@
-"""A model's files as Baton 0.1 read them, which is what the receipts that it gave were planned with."""
+"""A model's files as a server of that version read them."""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace

@@ -1,20 +1,17 @@
-"""The grammar of a whole reply: reasoning, then the answer or calls. `Reader` can read all it allows."""
+"""The grammar of a whole reply: reasoning, then the answer or calls."""
 
-import asyncio
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from baton.gateway.admission import Place
-from baton.gateway.errors import ApiError, quote
-from baton.gateway.grammar import MAX_GRAMMAR_BYTES, check, rule
-from baton.gateway.model import Model
+from baton.cli.verify.version1.parameters import element_rules, json_rules, rule
+from baton.gateway.errors import ApiError
+from baton.gateway.grammars.rules import literal
 from baton.gateway.request import Conversation, Named, Request, Tool
-from baton.gateway.tools.formats import END_THINK, FORMATS, THINK, Format
-from baton.gateway.tools.parameters import element_rules, json_rules, literal
-from baton.gateway.tools.prompt import callable_tools
-from baton.gateway.tools.reader import Reading
+from baton.gateway.tools.formats import FORMATS, Format
+from baton.gateway.tools.reading import Reading
 
-SEARCH_SECONDS = 30.0  # for the schemas that are at fault
+MAX_GRAMMAR_BYTES = 2**20
+THINK, END_THINK = "<think>", "</think>"
 
 _LEXEMES = r"""
 TEXT: /(?s:.*)/
@@ -22,60 +19,6 @@ SPACE: /[ \n\t]{1,16}/
 ANY_SPACE: /[ \n\t]*/
 NEWLINES: /\n{1,2}/
 """
-
-
-async def reply_grammar(model: Model, request: Request, reading: Reading, place: Place) -> str:
-    """Checked, or empty where nothing is constrained. Tools that are not strict give way first."""
-    constraint, prompt, size = request.constraint, request.prompts[0], place.held["bytes"]
-    tools = callable_tools(prompt) if isinstance(prompt, Conversation) else ()
-    if not (tools or constraint):
-        return ""
-
-    async def checked(some: Sequence[Tool], loose: Collection[str] = ()) -> str:
-        lark = await place.off_loop(
-            size, lambda: compose(model.vocabulary.special, request, reading, some, loose)
-        )
-        param = constraint.param if constraint and not some else "tools"
-        await check(model, lark, param, place.key, request.cache_salt)
-        return lark
-
-    async def faulty(some: Sequence[Tool]) -> list[str]:
-        """By halves, since a check costs a process and few tools are at fault."""
-        try:
-            await checked(some)
-        except ApiError as error:
-            if error.status != 400:
-                raise
-            if len(some) > 1:
-                return await faulty(some[: len(some) // 2]) + await faulty(some[len(some) // 2 :])
-            if some[0].strict:
-                message = f"The strict tool {quote(some[0].name)} is refused: {error}"
-                raise ApiError(message, param="tools", code="invalid_grammar") from error
-            return [some[0].name]
-        return []
-
-    try:
-        return await checked(tools)
-    except ApiError as error:
-        if error.status != 400 or not tools:
-            raise
-    if constraint:
-        await checked(())
-    try:
-        async with asyncio.timeout(SEARCH_SECONDS):
-            loose = await faulty(tools)
-    except TimeoutError:
-        raise ApiError(
-            f"The schemas in `tools` took over {SEARCH_SECONDS:g} s to compile. Simplify them.",
-            param="tools",
-            code="invalid_grammar",
-        ) from None
-    try:
-        return await checked(tools, loose)
-    except ApiError as error:
-        if error.status != 400:
-            raise
-    return await checked(tools, [tool.name for tool in tools if not tool.strict])  # too large together
 
 
 def compose(

@@ -1,0 +1,144 @@
+"""The gateway's side: a plan gets its grammar, and a finished value is checked."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from llguidance import regex_to_lark
+
+from baton.gateway.admission import Place
+from baton.gateway.errors import ApiError, quote
+from baton.gateway.grammars.order import MEMORY, SECONDS, AnswerOrder, Check, Order, ToolOrder
+from baton.gateway.grammars.workers import Exhausted, workers
+from baton.gateway.model import Model
+from baton.gateway.plan import Plan
+from baton.gateway.request import Choices, Constraint, Conversation, JsonSchema, Named, Regex
+from baton.gateway.tools.formats import FORMATS
+from baton.gateway.tools.prompt import callable_tools
+from baton.gateway.tools.reading import ANSWER
+from baton.protocol.grammar import with_budget
+
+MAX_CHOICES = 10_000
+
+_TOO_MUCH = f"in {SECONDS} s and {MEMORY >> 20} MiB"
+
+
+async def constrained(model: Model, plan: Plan, place: Place) -> Plan:
+    """The plan under its grammar, if it needs one. Raises a 400 with the reason if there can be none."""
+    request, budget = plan.request, _budget(model, plan)
+    constraint, prompt = request.constraint, request.prompts[0]
+    if not (constraint or budget is not None or (isinstance(prompt, Conversation) and prompt.tools)):
+        return plan
+
+    def write() -> tuple[Order, bytes]:
+        order = order_for(model, plan)
+        return order, json.dumps({"order": order}).encode()
+
+    order, job = await place.off_loop(place.held["bytes"], write)
+    try:
+        result = await workers().recall(job, place.key, request.cache_salt)
+    except Exhausted:
+        result = {"reason": f"it is too complex to compile {_TOO_MUCH}. Simplify it", "tool": None}
+    if "reason" in result:
+        tool, reason = result["tool"], result["reason"].removesuffix(".")
+        param = constraint.param if constraint and (tool == ANSWER or not order["tools"]) else "tools"
+        subject = f"The strict tool {quote(tool)}" if tool else f"`{param}`"
+        raise ApiError(f"{subject} cannot be enforced: {reason}.", param=param, code="invalid_grammar")
+    schemas = {tool["name"]: tool["schema"] for tool in order["tools"]}
+    schemas |= {ANSWER: order["answer"]["text"]} if order["answer"] else {}
+    learnt = {
+        "is_json": isinstance(constraint, JsonSchema),
+        "tools": result["kinds"],
+        "checks": {name: schemas[name] for name in result["loose"]},
+    }
+    plan = plan.under(with_budget(result["lark"], budget))
+    return replace(plan, reading=plan.reading.model_copy(update=learnt))
+
+
+async def require_valid(schema: str, value: str, tool: str, place: Place) -> None:
+    """Raises a 422 unless a finished value meets its schema."""
+    job = json.dumps({"check": Check(schema=schema, value=value)}).encode()
+    try:
+        reason = await workers().run(job, place.key)
+    except Exhausted:
+        reason = f"it could not be checked {_TOO_MUCH}"
+    if reason:
+        subject = f"call to {quote(tool)}" if tool else "answer"
+        raise ApiError(
+            f"The model's {subject} does not meet its schema: {reason}. That can be checked only when the "
+            "value is whole. Say it in the prompt, or try another seed.",
+            status=422,
+            code="invalid_output",
+        )
+
+
+def order_for(model: Model, plan: Plan) -> Order:
+    request, reading, prompt = plan.request, plan.reading, plan.request.prompts[0]
+    chat = prompt if isinstance(prompt, Conversation) else Conversation(())
+    tools = callable_tools(chat)
+    form = model.chat(True)[1].format if chat.tools else None
+    demanded = bool(tools) and chat.tool_choice != "auto"
+    markers = (*(FORMATS[form.name].markers if form else ()), *reading.markers)
+    return Order(
+        vocab=model.vocab,
+        tokens={each: model.vocabulary.added[each] for each in markers if each in model.vocabulary.added},
+        thought=reading.thought,
+        markers=list(reading.markers),
+        budgeted=_budget(model, plan) is not None,
+        free=reading.free,
+        answer=_answer(request.constraint) if request.constraint and not demanded else None,
+        format=form.name if form else None,
+        tools=[ToolOrder(name=t.name, schema=_text(t.parameters), strict=t.strict) for t in tools],
+        barred=[] if tools else [tool.name for tool in chat.tools],
+        many=chat.parallel_calls and not isinstance(chat.tool_choice, Named),
+    )
+
+
+def _budget(model: Model, plan: Plan) -> int | None:
+    """For reasoning, if the reply could go past it."""
+    prompt, reading = plan.request.prompts[0], plan.reading
+    if not isinstance(prompt, Conversation) or prompt.thinking_budget is None or reading.thought == "over":
+        return None
+    reasons = model.chat(bool(prompt.tools))[1].reasons or reading.markers[0] in model.vocabulary.added
+    within = prompt.thinking_budget < max(job.sampling.max_tokens for job in plan.jobs)
+    return prompt.thinking_budget if within and (reasons or reading.thought == "open") else None
+
+
+def _answer(constraint: Constraint) -> AnswerOrder:
+    if isinstance(constraint, JsonSchema):
+        return AnswerOrder(
+            kind="ordered" if constraint.ordered else "unordered", text=_text(constraint.schema)
+        )
+    return AnswerOrder(kind="terminal", text=terminal(constraint))
+
+
+def terminal(constraint: Regex | Choices) -> str:
+    param = constraint.param
+    if isinstance(constraint, Regex):
+        _require_unicode([constraint.pattern], param)
+        if (len(constraint.pattern) - len(constraint.pattern.rstrip("\\"))) % 2:
+            raise ApiError(f"`{param}` ends in a lone backslash.", param=param)
+        return f"/{regex_to_lark(constraint.pattern, 'dw')}/" if constraint.pattern else '""'
+    if not 0 < len(constraint.options) <= MAX_CHOICES:
+        raise ApiError(
+            f"`{param}` has {len(constraint.options)} choices; give 1 to {MAX_CHOICES}.", param=param
+        )
+    _require_unicode(constraint.options, param)
+    # One regex, since the lexer would take the longest of several strings and never go back.
+    return "/" + "|".join("".join(map(_escape, option)) for option in constraint.options) + "|[^\\s\\S]/"
+
+
+def _text(schema: Mapping[str, Any]) -> str:
+    return json.dumps(dict(schema), separators=(",", ":"))
+
+
+def _escape(character: str) -> str:
+    return character if character.isalnum() else f"\\x{{{ord(character):x}}}"
+
+
+def _require_unicode(texts: Iterable[str], param: str) -> None:
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        raise ApiError(f"`{param}` holds half of a surrogate pair.", param=param) from None

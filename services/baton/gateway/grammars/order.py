@@ -1,0 +1,54 @@
+"""What the gateway asks of a worker, and what it gets back. Both cross as JSON."""
+
+from typing import Literal, TypedDict
+
+from baton.gateway.tools.arguments import Kind
+
+# What a worker may use.
+SECONDS = 5  # of CPU
+MEMORY = 2**30
+
+
+class ToolOrder(TypedDict):
+    name: str
+    schema: str  # JSON text
+    strict: bool
+
+
+class AnswerOrder(TypedDict):
+    kind: Literal["ordered", "unordered", "terminal"]  # the first two: JSON, by the order of its keys
+    text: str  # a schema, or Lark
+
+
+class Order(TypedDict):
+    """For a reply's grammar."""
+
+    vocab: int
+    tokens: dict[str, int]  # of the markers that have one
+    thought: str  # as in `Reading`
+    markers: list[str]  # of reasoning
+    budgeted: bool
+    free: bool
+    answer: AnswerOrder | None  # None: any text if `free`, and otherwise none
+    format: str | None
+    tools: list[ToolOrder]  # with a format and none of these, the reply must not look like a call
+    barred: list[str]  # the names of tools that the prompt lists and the reply must not call
+    many: bool  # calls
+
+
+class Grammar(TypedDict):
+    lark: str
+    kinds: dict[str, dict[str, Kind]]  # by tool, where arguments are elements
+    loose: list[str]  # the tools, and "" for the answer, whose values may not meet their schemas
+
+
+class Fault(TypedDict):
+    reason: str
+    tool: str | None  # "": the answer; None: the whole
+
+
+class Check(TypedDict):
+    """For a finished value. The worker gives the reason that it is not valid, or nothing."""
+
+    schema: str
+    value: str

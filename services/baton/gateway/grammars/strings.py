@@ -1,0 +1,175 @@
+"""Terminals for the inside of a string. In JSON each character may be written in any way that JSON allows."""
+
+import json
+from collections.abc import Iterator
+
+from baton.gateway.grammars.pattern import (
+    ANY,
+    LAST,
+    Branches,
+    Characters,
+    Lookahead,
+    Node,
+    Ranges,
+    Repeat,
+    Series,
+    merged,
+    parse,
+    within,
+)
+from baton.gateway.grammars.rules import NOTHING, Rules, digits_between, either, literal, repeated
+
+EMPTY = '""'
+
+_SHORT = {'"': '"', "\\": r"\\", "/": r"\/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
+_BARE = ((0x20, 0x21), (0x23, 0x5B), (0x5D, LAST))
+_ASTRAL = 0x10000
+
+
+class Strings:
+    """`escaped` is JSON's spelling. Otherwise a character is written as itself."""
+
+    def __init__(self, rules: Rules, escaped: bool) -> None:
+        self._rules, self._escaped = rules, escaped
+        self._terminals: dict[Characters | str, str] = {}
+        self._patterns: dict[str, tuple[str, bool]] = {}
+        self._exact = True  # of the pattern in hand
+        self.character = self._one_of(ANY)
+        self.anything = rules.terminal(f"{self.character}*")
+
+    def word(self, text: str, brief: bool = False) -> str:
+        """If `brief`, only in the two ways of `json.dumps`, which takes a quarter of the room."""
+        if not self._escaped or not text:
+            return literal(text)
+        if brief:
+            ways = (json.dumps(text, ensure_ascii=way)[1:-1] for way in (False, True))
+            return f"({either(map(literal, ways))})"
+        return " ".join(map(self._letter, text))
+
+    def sized(self, least: int, most: int | None) -> str:
+        return self._rules.terminal(repeated(self.character, least, most))
+
+    def matching(self, pattern: str) -> tuple[str, bool]:
+        """The strings in which `pattern` is found, and whether no others are among them."""
+        if pattern not in self._patterns:
+            node, self._exact = parse(pattern)[0], True
+            options = [self._then(node, self.anything, True)]
+            if not _anchored(node):
+                options.append(f"{self.character}+ {self._then(node, self.anything, False)}")
+            self._patterns[pattern] = self._rules.terminal(either(options)), self._exact
+        return self._patterns[pattern]
+
+    def _then(self, node: Node, rest: str, first: bool | None) -> str:
+        """`node` and then `rest`, to the string's end. `first` says if it begins the string, where known."""
+        terminal = self._rules.terminal
+        match node:
+            case "^":
+                self._exact &= first is not None
+                return NOTHING if first is False else rest
+            case "$":
+                return EMPTY if rest in (EMPTY, self.anything) else terminal(f"{rest} & {EMPTY}")
+            case Lookahead(part, negated):
+                exact, self._exact = self._exact, True
+                ahead = self._then(part, self.anything, first)
+                usable, self._exact = self._exact or not negated, self._exact and exact
+                return terminal(f"{rest} & {'~' * negated}{ahead}") if usable else rest
+            case Branches(options) if _asserts(node):
+                return terminal(either(self._then(each, rest, first) for each in options))
+            case Repeat(part, least, 1) if _asserts(part):
+                return terminal(either([self._then(part, rest, first), *[rest] * (not least)]))
+            case Series(parts) if _asserts(node):
+                firsts = [first]
+                for part in parts:
+                    firsts.append(_first_after(part, firsts[-1]))
+                for part, begins in reversed(list(zip(parts, firsts, strict=False))):
+                    rest = self._then(part, rest, begins)
+                return rest
+        return terminal(f"{self._alone(node)} {rest}")
+
+    def _alone(self, node: Node) -> str:
+        """With no knowledge of what is around it, so that any assertion in it is dropped."""
+        match node:
+            case Characters():
+                self._exact &= not (node.properties and self._escaped)
+                return self._one_of(node)
+            case Series(parts):
+                return self._rules.terminal(" ".join(map(self._alone, parts)) or EMPTY)
+            case Branches(options):
+                return self._rules.terminal(either(map(self._alone, options)))
+            case Repeat(part, least, most):
+                return self._rules.terminal(repeated(self._alone(part), least, most))
+        self._exact = False
+        return self.anything if node == "reference" else EMPTY
+
+    def _letter(self, letter: str) -> str:
+        if letter not in self._terminals:
+            self._terminals[letter] = self._one_of(Characters(merged([(ord(letter), ord(letter))])))
+        return self._terminals[letter]
+
+    def _one_of(self, characters: Characters) -> str:
+        if characters not in self._terminals:
+            regex = "|".join(_spellings(characters)) if self._escaped else characters.source
+            self._terminals[characters] = self._rules.terminal(f"/{regex}/")
+        return self._terminals[characters]
+
+
+def _spellings(characters: Characters) -> Iterator[str]:
+    ranges = characters.ranges
+    if characters.properties:  # only the engine knows which they are, so any escape passes
+        yield f"[{characters.source}&&{Characters(merged(_BARE)).source}]"
+        ranges = ANY.ranges
+    else:
+        yield Characters(tuple(span for low, high in _BARE for span in within(ranges, low, high))).source
+    yield from (rf"\\{name}" for each, name in _SHORT.items() if within(ranges, ord(each), ord(each)))
+    yield from (_units(low, high) for low, high in within(ranges, 0, _ASTRAL - 1))
+    yield from _pairs(within(ranges, _ASTRAL, LAST))
+
+
+def _units(low: int, high: int) -> str:
+    return r"\\u" + digits_between(low, high, 4, 16)
+
+
+def _pairs(ranges: Ranges) -> Iterator[str]:
+    for low, high in ranges:
+        (first, begin), (last, end) = divmod(low - _ASTRAL, 1024), divmod(high - _ASTRAL, 1024)
+        blocks = [(first, first, begin, 1023), (first + 1, last - 1, 0, 1023), (last, last, 0, end)]
+        if first == last or (begin, end) == (0, 1023):
+            blocks = [(first, last, begin, end)]
+        for a, b, c, d in blocks:
+            if a <= b:
+                yield _units(0xD800 + a, 0xD800 + b) + _units(0xDC00 + c, 0xDC00 + d)
+
+
+def _asserts(node: Node) -> bool:
+    match node:
+        case Series(parts) | Branches(parts):
+            return any(map(_asserts, parts))
+        case Repeat(part):
+            return _asserts(part)
+    return isinstance(node, Lookahead) or node in ("^", "$")
+
+
+def _anchored(node: Node) -> bool:
+    match node:
+        case Series(parts):
+            return any(map(_anchored, parts))
+        case Branches(options):
+            return all(map(_anchored, options))
+    return node == "^"
+
+
+def _may_be_empty(node: Node) -> bool:
+    match node:
+        case Series(parts):
+            return all(map(_may_be_empty, parts))
+        case Branches(options):
+            return any(map(_may_be_empty, options))
+        case Repeat(part, least):
+            return not least or _may_be_empty(part)
+    return not isinstance(node, Characters)
+
+
+def _first_after(node: Node, first: bool | None) -> bool | None:
+    if first is False or isinstance(node, Lookahead) or node in ("^", "$", "assertion"):
+        return first
+    return None if _may_be_empty(node) else False

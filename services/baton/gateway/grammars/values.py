@@ -1,0 +1,316 @@
+"""Rules for the JSON values that meet a schema.
+
+They allow every valid value, and whatever they have allowed so far can be finished. Where they also allow
+some that are not valid, `loose` is set, and the finished value is checked against the schema.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+from baton.gateway.grammars.logic import Clause, Logic, gathered, kind_of, kinds_of
+from baton.gateway.grammars.members import BITS, Members, Punctuation, in_any_order, in_order
+from baton.gateway.grammars.rules import Rules, either, repeated
+from baton.gateway.grammars.scalars import PROBE_STEPS, Lexicon, Scalars
+from baton.gateway.grammars.schema import Schema
+from baton.gateway.grammars.shapes import ArrayShape, ObjectShape, Schemas, clause_of
+from baton.gateway.grammars.strings import Strings
+
+# Enough for any layout that a model writes, and too little to get lost in.
+SPACE = r"/ ?(\r?\n( {0,32}|\t{0,8}))?/"
+
+# Unlisted keys that may come while a required one is missing, where a schema speaks of such keys and where it
+# does not. With no limit, a model that does not know the required names would never be brought to them.
+EARLY_KEYS, EARLY_KEYS_UNASKED = 7, 1
+
+MEMBER_STEPS = 4
+
+_CHECKED_LATER = {"contains", "unevaluatedProperties", "unevaluatedItems"}
+
+Key = tuple[int, ...]
+
+
+@dataclass
+class Options:
+    """The ways to meet some schemas. Whether an array or an object can be finished is not yet known."""
+
+    schemas: Schemas
+    listed: list[Any] = field(default_factory=list)  # scalars
+    texts: list[Clause] = field(default_factory=list)
+    numbers: list[str] = field(default_factory=list)
+    arrays: list[ArrayShape] = field(default_factory=list)
+    objects: list[Clause] = field(default_factory=list)
+
+
+class JsonSyntax:
+    def __init__(self, rules: Rules) -> None:
+        space = rules.terminal(SPACE)
+        comma = rules.terminal(f'" "? "," {space}')
+        self.colon = rules.terminal(f'" "? ":" {space}')
+        self.object, self.array = (
+            Punctuation(rules.terminal(f'"{a}" {space}'), comma, rules.terminal(f'{space} "{b}"'))
+            for a, b in ("{}", "[]")
+        )
+
+
+class Values:
+    def __init__(self, lexicon: Lexicon, schema: Schema, ordered: bool) -> None:
+        self._lexicon, self._rules, self._schema = lexicon, lexicon.rules, schema
+        self._arrange = in_order if ordered else in_any_order
+        self._logic = Logic(schema, lexicon.frugal)
+        self._scalars = Scalars(lexicon, self._logic, schema.bare_integers)
+        self._syntax = JsonSyntax(self._rules)
+        self._options: dict[Key, Options] = {}
+        self._possible: dict[Key, bool] = {}
+        self._asking: dict[Key, int] = {}  # the questions to `possible` that are open, and their depths
+        self._assumed = 0  # the least depth of an open question that was taken to be answered no
+        self._names: dict[Key, str] = {}
+        self._waiting: deque[tuple[str, Options]] = deque()
+        self._pattern = cache(lambda pattern: schema.validator({"pattern": pattern}))
+
+    @property
+    def loose(self) -> bool:
+        return self._logic.loose
+
+    def rule(self, schemas: Schemas) -> str:
+        """For schemas that are `possible`. It is defined by the time that `finish` returns."""
+        key, options = self._find(schemas)
+        if key not in self._names:
+            if options.arrays or options.objects:
+                self._names[key] = self._rules.reserve()
+                self._waiting.append((self._names[key], options))
+            else:
+                ways = list(self._scalar_ways(options))
+                self._names[key] = ways[0] if len(ways) == 1 else self._rules.rule(either(ways))
+        return self._names[key]
+
+    def finish(self) -> None:
+        while self._waiting:
+            name, options = self._waiting.popleft()
+            ways = [*self._scalar_ways(options), *map(self._array, filter(self._fits, options.arrays))]
+            ways += [self.object(clause) for clause in options.objects if self.can_finish(clause)]
+            self._rules.define(name, either(ways))
+
+    def possible(self, schemas: Schemas) -> bool:
+        """Whether a value of finite depth meets them."""
+        key, options = self._find(schemas)
+        if key in self._possible:
+            return self._possible[key]
+        if key in self._asking:
+            self._assumed = min(self._assumed, self._asking[key])
+            return False
+        self._logic.spend()
+        outer, depth = self._assumed, len(self._asking)
+        self._asking[key] = self._assumed = depth
+        try:
+            found = any(self._scalar_ways(options)) or any(map(self._fits, options.arrays))
+            found = found or any(map(self.can_finish, options.objects))
+        finally:
+            del self._asking[key]
+        if found or self._assumed >= depth:
+            self._possible[key] = found
+        self._assumed = min(outer, self._assumed)
+        return found
+
+    def options(self, schemas: Schemas) -> Options:
+        return self._find(schemas)[1]
+
+    def texts(self, schemas: Schemas, strings: Strings) -> str | None:
+        """A terminal for the insides of the strings that meet them."""
+        options = self.options(schemas)
+        ways = [each for clause in options.texts if (each := self._scalars.text(clause, strings))]
+        if words := [each for each in options.listed if isinstance(each, str)]:
+            ways.append(self._lexicon.words(words, strings))
+        return self._rules.terminal(either(ways)) if ways else None
+
+    def _find(self, given: Schemas) -> tuple[Key, Options]:
+        followed = map(self._logic.followed, given)
+        schemas = tuple({id(each): each for each in followed if each not in (True, {})}.values())
+        key = tuple(map(id, schemas))
+        if key not in self._options:
+            self._options[key] = self._sort(schemas)
+        return key, self._options[key]
+
+    def _sort(self, schemas: Schemas) -> Options:
+        options, candidates = Options(schemas), []
+        for clause in self._logic.clauses(schemas):
+            kinds = kinds_of(clause)
+            if lists := gathered(clause, "enum"):
+                candidates += [each for each in min(lists, key=len) if kind_of(each) in kinds]
+                continue
+            banned = [each for values in gathered(clause, "notEnum") for each in values]
+            self._logic.loose |= any(isinstance(each, list | dict) for each in banned)
+            self._logic.loose |= any(part.keys() & _CHECKED_LATER for part in clause)
+            words = (each for each in (None, True, False) if kind_of(each) in kinds)
+            options.listed += [word for word in words if not any(word is each for each in banned)]
+            options.texts += [clause] * ("string" in kinds)
+            if kinds & {"integer", "fraction"} and (number := self._scalars.number(clause, kinds)):
+                options.numbers.append(number)
+            options.arrays += [ArrayShape.of(clause)] if "array" in kinds else []
+            options.objects += [clause] * ("object" in kinds)
+        if candidates and not _is_plain_list(schemas):
+            self._logic.spend(PROBE_STEPS // 4)
+            candidates = list(filter(self._schema.validator({"allOf": list(schemas)}).is_valid, candidates))
+        for each in candidates:
+            if isinstance(each, list):
+                options.arrays.append(ArrayShape.of(clause_of(each)))
+            elif isinstance(each, dict):
+                options.objects.append(clause_of(each))
+            else:
+                options.listed.append(each)
+        return options
+
+    def _scalar_ways(self, options: Options) -> Iterator[str]:
+        if options.listed:
+            yield self._scalars.listed(options.listed)
+        yield from options.numbers
+        for clause in options.texts:
+            if inside := self._scalars.text(clause, self._lexicon.json):
+                yield self._lexicon.quoted(inside)
+
+    def _fits(self, shape: ArrayShape) -> bool:
+        if shape.most is not None and shape.least > shape.most:
+            return False
+        if (choices := self._choices(shape)) is not None:
+            return shape.least <= len(choices)
+        return all(map(self.possible, [*shape.prefix, shape.rest][: shape.least]))
+
+    def _choices(self, shape: ArrayShape) -> list[str] | None:
+        """The items, where they must differ and are few enough to keep track of."""
+        if not shape.unique or shape.prefix:
+            return None
+        options = self.options(shape.rest)
+        if options.texts or options.numbers or options.arrays or options.objects:
+            return None
+        choices = list(dict.fromkeys(self._scalars.listed([each]) for each in options.listed))
+        return choices if len(choices) + len(choices).bit_length() <= BITS else None
+
+    def _array(self, shape: ArrayShape) -> str:
+        marks, least, most = self._syntax.array, shape.least, shape.most
+        if (choices := self._choices(shape)) is not None:
+            most = None if most is None or most >= len(choices) else most
+            members = Members([(each, False) for each in choices], least=least, most=most)
+            return in_any_order(self._rules, marks, members)
+        items = [*shape.prefix, shape.rest]
+        usable = next((place for place, each in enumerate(items) if not self.possible(each)), None)
+        most = min((each for each in (most, usable) if each is not None), default=None)
+        self._logic.loose |= shape.unique and (most is None or most > 1)
+        count = max(1, len(shape.prefix))  # those that have rules of their own
+        tail = marks.closing
+        if most is None or most > count:
+            more = self._rules.rule(f"{marks.separator} {self.rule(shape.rest)}")
+            tail = f"{repeated(more, max(0, least - count), None if most is None else most - count)} {tail}"
+        for place in reversed(range(count if most is None else min(count, most))):
+            item = f"{marks.separator if place else ''} {self.rule(items[place])} {tail}"
+            tail = self._rules.rule(either([item, *[marks.closing] * (place >= least)]))
+        return f"{marks.opening} {tail}"
+
+    def can_finish(self, clause: Clause, closed: bool = False) -> bool:
+        shape, listed = self._listed(clause)
+        needed = len(shape.required)
+        if shape.most is not None and max(shape.least, needed) > shape.most:
+            return False
+        if not all(name in listed and self.possible(listed[name]) for name in shape.required):
+            return False
+        if shape.least <= needed or shape.least <= sum(map(self.possible, listed.values())):
+            return True
+        return any(self._unlisted(clause, shape, self._lexicon.json, closed))
+
+    def object(self, clause: Clause, closed: bool = False) -> str:
+        """If `closed`, a clause that lists properties and says nothing of others allows no others."""
+        lexicon = self._lexicon
+
+        def member(key: str, _name: str | None, schemas: Schemas) -> str:
+            return f"{lexicon.quoted(key)} {self._syntax.colon} {self.rule(schemas)}"
+
+        return self.members(clause, closed, self._syntax.object, lexicon.json, member)
+
+    def members(
+        self,
+        clause: Clause,
+        closed: bool,
+        marks: Punctuation,
+        strings: Strings,
+        member: Callable[[str, str | None, Schemas], str | None],
+    ) -> str:
+        """`member` writes one from its key's terminal, its name if listed, and its schemas, if it can."""
+        shape, values = self._listed(clause)
+        self._logic.spend(len(values) * MEMBER_STEPS)
+        listed = [
+            (text, name in shape.required)
+            for name, schemas in values.items()
+            if self.possible(schemas)
+            and (text := member(self._lexicon.words([name], strings), name, schemas))
+        ]
+        others = self._unlisted(clause, shape, strings, closed)
+        unlisted = [text for key, schemas in others if (text := member(key, None, schemas))]
+        least = max(0, shape.least - len(shape.required))
+        most = None
+        if shape.most is not None and (unlisted or shape.most < len(listed)):
+            most = shape.most - len(shape.required)
+        self._logic.loose |= least > 1 and (
+            bool(unlisted) or len(listed) > BITS // 2
+        )  # a name may come twice
+        early = EARLY_KEYS if shape.speaks_of_others else EARLY_KEYS_UNASKED
+        return self._arrange(self._rules, marks, Members(listed, unlisted, early, least, most))
+
+    def _listed(self, clause: Clause) -> tuple[ObjectShape, dict[str, Schemas]]:
+        rules = gathered(clause, "propertyNames")
+        named = self.options(tuple(rules)).listed if rules else ()
+        shape = ObjectShape(clause, (each for each in named if isinstance(each, str)))
+        self._logic.spend(len(shape.names) * len(clause) // 4)
+        names = (
+            filter(self._schema.validator({"allOf": rules}).is_valid, shape.names) if rules else shape.names
+        )
+        return shape, {name: shape.value(name, partial(self._holds, name)) for name in names}
+
+    def _holds(self, name: str, pattern: str) -> bool:
+        return self._pattern(pattern).is_valid(name)
+
+    def _unlisted(
+        self, clause: Clause, shape: ObjectShape, strings: Strings, closed: bool
+    ) -> Iterator[tuple[str, Schemas]]:
+        """A terminal for the keys that hold each set of the patterns, and their value's schemas."""
+        if closed and gathered(clause, "properties") and not shape.speaks_of_others:
+            return
+        if not shape.patterns and not self.possible(shape.value(None, lambda _: False)):
+            return
+        rules = tuple(gathered(clause, "propertyNames"))
+        if not (self.options(rules).texts and (keys := self.texts(rules, strings))):
+            return
+        if shape.names:
+            others = f"~({either(map(strings.word, shape.names))})"
+            keys = (
+                self._scalars.narrowed(keys, [others])
+                if rules
+                else self._rules.terminal(f"{keys} & {others}")
+            )
+        groups: list[tuple[str, frozenset[str]]] = [(keys, frozenset())] if keys else []
+        if self._lexicon.frugal and shape.patterns:  # a key need hold only one, and may be taken for none
+            self._logic.loose = True
+            found = ((self._scalars.found(each, strings, True), each) for each in shape.patterns)
+            groups += [
+                (a, frozenset([b]))
+                for term, b in found
+                if (a := self._scalars.narrowed(strings.anything, [term]))
+            ]
+        for pattern in () if self._lexicon.frugal else shape.patterns:
+            groups = [
+                (narrower, held | {pattern} if wanted else held)
+                for terminal, held in groups
+                for wanted in (True, False)
+                if (
+                    narrower := self._scalars.narrowed(
+                        terminal, [self._scalars.found(pattern, strings, wanted)]
+                    )
+                )
+            ]
+        for terminal, held in groups:
+            if self.possible(schemas := shape.value(None, held.__contains__)):
+                yield terminal, schemas
+
+
+def _is_plain_list(schemas: Schemas) -> bool:
+    return len(schemas) == 1 and isinstance(schemas[0], dict) and schemas[0].keys() <= {"type", "enum"}

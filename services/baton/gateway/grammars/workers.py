@@ -1,0 +1,95 @@
+"""Runs the programs that compile grammars and check values, a few at a time, and remembers grammars.
+
+A known grammar comes sooner, so grammars are shared only within a scope, as cached pages are.
+Only a worker's answer is remembered. Its death proves nothing.
+"""
+
+import asyncio
+import hashlib
+import json
+import signal
+import sys
+from collections import OrderedDict, defaultdict
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from baton.gateway.access import Key
+from baton.gateway.errors import ApiError
+
+MOST_WORKERS = 4  # at a time
+WORKERS_A_KEY = 3  # so that one key's backlog leaves a turn for the others
+PATIENCE = 60.0  # seconds on the clock; the limit that counts is the worker's own, in CPU time
+ATTEMPTS = 3
+KEPT, KEPT_BYTES = 1024, 2**24  # for each key or cache group
+
+# How a process ends when it runs out of time, memory or stack. Any other signal comes from outside.
+_EXHAUSTED = (-signal.SIGXCPU, -signal.SIGABRT, -signal.SIGSEGV, -signal.SIGBUS)
+
+
+class Exhausted(Exception):
+    """The job needs more time or memory than a worker has."""
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._known: defaultdict[str, OrderedDict[tuple[str, bytes], bytes]] = defaultdict(OrderedDict)
+        self._turns = asyncio.Semaphore(MOST_WORKERS)
+        self._shares: defaultdict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(WORKERS_A_KEY)
+        )
+
+    async def run(self, job: bytes, key: Key) -> Any:
+        async with self._shares[key.tenant], self._turns:
+            return json.loads(await _run(job))
+
+    async def recall(self, job: bytes, key: Key, salt: str | None) -> Any:
+        """As `run`, unless the scope has had the same job."""
+        known, asked = self._known[key.scope(None)], (key.scope(salt), hashlib.sha256(job).digest())
+        if asked not in known:
+            async with self._shares[key.tenant], self._turns:
+                if asked not in known:
+                    known[asked] = await _run(job)
+        known.move_to_end(asked)
+        result = known[asked]
+        while len(known) > KEPT or sum(map(len, known.values())) > KEPT_BYTES:
+            known.popitem(last=False)
+        return json.loads(result)
+
+
+_workers: WeakKeyDictionary[asyncio.AbstractEventLoop, Workers] = WeakKeyDictionary()
+
+
+def workers() -> Workers:
+    loop = asyncio.get_running_loop()
+    if loop not in _workers:
+        _workers[loop] = Workers()
+    return _workers[loop]
+
+
+async def _run(job: bytes) -> bytes:
+    for _ in range(ATTEMPTS):
+        try:
+            async with asyncio.timeout(PATIENCE):
+                status, out, errors = await _attempt(job)
+        except TimeoutError:
+            break
+        if status == 0:
+            return out
+        if status in _EXHAUSTED or b"MemoryError" in errors:
+            raise Exhausted
+        if status > 0 and b"KeyboardInterrupt" not in errors:
+            raise RuntimeError(f"a grammar worker failed: {errors.decode(errors='replace')[-500:]}")
+    raise ApiError("The server is too busy to compile a grammar.", status=503, code="overloaded")
+
+
+async def _attempt(job: bytes) -> tuple[int, bytes, bytes]:
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", f"{__package__}.worker", stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    try:
+        out, errors = await process.communicate(job)
+    finally:
+        if process.returncode is None:
+            process.kill()
+    return await process.wait(), out, errors
