@@ -122,7 +122,7 @@ class Endpoint:
 
         return OpenAI(base_url=f"{self.url}/v1", api_key=self.api_key or "none", max_retries=0, timeout=120)
 
-    def request(self, path, body=None):
+    def request(self, path, body=None, timeout=120):
         """The status and the JSON reply of a GET, or with a body a POST."""
         headers = {"Content-Type": "application/json"}
         if self.api_key:
@@ -130,7 +130,7 @@ class Endpoint:
         data = None if body is None else json.dumps(body).encode()
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            reply = direct.open(urllib.request.Request(self.url + path, data, headers), timeout=120)
+            reply = direct.open(urllib.request.Request(self.url + path, data, headers), timeout=timeout)
         except urllib.error.HTTPError as error:
             reply = error
         with reply:

@@ -228,6 +228,13 @@ def test_forced_text_is_offered_up_to_the_next_choice_and_other_guesses_are_trim
     assert masks == [guide.advance(token) or guide.mask for token in guesses[:-2]]
 
 
+def test_the_keys_and_punctuation_of_json_are_offered_in_the_usual_layout(folder, model):
+    properties = {"the name": {"const": "a b"}, "size": {"type": "integer"}}
+    grammar = lark(JsonSchema({"type": "object", "properties": properties, "required": [*properties]}, "p"))
+    guide = Grammars(open_checkpoint(str(folder))).start(grammar, [EOS], ()).result()
+    assert model.vocabulary.decode(guide.forced(40, 0).tokens).startswith('{"the name": "a b", "size":')
+
+
 def test_only_real_dates_and_times_are_allowed(folder):
     grammar = lark(JsonSchema({"type": "string", "format": "date-time"}, "p"))
     guide = Grammars(open_checkpoint(str(folder))).start(grammar, [EOS], ()).result()

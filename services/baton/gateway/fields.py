@@ -101,7 +101,11 @@ TABLE: dict[str, tuple[Row, ...]] = {
         Row("parallel_tool_calls", CHAT_PROMPT | RESPONSES),
         _only("functions", CHAT_PROMPT, PROMPTED, advice="Use `tools`."),
         _only("function_call", CHAT_PROMPT, PROMPTED, "none", "auto", advice="Use `tool_choice`."),
-        Row("mcp_servers", ANTHROPIC, note="Skipped with a warning, as [hosted tools](anthropic.md) are"),
+        Row(
+            "mcp_servers",
+            ANTHROPIC,
+            note="Skipped with a warning, as [hosted tools](histories.md#built-in-tools) are",
+        ),
         Row("web_search_options", refused=PROMPTED, empty_is_idle=False),
         _never("plugins container.skills", PROMPTED),
         _never("multi_agent.enabled", RESPONSES, False),

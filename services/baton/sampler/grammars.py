@@ -12,6 +12,7 @@ from baton.model.declared import read_declared
 from baton.model.spelling import Spelling
 from baton.model.tokenizer import parse_tokenizer
 from baton.protocol.grammar import CUT, END, PATIENT_LIMITS, PREAMBLE, SPECIAL, USUAL_LIMITS, split_budget
+from baton.sampler.forced import Forced
 from baton.sampler.guide import GrammarFault, Guide
 
 KEPT = 32
@@ -26,7 +27,7 @@ class Grammars:
         self._pool = ThreadPoolExecutor(THREADS, "grammar")
         self._slow_pool = ThreadPoolExecutor(THREADS, "mask")
         self._lock = Lock()
-        self._loaded: tuple[LLTokenizer, list[bytes]] | None = None
+        self._loaded: tuple[LLTokenizer, list[bytes], Forced] | None = None
         self._compiled = lru_cache(KEPT)(self._compile)
 
     def start(
@@ -40,7 +41,7 @@ class Grammars:
 
     def _guide(self, grammar: str, stop_tokens: Sequence[int], generated: Sequence[int], scope: str) -> Guide:
         lark, budget = split_budget(grammar)
-        return Guide(partial(self._matcher, scope, lark), self._tokens()[1], stop_tokens, budget, generated)
+        return Guide(partial(self._matcher, scope, lark), *self._tokens()[1:], stop_tokens, budget, generated)
 
     def _matcher(self, scope: str, lark: str, patient: bool) -> LLMatcher:
         return self._compiled(scope, lark, patient).deep_copy()
@@ -50,11 +51,11 @@ class Grammars:
         limits = PATIENT_LIMITS if patient else USUAL_LIMITS
         return LLMatcher(self._tokens()[0], PREAMBLE + lark, log_level=0, limits=limits)
 
-    def _tokens(self) -> tuple[LLTokenizer, list[bytes]]:
+    def _tokens(self) -> tuple[LLTokenizer, list[bytes], Forced]:
         with self._lock:
             if self._loaded is None:
                 spelt = _spell(self._checkpoint)
-                self._loaded = LLTokenizer(TokenizerWrapper(_Source(spelt))), spelt
+                self._loaded = LLTokenizer(TokenizerWrapper(_Source(spelt))), spelt, Forced(spelt)
             return self._loaded
 
 

@@ -9,13 +9,12 @@ is too slow for the thread that samples, so `take` leaves its work to `catch_up`
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from llguidance import LLMatcher
 
 from baton.sampler.chances import Draft, Rates
+from baton.sampler.forced import Forced
 
 FORCED_PRIOR = 0.9
-FORCED_WAYS = 24  # the most tokens that can be beginnings of one text
 REASON_CHARS = 200
 
 
@@ -30,12 +29,13 @@ class Guide:
         self,
         matcher: Callable[[bool], LLMatcher],
         spelt: Sequence[bytes],
+        forced: Forced,
         stop_tokens: Sequence[int],
         budget: int | None,
         generated: Sequence[int],
     ) -> None:
         """`matcher` makes a new one, patient or not. Blocks, and raises `GrammarFault`."""
-        self._matcher = matcher
+        self._matcher, self._guesser = matcher, forced
         self._budget = budget
         self._tokens = list(generated)
         self._patient = False
@@ -106,13 +106,15 @@ class Guide:
         tokens: list[int] = []
         chances: list[float] = []
         mask, chance = self.mask, 1.0
-        while len(tokens) < most and (ways := self._ways(mask)):
-            chance *= self._rates.of[0] if len(ways) > 1 else 1.0
+        last = self._spelt[self._tokens[-1]] if self._tokens else b""
+        while len(tokens) < most and (guess := self._guesser.next(mask, last, self._stops)):
+            token, is_sure = guess
+            chance *= 1.0 if is_sure else self._rates.of[0]
             if chance < bar:
                 break
-            tokens.append(ways[-1])
+            tokens.append(token)
             chances.append(chance)
-            mask = self._explore(ways[-1])
+            mask, last = self._explore(token), self._spelt[token]
         self._retreat(len(tokens))
         self._forced = list(tokens)
         return Draft(tuple(tokens), tuple(chances))
@@ -122,16 +124,6 @@ class Guide:
         count = self._scouting().validate_tokens(list(draft.tokens)) if draft.tokens else 0
         self._retreat(0)
         return Draft(draft.tokens[:count], draft.chances[:count])
-
-    def _ways(self, mask: bytes) -> list[int]:
-        """The allowed tokens, shortest first, if all are beginnings of one text."""
-        bits = np.frombuffer(mask, np.uint8)
-        if np.count_nonzero(bits) > FORCED_WAYS:
-            return []
-        ways = [8 * at + bit for at in bits.nonzero()[0].tolist() for bit in range(8) if mask[at] >> bit & 1]
-        ways.sort(key=lambda token: len(self._spelt[token]))
-        alike = all(self._spelt[ways[-1]].startswith(self._spelt[t]) and t not in self._stops for t in ways)
-        return ways if alike else []
 
     def _allows(self, mask: bytes, token: int) -> bool:
         return (
