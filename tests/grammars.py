@@ -1,4 +1,4 @@
-"""Grammars compiled in this process, which is quicker than in a worker, and tried on text."""
+"""Grammars compiled in this process, which is quicker than in another, and tried on text."""
 
 import json
 from functools import cache
@@ -6,24 +6,25 @@ from types import SimpleNamespace
 
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from baton.gateway.grammars import worker
+from baton.gateway.grammars import program
 from baton.gateway.grammars.client import terminal
+from baton.gateway.grammars.compiler import compile_reply
 from baton.gateway.request import JsonSchema
 from baton.protocol.grammar import CUT, END, PATIENT_LIMITS, PREAMBLE
 
 
 @cache
 def _answer(job):
-    return json.dumps(worker.run(json.loads(job))).encode()
+    return json.dumps(program.run(json.loads(job))).encode()
 
 
 async def run_here(job):
-    """In place of `workers._run`."""
+    """In place of `pool._run`."""
     return _answer(job)
 
 
 def compiled(constraint):
-    """The worker's result for an answer alone."""
+    """The compiler's result for an answer alone."""
     if isinstance(constraint, JsonSchema):
         answer = {
             "kind": "ordered" if constraint.ordered else "unordered",
@@ -33,7 +34,7 @@ def compiled(constraint):
         answer = {"kind": "terminal", "text": terminal(constraint)}
     reply = {"thought": "over", "markers": [], "budgeted": False, "free": False, "answer": answer}
     calls = {"format": None, "tools": [], "barred": [], "many": False}
-    return worker.compile_reply({"vocab": 256, "tokens": {}, **reply, **calls})
+    return compile_reply({"vocab": 256, "tokens": {}, **reply, **calls})
 
 
 def lark(constraint):
@@ -77,7 +78,7 @@ class Held:
     def passes(self, text):
         """Both the grammar and, where there is one, the final check."""
         check = {"schema": json.dumps(self.schema), "value": text}
-        return self.allows(text) and not (self.loose and worker.check_value(check))
+        return self.allows(text) and not (self.loose and program.check_value(check))
 
     def walk(self, chance, most=400):
         """A whole text chosen at random, or None if it is too long. It must never get stuck."""

@@ -19,7 +19,7 @@ from baton.bus import connect
 from baton.gateway.access import Key
 from baton.gateway.admission import Queue
 from baton.gateway.errors import ApiError, as_api_error
-from baton.gateway.grammars import worker
+from baton.gateway.grammars import program
 from baton.gateway.grammars.client import constrained
 from baton.gateway.model import load_model
 from baton.gateway.plan import plan_request
@@ -49,7 +49,7 @@ CLOSING = ((EOS, 8.0), (byte('"'), 9.0), (byte("]"), 7.0), (byte("}"), 7.0), (by
 
 
 async def check(model, constraint):
-    """With a real worker."""
+    """In a process of its own."""
     queue = Queue()
     with queue.occupy(Key(), queue.arrivals) as place:
         await constrained(model, plan_request(model, Request(((5,),), constraint=constraint), 512, 0), place)
@@ -100,7 +100,7 @@ async def test_200_generated_schemas_give_valid_replies_or_clear_refusals(mesh, 
     outputs = await mesh.generate([each for *_, each in accepted])
     for (schema, loose, _), (tokens, finish) in zip(accepted, outputs, strict=True):
         assert finish == "stop", text(model, tokens)
-        if loose and worker.check_value({"schema": json.dumps(schema), "value": text(model, tokens)}):
+        if loose and program.check_value({"schema": json.dumps(schema), "value": text(model, tokens)}):
             counts["caught"] += 1
             continue
         validator = jsonschema.Draft202012Validator
@@ -171,6 +171,16 @@ async def test_a_grammar_past_its_limits_goes_on_aside_and_says_the_same(folder,
     await bus.close()
     assert lagged and outputs[0] == outputs[1]
     assert [finish for _, finish in outputs[0][:2]] == ["stop", "stop"]
+
+
+def test_a_lexer_that_fills_up_is_replaced_and_spoils_no_later_reply(folder, monkeypatch):
+    for name in ("USUAL_LIMITS", "PATIENT_LIMITS"):
+        monkeypatch.setattr(grammars, name, LLParserLimits(max_lexer_states=150))
+    known, grammar = Grammars(open_checkpoint(str(folder))), "start: /[ab]*a[ab]{20}c/"
+    guide = known.start(grammar, [EOS], ()).result()
+    for number in range(100):
+        guide.advance(byte("ab"[(number * number).bit_count() % 2]))
+    assert not guide.is_quick and known.start(grammar, [EOS], ()).result().is_quick
 
 
 async def test_a_budget_cuts_at_the_same_token_with_guesses_and_after_a_replay(folder, model, monkeypatch):

@@ -11,7 +11,7 @@ import pytest
 
 from baton.cli.verify.command import verify
 from baton.cli.verify.settings import VerifySettings
-from baton.gateway.grammars import workers
+from baton.gateway.grammars import pool
 from baton.model.checkpoint import open_checkpoint
 from baton.protocol.receipt import digest_logprobs
 from tests.grammars import run_here
@@ -124,7 +124,7 @@ def spoken(value):
 def one_probe_a_grammar():
     """Each check would start a process to compile its grammar."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(workers, "_run", run_here)
+        patch.setattr(pool, "_run", run_here)
         yield
 
 

@@ -1,6 +1,6 @@
 """Compiles grammars away from the thread that samples, and keeps the latest ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
 from threading import Lock
@@ -28,7 +28,8 @@ class Grammars:
         self._slow_pool = ThreadPoolExecutor(THREADS, "mask")
         self._lock = Lock()
         self._loaded: tuple[LLTokenizer, list[bytes], Forced] | None = None
-        self._compiled = lru_cache(KEPT)(self._compile)
+        # `scope` only divides the cache, so that no key can tell by timing which grammars another used.
+        self._shelves: Callable[[str, str], dict[str, LLMatcher]] = lru_cache(KEPT)(lambda scope, lark: {})
 
     def start(
         self, grammar: str, stop_tokens: Sequence[int], generated: Sequence[int], scope: str = ""
@@ -44,10 +45,14 @@ class Grammars:
         return Guide(partial(self._matcher, scope, lark), *self._tokens()[1:], stop_tokens, budget, generated)
 
     def _matcher(self, scope: str, lark: str, patient: bool) -> LLMatcher:
-        return self._compiled(scope, lark, patient).deep_copy()
+        """Copies of a matcher share its lexer, and one that passes its limits fails them all for good."""
+        shelf = self._shelves(scope, lark)
+        if patient:
+            shelf.clear()
+            return self._compile(lark, patient)
+        return (shelf.get(lark) or shelf.setdefault(lark, self._compile(lark, patient))).deep_copy()
 
-    def _compile(self, scope: str, lark: str, patient: bool) -> LLMatcher:
-        """`scope` only divides the cache, so that no key can tell by timing which grammars another used."""
+    def _compile(self, lark: str, patient: bool) -> LLMatcher:
         limits = PATIENT_LIMITS if patient else USUAL_LIMITS
         return LLMatcher(self._tokens()[0], PREAMBLE + lark, log_level=0, limits=limits)
 

@@ -55,7 +55,7 @@ class Guide:
         return self.mask == self._nothing
 
     def advance(self, token: int) -> None:
-        """As `take`, however long that needs."""
+        """As `take`, for a caller that can wait."""
         if not self.take(token):
             self.catch_up()
 

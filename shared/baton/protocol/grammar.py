@@ -25,14 +25,14 @@ def _limits(patience: int) -> LLParserLimits:
         step_max_items=200_000 * patience,
         step_lexer_fuel=200_000 * patience,
         initial_lexer_fuel=20_000_000 * min(patience, 20),
-        max_lexer_states=250_000 * min(patience, 4),
+        max_lexer_states=250_000,  # some 200 MB
         max_grammar_size=2_000_000,
         verbose_errors=False,
     )
 
 
 USUAL_LIMITS = _limits(1)  # a mask takes some milliseconds at most
-PATIENT_LIMITS = _limits(1000)
+PATIENT_LIMITS = _limits(200)
 
 
 def with_budget(lark: str, budget: int | None) -> str:

@@ -15,7 +15,7 @@ from baton.gateway import admission
 from baton.gateway.access import Allowance, Key, Keyring, load_keys
 from baton.gateway.admission import Queue
 from baton.gateway.errors import ApiError
-from baton.gateway.grammars import workers
+from baton.gateway.grammars import pool
 from baton.gateway.port import Job
 from baton.gateway.rates import DEPOSIT_TOKENS
 from baton.gateway.sending import json_pieces
@@ -38,7 +38,7 @@ EIGHT = {"prompt": [[1] * 200] * 8, "n": 128}
     ],
 )
 async def test_a_product_past_the_limit_is_refused_at_once_by_name(gateway, monkeypatch, param, fields):
-    monkeypatch.setattr(workers, "_run", None)  # nothing is compiled first
+    monkeypatch.setattr(pool, "_run", None)  # nothing is compiled first
     status, reply = await gateway.call("POST", COMPLETIONS, json=EIGHT | fields)
     assert (status, reply["error"]["code"], reply["error"]["param"]) == (400, "request_too_costly", param)
     assert not gateway.mesh.jobs

@@ -1,4 +1,4 @@
-"""What no grammar can enforce is checked when the value is whole, and workers' deaths change nothing."""
+"""What no grammar can enforce is checked when the value is whole, and a compiler's death changes nothing."""
 
 import asyncio
 import json
@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from baton.gateway.grammars import workers
+from baton.gateway.grammars import pool
 from tests.grammars import matcher, run_here
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, LIVE, RESUMABLE, turn
 
@@ -36,7 +36,7 @@ def call(arguments):
 
 @pytest.fixture
 def here(monkeypatch):
-    monkeypatch.setattr(workers, "_run", run_here)
+    monkeypatch.setattr(pool, "_run", run_here)
 
 
 @pytest.mark.parametrize(("path", "body"), ANSWERS + CALLS)
@@ -88,11 +88,11 @@ async def test_an_answer_is_laid_out_as_json_dumps_does_whatever_the_model_chose
     ("signals", "statuses"),
     [
         ([signal.SIGKILL], [200]),
-        ([signal.SIGTERM] * workers.ATTEMPTS, [503, 200]),
+        ([signal.SIGTERM] * pool.ATTEMPTS, [503, 200]),
         ([signal.SIGXCPU], [400, 200]),
     ],
 )
-async def test_a_killed_worker_proves_nothing_about_its_grammar(gateway, monkeypatch, signals, statuses):
+async def test_a_killed_compiler_proves_nothing_about_its_grammar(gateway, monkeypatch, signals, statuses):
     start, waiting = asyncio.create_subprocess_exec, list(signals)
 
     async def doomed(*given, **options):

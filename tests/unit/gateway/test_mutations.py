@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from baton.gateway.grammars import workers
+from baton.gateway.grammars import pool
 from tests.grammars import run_here
 from tests.unit.gateway.families import FAMILIES, WEATHER, load_family
 from tests.unit.gateway.rig import CHAT, COMPLETIONS, HELLO, serve
@@ -115,7 +115,7 @@ def model(tmp_path_factory):
 
 @pytest.mark.parametrize("name", BODIES)
 async def test_no_changed_value_makes_the_gateway_fail(model, monkeypatch, name):
-    monkeypatch.setattr(workers, "_run", run_here)
+    monkeypatch.setattr(pool, "_run", run_here)
     path, valid = BODIES[name]
     cases = [(place, value) for place in places(valid) for value in VALUES]
     async with serve(model) as gateway:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from baton.gateway.grammars import workers
+from baton.gateway.grammars import pool
 from baton.protocol.grammar import split_budget
 from tests.grammars import run_here
 from tests.unit.gateway.families import FAMILIES, load_family
@@ -69,7 +69,7 @@ def test_a_spent_budget_leaves_only_the_closing_marker_and_then_the_answer(tmp_p
 async def test_each_dialects_budget_reaches_the_sampler_where_it_can_be_spent(
     model, monkeypatch, path, body, budget
 ):
-    monkeypatch.setattr(workers, "_run", run_here)
+    monkeypatch.setattr(pool, "_run", run_here)
     async with serve(model) as gateway:
         gateway.say("Hi", *model.eos)
         assert (await gateway.call("POST", path, json=body))[0] == 200

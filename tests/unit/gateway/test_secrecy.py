@@ -7,7 +7,7 @@ import pytest
 from baton.cli.status import render
 from baton.gateway import link_status
 from baton.gateway.access import load_keys
-from baton.gateway.grammars import workers
+from baton.gateway.grammars import pool
 from baton.protocol.leases import Activity, BatcherLease, Hardware, Load, Roster, Spent, WorkerLease
 from tests.grammars import run_here
 from tests.unit.gateway.rig import COMPLETIONS, bearer, serve, until
@@ -71,8 +71,8 @@ async def test_a_grammars_verdict_is_known_only_in_its_scope(gateway, monkeypatc
         probes.append(job)
         return await run_here(job)
 
-    monkeypatch.setattr(workers, "_run", probe)
-    monkeypatch.setattr(workers, "KEPT", 2)
+    monkeypatch.setattr(pool, "_run", probe)
+    monkeypatch.setattr(pool, "KEPT", 2)
     asks = [
         ("a", None),
         ("a", None),
@@ -97,7 +97,7 @@ async def test_one_keys_slow_grammars_leave_a_probe_for_another(gateway, monkeyp
             await release.wait()
         return await run_here(job)
 
-    monkeypatch.setattr(workers, "_run", probe)
+    monkeypatch.setattr(pool, "_run", probe)
     async with asyncio.timeout(20), asyncio.TaskGroup() as tasks:
         for number in range(10):
             tasks.create_task(choose(gateway, "a", f"slow{number}"))

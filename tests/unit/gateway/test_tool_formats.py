@@ -15,10 +15,11 @@ from hypothesis import strategies as st
 from baton.gateway.access import Key
 from baton.gateway.admission import Queue
 from baton.gateway.choice import Choice
-from baton.gateway.grammars import client, workers
+from baton.gateway.grammars import client, pool
 from baton.gateway.openai.requests import ChatBody
 from baton.gateway.plan import plan_request
 from baton.gateway.port import Update
+from baton.gateway.tools.arguments import JsonText
 from baton.gateway.tools.custom import CustomInput
 from baton.gateway.tools.formats import FORMATS
 from baton.gateway.tools.history import TOOLS_PROMPT
@@ -50,7 +51,7 @@ def constrained(model, planned):
     """As the gateway has it, with the grammar compiled in this process."""
     queue = Queue()
     with queue.occupy(Key(), queue.arrivals) as place, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(workers, "_run", run_here)
+        patch.setattr(pool, "_run", run_here)
         return asyncio.run(client.constrained(model, planned, place))
 
 
@@ -103,7 +104,7 @@ def said(model, text, **body):
 
 def test_prose_that_mentions_a_marker_stays_prose(model, family):
     form = FORMATS[family.format]
-    for marker in filter(None, (*form.openings, form.lead)):
+    for marker in filter(None, (*form.markers, form.lead)):
         for prose in (f"The {marker} tag opens calls", f"{marker} {{...}} is one", f"Begin with {marker}"):
             assert said(model, prose) == ("", prose, [])
             assert said(model, f"<think>{prose} </think>Yes") == (prose, "Yes", [])
@@ -148,6 +149,7 @@ def test_narrowing_the_choice_keeps_the_prompt_and_bars_the_other_calls(model, f
         assert not allows(model, call, tool_choice=choice)
         assert said(model, "It is sunny.", tool_choice=choice) == ("", "It is sunny.", [])
     assert not allows(model, family.reply, tool_choice="none")
+    assert not allows(model, FORMATS[family.format].opening[:-1] + ")", tool_choice="none")
     assert said(model, FORMATS[family.format].write([("now", {})]), tool_choice=allowed)[2] == CALLS[1:]
 
 
@@ -278,6 +280,16 @@ def test_a_marker_that_is_a_special_token_counts_only_as_that_token(tmp_path):
 def test_a_custom_tools_input_is_decoded_in_pieces(text, escaped, size):
     arguments, decoder = json.dumps({"input": text}, ensure_ascii=escaped), CustomInput()
     assert "".join(decoder.feed(arguments[i : i + size]) for i in range(0, len(arguments), size)) == text
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.text('a1"\\u0<é:, ]'), st.integers(1, 7))
+def test_json_is_laid_out_with_letters_as_themselves_wherever_it_is_cut(text, size):
+    escaped = "".join(rf"\u{ord(each):04x}" for each in text)
+    written, layout = f'[ "{escaped}" ,\n{json.dumps(text)}]', JsonText()
+    made = "".join(layout.take(written[at : at + size])[0] for at in range(0, len(written), size))
+    kept = "".join(each if each in "a1u0" else rf"\u{ord(each):04x}" for each in text)
+    assert layout.done and made == f'["{kept}", {json.dumps(text)}]'
 
 
 def test_the_manual_quotes_the_prompt_for_models_with_no_format():

@@ -7,7 +7,7 @@ import pytest
 from baton.gateway.errors import ApiError
 from baton.gateway.tools.formats import FORMATS
 from tests.unit.gateway.families import FAMILIES, load_family
-from tests.unit.gateway.test_tool_formats import allows, plan, said
+from tests.unit.gateway.test_tool_formats import allows, matcher, plan, said
 from tests.unit.grammars.test_strings import ZOD_EMAIL
 
 
@@ -56,6 +56,7 @@ def test_a_key_may_hold_a_control_character(tmp_path):
         {"$ref": "https://example.org/tags.json"},
         {"$ref": "#/properties/tags"},
         {"enum": []},
+        {"type": "array", "$id": "http://[x#a", "patternProperties": {r"\p{Foo}": {}}},
         "array",
     ],
 )
@@ -65,6 +66,50 @@ def test_one_hard_or_faulty_property_frees_no_other(model, hard):
     assert allows(model, form.write([("f", {"size": "small", "tags": []})]), tools=offered)
     for bad in ({"size": "huge", "tags": []}, {"size": "small"}, {"a parameter": "its value"}):
         assert not allows(model, form.write([("f", bad)]), tools=offered)
+
+
+SIZE = {"size": {"enum": ["small", "large"]}}
+NEVER = {"type": "string", "minLength": 2, "maxLength": 1}
+BOX = {"type": "object", "properties": SIZE | {"odd": NEVER}, "required": ["size", "odd"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "call"),
+    [
+        ({"properties": SIZE, "required": ["odd"], "additionalProperties": False}, lambda box: box),
+        ({"allOf": [BOX]}, lambda box: box),
+        ({"properties": {"box": BOX}, "required": ["box"]}, lambda box: {"box": box}),
+        ({"anyOf": [{"properties": SIZE | {"a>b": {}}}, {"properties": {"odd": {}}, "required": ["z"]}]}, lambda box: box),
+    ],
+)
+def test_only_the_innermost_faulty_property_is_freed(model, schema, call):
+    form, offered = FORMATS[model.habits.format.name], [{"function": {"name": "f", "parameters": schema}}]
+    for size in ("small", "huge"):
+        text = form.write([("f", call({"size": size, "odd": 1}))])
+        assert allows(model, text, tools=offered) == (size == "small")
+
+
+def test_a_tool_that_lists_no_properties_takes_any(model):
+    offered = [{"function": {"name": "f", "parameters": {"not": {"required": ["x"]}}}}]
+    for key in "ax":
+        text = FORMATS[model.habits.format.name].write([("f", {key: "1"})])
+        assert allows(model, text, tools=offered) == (key == "a")
+
+
+def chain(length):
+    links = {f"d{n}": {"type": "array", "items": {"$ref": f"#/$defs/d{n + 1}"}} for n in range(length)}
+    return {"properties": {"a": {"$ref": "#/$defs/d0"}}, "$defs": links | {f"d{length}": {}}}
+
+
+@pytest.mark.parametrize("schema", [chain(1500), {"properties": {"a": {"const": "x" * 2**20}}}], ids=["deep", "large"])
+def test_a_tool_that_is_too_much_gives_way_alone(tmp_path, schema):
+    family = FAMILIES["hermes"]  # its prompt only names the tools, and so fits the context
+    model = load_family(tmp_path, family, family.template.replace("tools | tojson", "tools[0].function.name"))
+    offered = [*tools(SIZE, False), {"function": {"name": "g", "parameters": schema}}]
+    grammar = matcher(model, plan(model, tools=offered))
+    for name in "fg":
+        tokens = model.vocabulary.encode(model.habits.format.write([(name, {"other": 1})]))
+        assert grammar.deep_copy().consume_tokens(tokens) == (name == "g")
 
 
 def test_a_strict_tool_with_a_faulty_property_is_refused_by_its_place(model):
@@ -88,3 +133,9 @@ def test_a_string_is_written_as_the_model_would_whatever_holds_it(model, schema,
     )
     assert said(model, form.write([("f", {"a": good})]), tools=offered)[2] == [("f", json.dumps({"a": good}))]
     assert not allows(model, form.write([("f", {"a": bad})]), tools=offered)
+
+
+@pytest.mark.parametrize("value", ["hello", 5, {"b": [None]}])
+def test_a_property_of_no_type_takes_any_value(model, value):
+    text = FORMATS[model.habits.format.name].write([("f", {"a": value})])
+    assert said(model, text, tools=tools({"a": {}}))[2] == [("f", json.dumps({"a": value}))]

@@ -152,6 +152,7 @@ CARD = {
         ({"items": {"enum": ["a", "b"]}, "uniqueItems": True}, ["b", "a"], ["a", "b", "a"]),
         ({"propertyNames": {"enum": ["a", "b"]}}, {"b": 1}, {"c": 1}),
         ({"items": [INTEGER], "additionalItems": False}, [1], [1, 1]),
+        ({"type": "integer", "required": True, "allOf": [], "maxLength": "x"}, 1, ""),
         ({"anyOf": [{"not": {}}, INTEGER]}, 1, True),
         (
             {"$id": "http://a.example/", "items": {"$ref": "b"}, "$defs": {"x": {"$id": "b"} | INTEGER}},

@@ -9,8 +9,8 @@ from llguidance import regex_to_lark
 
 from baton.gateway.admission import Place
 from baton.gateway.errors import ApiError, quote
-from baton.gateway.grammars.order import MEMORY, SECONDS, AnswerOrder, Check, Order, ToolOrder
-from baton.gateway.grammars.workers import Exhausted, workers
+from baton.gateway.grammars.pool import Exhausted, pool
+from baton.gateway.grammars.spec import ANY_OBJECT, MEMORY, SECONDS, AnswerSpec, Check, ReplySpec, ToolSpec
 from baton.gateway.model import Model
 from baton.gateway.plan import Plan
 from baton.gateway.request import Choices, Constraint, Conversation, JsonSchema, Named, Regex
@@ -31,22 +31,28 @@ async def constrained(model: Model, plan: Plan, place: Place) -> Plan:
     if not (constraint or budget is not None or (isinstance(prompt, Conversation) and prompt.tools)):
         return plan
 
-    def write() -> tuple[Order, bytes]:
-        order = order_for(model, plan)
-        return order, json.dumps({"order": order}).encode()
+    async def compiled(spec: ReplySpec) -> Any:
+        job = await place.off_loop(place.held["bytes"], lambda: json.dumps({"reply": spec}).encode())
+        try:
+            return await pool().recall(job, place.key, request.cache_salt)
+        except Exhausted:
+            tools = [
+                t if t["strict"] else ToolSpec(name=t["name"], schema=ANY_OBJECT, strict=False)
+                for t in spec["tools"]
+            ]
+            if tools == spec["tools"]:
+                return {"reason": f"it is too complex to compile {_TOO_MUCH}. Simplify it", "tool": None}
+            return await compiled({**spec, "tools": tools})
 
-    order, job = await place.off_loop(place.held["bytes"], write)
-    try:
-        result = await workers().recall(job, place.key, request.cache_salt)
-    except Exhausted:
-        result = {"reason": f"it is too complex to compile {_TOO_MUCH}. Simplify it", "tool": None}
+    spec = await place.off_loop(place.held["bytes"], lambda: reply_spec(model, plan))
+    result = await compiled(spec)
     if "reason" in result:
         tool, reason = result["tool"], result["reason"].removesuffix(".")
-        param = constraint.param if constraint and (tool == ANSWER or not order["tools"]) else "tools"
+        param = constraint.param if constraint and (tool == ANSWER or not spec["tools"]) else "tools"
         subject = f"The strict tool {quote(tool)}" if tool else f"`{param}`"
         raise ApiError(f"{subject} cannot be enforced: {reason}.", param=param, code="invalid_grammar")
-    schemas = {tool["name"]: tool["schema"] for tool in order["tools"]}
-    schemas |= {ANSWER: order["answer"]["text"]} if order["answer"] else {}
+    schemas = {tool["name"]: tool["schema"] for tool in spec["tools"]}
+    schemas |= {ANSWER: spec["answer"]["text"]} if spec["answer"] else {}
     learnt = {
         "is_json": isinstance(constraint, JsonSchema),
         "tools": result["kinds"],
@@ -60,7 +66,7 @@ async def require_valid(schema: str, value: str, tool: str, place: Place) -> Non
     """Raises a 422 unless a finished value meets its schema."""
     job = json.dumps({"check": Check(schema=schema, value=value)}).encode()
     try:
-        reason = await workers().run(job, place.key)
+        reason = await pool().run(job, place.key)
     except Exhausted:
         reason = f"it could not be checked {_TOO_MUCH}"
     if reason:
@@ -73,14 +79,14 @@ async def require_valid(schema: str, value: str, tool: str, place: Place) -> Non
         )
 
 
-def order_for(model: Model, plan: Plan) -> Order:
+def reply_spec(model: Model, plan: Plan) -> ReplySpec:
     request, reading, prompt = plan.request, plan.reading, plan.request.prompts[0]
     chat = prompt if isinstance(prompt, Conversation) else Conversation(())
     tools = callable_tools(chat)
     form = model.chat(True)[1].format if chat.tools else None
     demanded = bool(tools) and chat.tool_choice != "auto"
     markers = (*(FORMATS[form.name].markers if form else ()), *reading.markers)
-    return Order(
+    return ReplySpec(
         vocab=model.vocab,
         tokens={each: model.vocabulary.added[each] for each in markers if each in model.vocabulary.added},
         thought=reading.thought,
@@ -89,7 +95,7 @@ def order_for(model: Model, plan: Plan) -> Order:
         free=reading.free,
         answer=_answer(request.constraint) if request.constraint and not demanded else None,
         format=form.name if form else None,
-        tools=[ToolOrder(name=t.name, schema=_text(t.parameters), strict=t.strict) for t in tools],
+        tools=[ToolSpec(name=t.name, schema=_text(t.parameters), strict=t.strict) for t in tools],
         barred=[] if tools else [tool.name for tool in chat.tools],
         many=chat.parallel_calls and not isinstance(chat.tool_choice, Named),
     )
@@ -105,12 +111,12 @@ def _budget(model: Model, plan: Plan) -> int | None:
     return prompt.thinking_budget if within and (reasons or reading.thought == "open") else None
 
 
-def _answer(constraint: Constraint) -> AnswerOrder:
+def _answer(constraint: Constraint) -> AnswerSpec:
     if isinstance(constraint, JsonSchema):
-        return AnswerOrder(
+        return AnswerSpec(
             kind="ordered" if constraint.ordered else "unordered", text=_text(constraint.schema)
         )
-    return AnswerOrder(kind="terminal", text=terminal(constraint))
+    return AnswerSpec(kind="terminal", text=terminal(constraint))
 
 
 def terminal(constraint: Regex | Choices) -> str:

@@ -19,6 +19,7 @@ MAX_INTEGER_POWER = 300  # beyond it, parsers read infinity
 
 _WHOLE = "(0|[1-9][0-9]*)"
 _ANY = rf"/{_WHOLE}(\.[0-9]+)?([eE][+-]?[0-9]+)?/"
+_PLAIN = rf"/{_WHOLE}(\.[0-9]+)?/"
 _ZERO = r"/0(\.0+)?([eE][+-]?[0-9]+)?/"
 _LEADING = f"[1-9][0-9]{{0,{WHOLE_DIGITS - 1}}}"
 _MANTISSA = (
@@ -33,9 +34,12 @@ class Bound(NamedTuple):
 
 
 class Numbers:
-    def __init__(self, rules: Rules, bare_integers: bool) -> None:
-        """With `bare_integers`, as in draft 4, a number with a point or an exponent is no integer."""
-        self._rules = rules
+    def __init__(self, rules: Rules, bare_integers: bool, brief: bool) -> None:
+        """With `bare_integers`, as in draft 4, a number with a point or an exponent is no integer.
+
+        If `brief`, a number that is listed or compared has no exponent, which takes a tenth of the room.
+        """
+        self._rules, self._brief = rules, brief
         forms = [rf"{_WHOLE}(\.0{{1,16}})?", _multiples(0)]
         self.integer = rules.terminal(f"/{_WHOLE if bare_integers else '|'.join(forms)}/")
 
@@ -74,7 +78,7 @@ class Numbers:
         whole, _, fraction = f"{value.copy_abs():f}".partition(".")
         fraction = fraction.rstrip("0")
         forms = [rf"{whole}\.{fraction}0{{0,16}}" if fraction else rf"{whole}(\.0{{1,16}})?"]
-        if value:
+        if value and not self._brief:
             digits, scale = _parts(value)
             rest = rf"\.{digits[1:]}0{{0,16}}" if digits[1:] else r"(\.0{1,16})?"
             forms.append(digits[0] + rest + _exponent(scale - 1, scale - 1))
@@ -90,7 +94,12 @@ class Numbers:
             terms.append(f"~{self._above(Bound(high.value, not high.exclusive))}" if high.value else _ZERO)
         compares = (low and low.value > 0) or (high and high.value)
         return self._rules.terminal(
-            " & ".join([self._rules.terminal(_COMPARABLE if compares else _ANY), *terms])
+            " & ".join(
+                [
+                    self._rules.terminal(_ANY if not compares else _PLAIN if self._brief else _COMPARABLE),
+                    *terms,
+                ]
+            )
         )
 
     def _above(self, bound: Bound) -> str:
@@ -99,8 +108,8 @@ class Numbers:
         for place, digit in reversed(list(enumerate(digits))):
             greater = f"|[{int(digit) + 1}-9][0-9.]*" if digit != "9" else ""
             order = (r"\.?" if place else "[0.]*") + f"({digit}{order}{greater})"
-        same = f"(/{_scales(scale, scale)}/ & /{order}([eE].*)?/)"
-        return self._rules.terminal(f"/{_scales(scale + 1, None)}/ | {same}")
+        same = f"(/{_scales(scale, scale, self._brief)}/ & /{order}([eE].*)?/)"
+        return self._rules.terminal(f"/{_scales(scale + 1, None, self._brief)}/ | {same}")
 
 
 def _negative(bound: Bound | None) -> Bound | None:
@@ -116,14 +125,14 @@ def _parts(value: Decimal) -> tuple[str, int]:
     return "".join(map(str, value.as_tuple().digits)).strip("0"), value.adjusted() + 1
 
 
-def _scales(least: int, most: int | None) -> str:
+def _scales(least: int, most: int | None, brief: bool) -> str:
     """A regex for the magnitudes whose scale is in a range, of which `most` is `least` or None."""
     if least > 0:
         forms = [rf"[1-9][0-9]{{{least - 1}{',' * (most is None)}}}(\.[0-9]+)?"]
     else:
         forms = [rf"0\.0{{{'0,' * (most is None)}{-least}}}[1-9][0-9]*"]
         forms += [r"[1-9][0-9.]*"] * (most is None)
-    for own in range(-ZEROS, WHOLE_DIGITS + 1):
+    for own in () if brief else range(-ZEROS, WHOLE_DIGITS + 1):
         mantissa = rf"[1-9][0-9]{{{own - 1}}}(\.[0-9]+)?" if own > 0 else rf"0\.0{{{-own}}}[1-9][0-9]*"
         forms.append(mantissa + _exponent(least - own, MAX_POWER if most is None else most - own))
     return "|".join(forms)

@@ -75,6 +75,11 @@ def _spelt(code: int) -> str:
     return chr(code) if code < 128 and chr(code).isalnum() else f"\\x{{{code:x}}}"
 
 
+def _switched(flags: str, change: str) -> str:
+    on, _, off = change.partition("-")
+    return "".join(flag for flag in flags + on if flag not in off)
+
+
 def _points(text: str) -> Ranges:
     return merged((ord(each), ord(each)) for each in text)
 
@@ -89,8 +94,10 @@ _SETS = {
 _SETS |= {name.upper(): without(ranges) for name, ranges in _SETS.items()}
 _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "b": 8, "0": 0}
 _EDGES: dict[str, Literal["^", "$"]] = {"^": "^", "\\A": "^", "$": "$", "\\Z": "$", "\\z": "$"}
+_FLAGS = "[isux]+(?:-[isux]+)?|-[isux]+"
 _POSIX = {"alpha": "A-Za-z", "digit": "0-9", "alnum": "0-9A-Za-z", "upper": "A-Z", "lower": "a-z"}
 _POSIX |= {"xdigit": "0-9A-Fa-f", "space": r"\t-\r ", "punct": r"!-/:-@\[-`{-~", "print": " -~"}
+_POSIX |= {"word": r"\w", "blank": r" \t", "graph": "!-~", "ascii": r"\0-\x7f", "cntrl": r"\0-\x1f\x7f"}
 
 
 @cache
@@ -122,9 +129,9 @@ class _Parser:
             if self.take(r"\|"):
                 self.portable.append("|")
                 options.append([])
-            elif flags := self.take(r"\(\?([isu]+)\)"):
-                self._flags += flags[1]
-            else:
+            elif flags := self.take(rf"\(\?({_FLAGS})\)"):
+                self._flags = _switched(self._flags, flags[1])
+            elif not ("x" in self._flags and self.take(r"\s+|#[^\n]*")):
                 options[-1].append(self._repeated(self._atom(depth)))
         series = tuple(Series(tuple(parts)) for parts in options)
         return series[0] if len(series) == 1 else Branches(series)
@@ -143,7 +150,7 @@ class _Parser:
         return Repeat(node, least, most)
 
     def _atom(self, depth: int) -> Node:
-        if opening := self.take(r"\((\?(?:[:=!]|<[=!]|P?<\w+>|([isu]+):))?"):
+        if opening := self.take(rf"\((\?(?:[:=!]|<[=!]|P?<\w+>|({_FLAGS}):))?"):
             return self._group(opening[1] or "", opening[2] or "", depth)
         if match := self.take(r"[$^]|\\[AZz]"):
             self.portable.append(_EDGES[match[0]])
@@ -163,7 +170,7 @@ class _Parser:
         return characters
 
     def _group(self, kind: str, flags: str, depth: int) -> Node:
-        outer, self._flags = self._flags, self._flags + flags
+        outer, self._flags = self._flags, _switched(self._flags, flags)
         self.portable.append("(?:" if flags else f"({kind}")
         part = self.branches(depth + 1)
         if not self.take(r"\)"):
@@ -177,7 +184,13 @@ class _Parser:
     def _class(self, negated: bool) -> Characters:
         spans: list[tuple[int, int]] = []
         properties = ""
+        if self.take(
+            r"\](?![*+?{])(?=[^\[]*\])"
+        ):  # as other engines have it; to JavaScript the class is empty
+            spans.append((ord("]"), ord("]")))
         while not self.take(r"\]"):
+            if self.take(r"(&&|--)\["):
+                raise Unenforceable("it has an operation on classes")
             if named := self.take(rf"\[:({'|'.join(_POSIX)}):\]"):
                 spans += _Parser(_POSIX[named[1]] + "]")._class(False).ranges
                 continue

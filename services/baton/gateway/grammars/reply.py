@@ -8,42 +8,45 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from baton.gateway.grammars.order import Order
 from baton.gateway.grammars.rules import TEXT, Rules, either, literal
+from baton.gateway.grammars.spec import ReplySpec
 from baton.gateway.grammars.values import SPACE
 from baton.gateway.tools.formats import FORMATS, Format, Layout, name_starts
 from baton.protocol.grammar import CUT_NAME
 
 ANY_SPACE = r"/[ \r\n\t]*/"
+STEM = len("<tool")
 _GAP = rf"({SPACE} /\n?/)"  # within a call's frame
 
 
 class Reply:
     """`answer` is the rule for a constrained answer, and `arguments` has one for each tool."""
 
-    def __init__(self, rules: Rules, order: Order, answer: str | None, arguments: Mapping[str, str]) -> None:
-        self._rules, self._order, self._answer, self._arguments = rules, order, answer, arguments
-        self._format = FORMATS[order["format"]] if order["format"] else None
-        self._tokens = order["tokens"]
+    def __init__(
+        self, rules: Rules, spec: ReplySpec, answer: str | None, arguments: Mapping[str, str]
+    ) -> None:
+        self._rules, self._spec, self._answer, self._arguments = rules, spec, answer, arguments
+        self._format = FORMATS[spec["format"]] if spec["format"] else None
+        self._tokens = spec["tokens"]
 
     def start(self) -> str:
-        order, rules, body = self._order, self._rules, self._body()
-        if order["thought"] == "over":
+        spec, rules, body = self._spec, self._rules, self._body()
+        if spec["thought"] == "over":
             return body
-        opening, closing = order["markers"]
-        after = body if order["free"] else rules.rule(rf"/\n{{1,2}}/? {body}")
-        endings = [f"{self._up_to(TEXT, closing)} {after}", *[TEXT] * order["free"]]
-        endings += [f"{TEXT} {CUT_NAME} {self._marker(closing)} {after}"] * order["budgeted"]
+        opening, closing = spec["markers"]
+        after = body if spec["free"] else rules.rule(rf"/\n{{1,2}}/? {body}")
+        endings = [f"{self._up_to(TEXT, closing)} {after}", *[TEXT] * spec["free"]]
+        endings += [f"{TEXT} {CUT_NAME} {self._marker(closing)} {after}"] * spec["budgeted"]
         thought = self._prose(endings, f"({self._marker(closing)} {rules.terminal(_GAP)})?")
-        if order["thought"] == "open":
+        if spec["thought"] == "open":
             return thought
-        return f"{self._up_to(ANY_SPACE if order['free'] else '', opening)} {thought} | {body}"
+        return f"{self._up_to(ANY_SPACE if spec['free'] else '', opening)} {thought} | {body}"
 
     def _body(self) -> str:
         form, ways = self._format, [self._answer] if self._answer else []
         if form and not self._arguments:
             ways = ways or [self._no_call(form)]
-        elif self._order["free"]:
+        elif self._spec["free"]:
             ways.append(self._prose([TEXT], ""))
             for name, arguments in self._arguments.items() if form and form.bare else ():
                 assert form
@@ -60,6 +63,8 @@ class Reply:
         rules, form, ways = self._rules, self._format, list(endings)
         prose = rules.reserve()
         if form and self._arguments:
+            closings = [self._marker(m) for m in form.markers if m in self._tokens and m not in form.openings]
+            ways += [f"{TEXT} {closing} {prose}" for closing in closings]
             if form.start:
                 starts = [rules.shortest(self._text(e.before + form.start, ANY_SPACE)) for e in form.layouts]
                 marked = [f"{a} {self._calls(form, b)}" for a, b in zip(starts, form.layouts, strict=True)]
@@ -70,7 +75,7 @@ class Reply:
                 unmarked = f"/[^{letters}]/ {prose}" + ' | ""' * (TEXT in endings)
             follows = rules.rule(f"({either(marked)}) {after_calls} | {unmarked}")
             ways += [f"{self._up_to(TEXT, opening)} {follows}" for opening in form.openings]
-            if form.lead and self._order["free"]:
+            if form.lead and self._spec["free"]:
                 head = form.head.removeprefix(form.lead)
                 named = (f"{rules.shortest(self._text(head, '', n))} {a}" for n, a in self._arguments.items())
                 calls = f"({either(named)}) {self._rest(form, form.layouts[0])} {after_calls}"
@@ -79,11 +84,18 @@ class Reply:
         return prose
 
     def _no_call(self, form: Format) -> str:
-        """Text in which a call's marker neither begins a line nor is followed by a call."""
-        markers = either(literal(each) for each in (*form.openings, form.lead) if each)
+        """A model that is kept from a marker misspells it, so it is kept from the marker's first steps."""
+        openings = [each for each in (*form.openings, form.lead) if each]
+        markers, firsts, stems = (
+            either(literal(each[:size]) for each in openings) for size in (None, 1, STEM)
+        )
         starts = either(self._text(each.before + form.start, ANY_SPACE) for each in form.layouts)
-        calls = [f'({TEXT} "\\n")? {ANY_SPACE} ({markers})', f"{TEXT} ({markers}) ({starts})"]
-        for name, head in product(self._order["barred"], form.spaced_heads if form.bare else ()):
+        calls = [
+            f"{ANY_SPACE} ({firsts})",
+            f'{TEXT} "\\n" {ANY_SPACE} ({stems})',
+            f"{TEXT} ({markers}) ({starts})",
+        ]
+        for name, head in product(self._spec["barred"], form.spaced_heads if form.bare else ()):
             calls.append(f"{ANY_SPACE} {self._text(head.rpartition('~,')[0], ANY_SPACE, name)}")
         return self._rules.terminal(f"{TEXT} & ~(({either(calls)}) {TEXT})")
 
@@ -94,7 +106,7 @@ class Reply:
     def _rest(self, form: Format, layout: Layout) -> str:
         """From where the first call's arguments end."""
         more = f"({self._pattern(layout.between + form.start)} {self._call(form)})*"
-        return self._rules.rule(f"{more * self._order['many']} {self._pattern(layout.after)}")
+        return self._rules.rule(f"{more * self._spec['many']} {self._pattern(layout.after)}")
 
     def _call(self, form: Format) -> str:
         ways = []

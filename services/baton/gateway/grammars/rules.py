@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 
 MAX_GRAMMAR_BYTES = 2**20
+MAX_RULE_DEPTH = 1200
 
 NOTHING = r"/[^\s\S]/"
 TEXT = "/(?s:.*)/"
@@ -62,6 +63,18 @@ class Rules:
                     seen.add(name)
                     lines.append(self._lines[name])
         return "\n".join(lines)
+
+    def require_shallow(self, start: str) -> None:
+        """llguidance follows each name when it first meets it, by recursion, and has only so much stack."""
+        stack, seen = [iter(_NAME.findall(start))], set()
+        while stack:
+            if (name := next((each for each in stack[-1] if each not in seen), None)) is None:
+                stack.pop()
+            else:
+                seen.add(name)
+                stack.append(iter(_NAME.findall(self._lines.get(name, ""))))
+            if len(stack) > MAX_RULE_DEPTH:
+                raise TooComplex
 
     def _intern(self, kind: str, options: str, body: str) -> str:
         if (name := self._names.get((kind + options, body))) is None:

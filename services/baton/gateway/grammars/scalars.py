@@ -13,16 +13,16 @@ from baton.gateway.grammars.probe import NO_TEXT, Probe
 from baton.gateway.grammars.rules import Rules, either
 from baton.gateway.grammars.strings import Strings
 
-PROBE_STEPS = 200
+MAX_PROBES = 500  # for one grammar; after them, whatever needs one is left to the final check
 BRIEF_CHARS = 20_000  # in one list of strings, past which they are spelt briefly
 
-_FRUGAL = LLParserLimits(verbose_errors=False)
+_LIMITS = LLParserLimits(verbose_errors=False, precompute_large_lexemes=False)
 
 
 class Lexicon:
     """What the schemas of one grammar share.
 
-    If `frugal`, listed strings are spelt briefly, and more is left to the final check.
+    If `frugal`, listed values are spelt briefly, and more is left to the final check.
     """
 
     def __init__(self, frugal: bool) -> None:
@@ -39,17 +39,16 @@ class Lexicon:
         return either(strings.word(text, brief) for text in texts)
 
     def fault(self, item: str) -> str:
-        if item not in self._faults:
-            self._faults[item] = self._probe.fault(self.rules.lark(f'{item} "!"'), _FRUGAL, walk=8)
-        return self._faults[item]
+        if item not in self._faults and len(self._faults) < MAX_PROBES:
+            self._faults[item] = self._probe.fault(self.rules.lark(f'{item} "!"'), _LIMITS, walk=4)
+        return self._faults.get(item, "it was not tried")
 
 
 class Scalars:
     def __init__(self, lexicon: Lexicon, logic: Logic, bare_integers: bool) -> None:
         self._lexicon, self._rules, self._logic = lexicon, lexicon.rules, logic
-        self._numbers = Numbers(self._rules, bare_integers)
+        self._numbers = Numbers(self._rules, bare_integers, lexicon.frugal)
         self._bare_integers = bare_integers
-        self._probed: set[str] = set()
 
     def listed(self, values: Sequence[Any]) -> str:
         """A terminal for some values, of which none is an array or an object."""
@@ -89,7 +88,7 @@ class Scalars:
         for term in dict.fromkeys(terms):
             whole = terminal == self._lexicon.json.anything and not term.startswith("~")
             narrower = self._rules.terminal(term if whole else f"{terminal} & {term}")
-            fault = self._fault(narrower)
+            fault = "" if whole and term in self._lexicon.json.simple else self._lexicon.fault(narrower)
             if fault == NO_TEXT:
                 return None
             self._logic.loose |= bool(fault)
@@ -114,12 +113,6 @@ class Scalars:
             return remainders
         return self.narrowed(terminal, [*terms, *(f'("-"? {each})' for each in multiples if each)])
 
-    def _fault(self, item: str) -> str:
-        if item not in self._probed:
-            self._probed.add(item)
-            self._logic.spend(PROBE_STEPS)
-        return self._lexicon.fault(item)
-
     def _by_remainder(
         self, steps: Sequence[Decimal], low: Bound | None, high: Bound | None, whole: bool
     ) -> str | None:
@@ -133,7 +126,7 @@ class Scalars:
         rule = self._rules.rule(
             f'%json {{{",".join(keywords)},"x-guidance":{{"whitespace_flexible":false}}}}'
         )
-        if fault := self._fault(rule):
+        if fault := self._lexicon.fault(rule):
             return None if fault == NO_TEXT or "Unsatisfiable" in fault else ""
         takes_point = not self._bare_integers and all(kind_of(step) == "integer" for step in steps)
         return self._rules.rule(rf"{rule} /\.0{{1,16}}/?") if takes_point else rule

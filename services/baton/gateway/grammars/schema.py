@@ -5,12 +5,13 @@ list, it has `enum` for `const`, `pattern` for `format`, and `dependentSchemas` 
 Each `$ref` points into one flat list of definitions.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin
+from urllib.parse import unquote, urljoin
 
 import jsonschema_rs
 
@@ -25,6 +26,7 @@ Node = dict[str, Any]
 Clean = Node | bool
 
 _HOME = "urn:baton:schema"
+_REGEXES = jsonschema_rs.FancyRegexOptions(size_limit=2**28)
 _COUNTS = (
     *("minLength", "maxLength", "minItems", "maxItems"),
     *("minProperties", "maxProperties", "minContains", "maxContains"),
@@ -34,7 +36,18 @@ _ONE = (
     *("additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"),
     *("unevaluatedProperties", "unevaluatedItems"),
 )
+_ABOUT = {
+    ("string",): ("pattern", "minLength", "maxLength"),
+    ("integer", "number"): ("multipleOf", *_BOUNDS),
+    ("array",): ("prefixItems", "minItems", "maxItems", "uniqueItems"),
+    ("object",): ("properties", "patternProperties", "required", "minProperties", "maxProperties"),
+}
 _MANY = ("allOf", "anyOf", "oneOf", "prefixItems")
+
+
+def read_json(text: str) -> Any:
+    """With every number exactly as it is written."""
+    return json.loads(text, parse_float=Decimal)
 
 
 class Schema:
@@ -57,10 +70,26 @@ class Schema:
     def target(self, reference: str) -> Clean:
         return self.definitions[int(reference.rpartition("/")[2])]
 
+    def in_place(self, schema: Clean) -> list[tuple[Node, bool]]:
+        """Those that may speak of the same value, each with whether it is only a condition."""
+        found: dict[int, tuple[Node, bool]] = {}
+        waiting = [(schema, False)]
+        for part, is_condition in waiting:
+            if isinstance(part, dict) and id(part) not in found:
+                found[id(part)] = part, is_condition
+                inner = [*part.get("allOf", ()), *part.get("anyOf", ()), *part.get("oneOf", ())]
+                inner += [self.target(part["$ref"])] if "$ref" in part else []
+                others = [part.get(word, True) for word in ("if", "then", "else")]
+                others += part.get("dependentSchemas", {}).values()
+                waiting += [*((each, is_condition) for each in inner), *((each, True) for each in others)]
+        return list(found.values())
+
     def validator(self, schema: Clean) -> jsonschema_rs.Draft202012Validator:
         """Of a schema that may refer to this one's definitions."""
         try:
-            return jsonschema_rs.Draft202012Validator(schema, registry=self._registry, offline=True)
+            return jsonschema_rs.Draft202012Validator(
+                schema, registry=self._registry, offline=True, pattern_options=_REGEXES
+            )
         except ValueError as error:
             raise Unenforceable(str(error).partition("\n")[0]) from None
 
@@ -79,7 +108,7 @@ class Schema:
         if isinstance(node, dict):
             if isinstance(name := node.get("$id", node.get("id")), str) and (uri := _joined(base, name)):
                 self._places.setdefault(uri.removesuffix("#"), node)
-                base = urldefrag(uri).url
+                base = uri.partition("#")[0]
             for keyword in ("$anchor", "$dynamicAnchor"):
                 if isinstance(name := node.get(keyword), str):
                     self._places.setdefault(f"{base}#{name}", node)
@@ -100,7 +129,7 @@ class Schema:
             try:
                 pairs = list(self._keyword(given, keyword, value, f"{path}/{keyword}"))
             except _Invalid as error:
-                if self._lenient:
+                if self._lenient or _is_idle(given, keyword):
                     continue
                 raise Unenforceable(f"{path}/{keyword} {error}") from None
             for name, each in pairs:
@@ -198,6 +227,16 @@ class _Invalid(Exception):
     """What is wrong with a keyword's value."""
 
 
+def _is_idle(given: Node, keyword: str) -> bool:
+    """Whether a keyword asks nothing, though its value is wrong. Draft 3 has `required` as a flag."""
+    value, kind = given[keyword], given.get("type")
+    if (keyword == "required" and isinstance(value, bool)) or (
+        keyword in ("allOf", "prefixItems") and not value
+    ):
+        return True
+    return kind in TYPES and any(keyword in words and kind not in kinds for kinds, words in _ABOUT.items())
+
+
 def _joined(base: str, reference: str) -> str | None:
     try:
         return base + reference if reference.startswith("#") else urljoin(base, reference)
@@ -219,6 +258,11 @@ def _number(value: Any, what: str, fits: Callable[[Any], bool] = lambda _: True)
 
 def _portable(pattern: str) -> str:
     try:
-        return parse(pattern)[1]
+        portable = parse(pattern)[1]
+        if re.search(r"\\[1-9kpP]", portable):  # only an engine knows which of these exist
+            jsonschema_rs.Draft202012Validator({"pattern": portable}, pattern_options=_REGEXES)
+        return portable
+    except ValueError:
+        raise _Invalid("names a group or a property that there is not, or is too large") from None
     except Unenforceable as error:
         raise _Invalid(f"is no regular expression: {error}") from None

@@ -33,6 +33,7 @@ class Strings:
         self._rules, self._escaped = rules, escaped
         self._terminals: dict[Characters | str, str] = {}
         self._patterns: dict[str, tuple[str, bool]] = {}
+        self.simple: set[str] = set()  # the terminals of patterns that can plainly be matched
         self._exact = True  # of the pattern in hand
         self.character = self._one_of(ANY)
         self.anything = rules.terminal(f"{self.character}*")
@@ -57,6 +58,8 @@ class Strings:
             if not _anchored(node):
                 options.append(f"{self.character}+ {self._then(node, self.anything, False)}")
             self._patterns[pattern] = self._rules.terminal(either(options)), self._exact
+            if isinstance(node, Series) and node.parts[:1] + node.parts[-1:] == ("^", "$"):
+                self.simple.update([self._patterns[pattern][0]] * all(map(_is_simple, node.parts[1:-1])))
         return self._patterns[pattern]
 
     def _then(self, node: Node, rest: str, first: bool | None) -> str:
@@ -147,6 +150,15 @@ def _asserts(node: Node) -> bool:
         case Repeat(part):
             return _asserts(part)
     return isinstance(node, Lookahead) or node in ("^", "$")
+
+
+def _is_simple(node: Node) -> bool:
+    match node:
+        case Series(parts) | Branches(parts):
+            return all(map(_is_simple, parts))
+        case Repeat(part):
+            return _is_simple(part)
+    return isinstance(node, Characters) and bool(node.ranges)
 
 
 def _anchored(node: Node) -> bool:

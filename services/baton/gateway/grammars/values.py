@@ -12,8 +12,8 @@ from typing import Any
 
 from baton.gateway.grammars.logic import Clause, Logic, gathered, kind_of, kinds_of
 from baton.gateway.grammars.members import BITS, Members, Punctuation, in_any_order, in_order
-from baton.gateway.grammars.rules import Rules, either, repeated
-from baton.gateway.grammars.scalars import PROBE_STEPS, Lexicon, Scalars
+from baton.gateway.grammars.rules import Rules, Unenforceable, either, repeated
+from baton.gateway.grammars.scalars import Lexicon, Scalars
 from baton.gateway.grammars.schema import Schema
 from baton.gateway.grammars.shapes import ArrayShape, ObjectShape, Schemas, clause_of
 from baton.gateway.grammars.strings import Strings
@@ -25,7 +25,7 @@ SPACE = r"/ ?(\r?\n( {0,32}|\t{0,8}))?/"
 # does not. With no limit, a model that does not know the required names would never be brought to them.
 EARLY_KEYS, EARLY_KEYS_UNASKED = 7, 1
 
-MEMBER_STEPS = 4
+MEMBER_STEPS, VALIDATOR_STEPS = 4, 50
 
 _CHECKED_LATER = {"contains", "unevaluatedProperties", "unevaluatedItems"}
 
@@ -93,6 +93,12 @@ class Values:
             ways += [self.object(clause) for clause in options.objects if self.can_finish(clause)]
             self._rules.define(name, either(ways))
 
+    def whole(self, schemas: Schemas) -> str | None:
+        """A rule that is defined, or None if no value meets the schemas."""
+        rule = self.rule(schemas) if self.possible(schemas) else None
+        self.finish()
+        return rule
+
     def possible(self, schemas: Schemas) -> bool:
         """Whether a value of finite depth meets them."""
         key, options = self._find(schemas)
@@ -151,7 +157,7 @@ class Values:
             options.arrays += [ArrayShape.of(clause)] if "array" in kinds else []
             options.objects += [clause] * ("object" in kinds)
         if candidates and not _is_plain_list(schemas):
-            self._logic.spend(PROBE_STEPS // 4)
+            self._logic.spend(VALIDATOR_STEPS)
             candidates = list(filter(self._schema.validator({"allOf": list(schemas)}).is_valid, candidates))
         for each in candidates:
             if isinstance(each, list):
@@ -207,7 +213,7 @@ class Values:
             tail = self._rules.rule(either([item, *[marks.closing] * (place >= least)]))
         return f"{marks.opening} {tail}"
 
-    def can_finish(self, clause: Clause, closed: bool = False) -> bool:
+    def can_finish(self, clause: Clause) -> bool:
         shape, listed = self._listed(clause)
         needed = len(shape.required)
         if shape.most is not None and max(shape.least, needed) > shape.most:
@@ -216,21 +222,19 @@ class Values:
             return False
         if shape.least <= needed or shape.least <= sum(map(self.possible, listed.values())):
             return True
-        return any(self._unlisted(clause, shape, self._lexicon.json, closed))
+        return any(self._unlisted(clause, shape, self._lexicon.json))
 
-    def object(self, clause: Clause, closed: bool = False) -> str:
-        """If `closed`, a clause that lists properties and says nothing of others allows no others."""
+    def object(self, clause: Clause) -> str:
         lexicon = self._lexicon
 
         def member(key: str, _name: str | None, schemas: Schemas) -> str:
             return f"{lexicon.quoted(key)} {self._syntax.colon} {self.rule(schemas)}"
 
-        return self.members(clause, closed, self._syntax.object, lexicon.json, member)
+        return self.members(clause, self._syntax.object, lexicon.json, member)
 
     def members(
         self,
         clause: Clause,
-        closed: bool,
         marks: Punctuation,
         strings: Strings,
         member: Callable[[str, str | None, Schemas], str | None],
@@ -244,15 +248,18 @@ class Values:
             if self.possible(schemas)
             and (text := member(self._lexicon.words([name], strings), name, schemas))
         ]
-        others = self._unlisted(clause, shape, strings, closed)
+        if sum(required for _, required in listed) < len(shape.required):
+            raise Unenforceable(
+                "this model writes arguments as tags, and no tag can have a name that it requires"
+            )
+        others = self._unlisted(clause, shape, strings)
         unlisted = [text for key, schemas in others if (text := member(key, None, schemas))]
         least = max(0, shape.least - len(shape.required))
         most = None
         if shape.most is not None and (unlisted or shape.most < len(listed)):
             most = shape.most - len(shape.required)
-        self._logic.loose |= least > 1 and (
-            bool(unlisted) or len(listed) > BITS // 2
-        )  # a name may come twice
+        may_repeat = bool(unlisted) or len(listed) > BITS // 2
+        self._logic.loose |= least > 1 and may_repeat
         early = EARLY_KEYS if shape.speaks_of_others else EARLY_KEYS_UNASKED
         return self._arrange(self._rules, marks, Members(listed, unlisted, early, least, most))
 
@@ -270,11 +277,9 @@ class Values:
         return self._pattern(pattern).is_valid(name)
 
     def _unlisted(
-        self, clause: Clause, shape: ObjectShape, strings: Strings, closed: bool
+        self, clause: Clause, shape: ObjectShape, strings: Strings
     ) -> Iterator[tuple[str, Schemas]]:
         """A terminal for the keys that hold each set of the patterns, and their value's schemas."""
-        if closed and gathered(clause, "properties") and not shape.speaks_of_others:
-            return
         if not shape.patterns and not self.possible(shape.value(None, lambda _: False)):
             return
         rules = tuple(gathered(clause, "propertyNames"))

@@ -5,11 +5,14 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+import orjson
+
 from baton.gateway.tools.formats import END_FUNCTION, END_PARAMETER
 
-# How an element's value is written: as it is, as it is unless it is `null`, or in JSON.
-Kind = Literal["text", "nullable", "json"]
+# How an element's value is written: as it is, as it is unless it is `null`, in JSON, or in either way.
+Kind = Literal["text", "nullable", "json", "any"]
 
+_ESCAPE_BEGUN, _ASCII_ESCAPE = re.compile(r"\\(u(0(0[3-7]?)?)?)?"), re.compile(r"\\u00[3-7][0-9a-fA-F]")
 _ELEMENT = re.compile(rf"<parameter=([^>\n]*)>\n|{END_FUNCTION}")
 
 
@@ -22,35 +25,42 @@ def overlap(text: str, marker: str) -> int:
 
 
 class JsonText:
-    """Lays JSON out as `json.dumps` does, whatever whitespace the model chose. Nothing else is changed."""
+    """Lays JSON out as `json.dumps` does, and writes ASCII's letters and digits as themselves."""
 
     def __init__(self) -> None:
         self.done = False  # an array or object has been closed, and with it the whole value
         self._depth = 0
         self._quoted = False
-        self._escaping = False
+        self._escape = ""  # one that is not yet whole
 
     def take(self, text: str) -> tuple[str, str]:
         """The JSON that `text` settles, and the text that is left."""
         made: list[str] = []
         for at, character in enumerate(text):
-            if self._quoted:
-                self._quoted = self._escaping or character != '"'
-                self._escaping = character == "\\" and not self._escaping
+            if self._escape or (self._quoted and character == "\\"):
+                character = self._escaped(character)
+            elif self._quoted or character == '"':
+                self._quoted ^= character == '"'
             elif character in " \t\r\n":
                 continue
             elif character in ",:":
                 character += " "
-            elif character in "]}":
-                self._depth -= 1
+            elif character in "[]{}":
+                self._depth += 1 if character in "[{" else -1
                 if self._depth <= 0:
                     self.done = True
                     return "".join(made) + character, text[at + 1 :]
-            else:
-                self._depth += character in "[{"
-                self._quoted = character == '"'
             made.append(character)
         return "".join(made), ""
+
+    def _escaped(self, character: str) -> str:
+        """Only what may still become the escape of a letter or a digit is held back."""
+        escape, self._escape = self._escape + character, ""
+        if _ESCAPE_BEGUN.fullmatch(escape):
+            self._escape = escape
+            return ""
+        plain = chr(int(escape[2:], 16)) if _ASCII_ESCAPE.fullmatch(escape) else ""
+        return plain if plain.isalnum() else escape
 
 
 class ElementArguments:
@@ -84,13 +94,25 @@ class ElementArguments:
                 self._kind = "json" if text.startswith(null) else "text"
                 made += '"' if self._kind == "text" else ""
             value, closed, rest = text.partition(END_PARAMETER)
-            if not closed:
+            if self._kind == "any":
+                if not closed:
+                    return made, text
+                value = value if _is_json(value) else f'"{_escape(value)}"'
+            elif not closed:
                 value = text[: overlap(text, END_PARAMETER)]
             made += _escape(value) if self._kind == "text" else value
             if not closed:
                 return made, text[len(value) :]
             made += '"' if self._kind == "text" else ""
             text, self._kind = rest, None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        orjson.loads(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _escape(text: str) -> str:

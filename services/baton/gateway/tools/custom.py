@@ -5,7 +5,7 @@ import re
 
 from baton.gateway.request import Tool
 
-_START = re.compile(r'\{"[^"]*": "')
+_START = '{"input": "'
 # Whole characters of a JSON string. The first half of a surrogate pair waits for its second.
 _WHOLE = re.compile(
     r'(?:[^"\\]+|\\["\\/bfnrt]|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u(?!d[89a-f])[0-9a-f]{4})*',
@@ -29,15 +29,12 @@ class CustomInput:
     """The pieces of a call's arguments in, the pieces of its text out."""
 
     def __init__(self) -> None:
-        self._begun = False
+        self._skip = len(_START)
         self._held = ""
 
     def feed(self, piece: str) -> str:
-        text = self._held = self._held + piece
-        if not self._begun:
-            if not (start := _START.match(text)):
-                return ""
-            text, self._begun = text[start.end() :], True
+        text = self._held + piece[self._skip :]
+        self._skip = max(0, self._skip - len(piece))
         whole = match[0] if (match := _WHOLE.match(text)) else ""
         self._held = text[len(whole) :]
         return str(json.loads(f'"{whole}"', strict=False))

@@ -42,6 +42,7 @@ class Reader:
         self.calls = 0
         self.thoughtful = False  # the latest text was, or bounded, reasoning
         self._reading, self._symbols, self._name = reading, symbols, name
+        self._space = SPACE if reading.version > 1 else SPACE.replace("\r", "")
         self._think, self._end_think = map(symbols.spell, reading.markers)
         self._format = form = FORMATS[reading.format] if reading.format else None
         self._openings = tuple(map(symbols.spell, form.openings)) if form else ()
@@ -79,17 +80,17 @@ class Reader:
         """What was held back at the reply's end. If it was `cut` short, half of a call's head is dropped."""
         if self._state in (self._call_head, self._call, self._call_name):
             return Parts()
-        start = self._held.lstrip(SPACE)
+        start = self._held.lstrip(self._space)
         if cut and start.startswith(self._openings):
             return Parts()
         held = self._symbols.restore(self._gap + self._held)
         if self._state == self._thought:
-            return Parts(reasoning=held.rstrip(SPACE))
+            return Parts(reasoning=held.rstrip(self._space))
         half_open = not self._reading.free and any(each.startswith(held) for each in self._openings)
         return Parts(text="" if half_open else self._json.take(held)[0] if self._reading.is_json else held)
 
     def _before_thought(self, parts: Parts) -> bool:
-        start = self._held.lstrip(SPACE)
+        start = self._held.lstrip(self._space)
         if start.startswith(self._think):
             self._held, self._fresh, self._state = start[len(self._think) :], True, self._thought
         elif self._think.startswith(start):
@@ -117,7 +118,7 @@ class Reader:
         if self._fresh:
             return False
         if form := self._format:
-            start, free = self._held.lstrip(SPACE), self._reading.free
+            start, free = self._held.lstrip(self._space), self._reading.free
             heads = [*self._openings] * (not free)
             if free and form.bare:
                 heads = [h.replace("NAME", name) for h in form.spaced_heads for name in self._reading.tools]
@@ -152,7 +153,7 @@ class Reader:
             opens = _begins(rest, (layout.before + form.start for layout in form.layouts))
         else:
             opens = rest[0] in name_starts(tools) if rest else None
-            marker += rest[:1].strip(SPACE)  # as in the grammar, that character begins no other marker
+            marker += rest[:1].strip(self._space)  # as in the grammar, that character begins no other marker
         if opens is None:
             return "", False
         text, self._gap = self._gap + marker, ""
@@ -207,7 +208,7 @@ class Reader:
         found = [(held.index(marker), marker) for marker in markers if marker in held]
         cut, marker = min(found or ((overlap(held, marker), "") for marker in markers))
         text, self._held = held[:cut], held[cut:]
-        solid = text.rstrip(SPACE)
+        solid = text.rstrip(self._space)
         given, self._gap = (self._gap + solid, text[len(solid) :]) if solid else ("", self._gap + text)
         return given, marker
 

@@ -1,14 +1,14 @@
 """A plan under its grammar. Tools that are not strict gave way where their grammar did not compile."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-
-from llguidance import LLParserLimits
 
 from baton.cli.verify.version1.parameters import text_kinds
 from baton.cli.verify.version1.reply import MAX_GRAMMAR_BYTES, compose
 from baton.gateway.errors import ApiError
-from baton.gateway.grammars.probe import Probe
 from baton.gateway.model import Model
 from baton.gateway.plan import Plan
 from baton.gateway.request import Conversation, Tool
@@ -19,7 +19,7 @@ def constrained(model: Model, plan: Plan) -> Plan:
     request, prompt = plan.request, plan.request.prompts[0]
     tools = callable_tools(prompt) if isinstance(prompt, Conversation) else ()
     reading = plan.reading.model_copy(update={"version": 1, "tools": {t.name: text_kinds(t) for t in tools}})
-    plan, probe = replace(plan, reading=reading), Probe(model.vocab)
+    plan = replace(plan, reading=reading)
     if not (tools or request.constraint):
         return plan
 
@@ -29,15 +29,31 @@ def constrained(model: Model, plan: Plan) -> Plan:
             lark = compose(model.vocabulary.special, request, reading, some, loose)
         except ApiError:
             return ""
-        is_large = len(lark.encode(errors="replace")) > MAX_GRAMMAR_BYTES
-        return "" if is_large or probe.fault(lark, LLParserLimits(verbose_errors=False)) else lark
+        return (
+            lark
+            if len(lark.encode(errors="replace")) <= MAX_GRAMMAR_BYTES and _compiles(lark, model.vocab)
+            else ""
+        )
+
+    def faulty(some: Sequence[Tool]) -> list[str]:
+        """By halves, since each try costs a process."""
+        if not some or grammar(some):
+            return []
+        half = len(some) // 2
+        return faulty(some[:half]) + faulty(some[half:]) if half else [some[0].name]
 
     lenient = [tool for tool in tools if not tool.strict]
     lark = (
-        grammar(tools)
-        or grammar(tools, [tool.name for tool in lenient if not grammar([tool])])
-        or grammar(tools, [tool.name for tool in lenient])
+        grammar(tools) or grammar(tools, faulty(lenient)) or grammar(tools, [tool.name for tool in lenient])
     )
     if not lark:
         raise ApiError("Its constraint or its tools cannot be enforced.")
     return plan.under(lark)
+
+
+def _compiles(lark: str, vocab: int) -> bool:
+    job, command = (
+        json.dumps({"lark": lark, "vocab": vocab}),
+        (sys.executable, "-P", "-m", f"{__package__}.probe"),
+    )
+    return subprocess.run(command, input=job, capture_output=True, text=True, check=False).stdout == "true\n"

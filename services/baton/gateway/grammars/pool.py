@@ -1,7 +1,7 @@
 """Runs the programs that compile grammars and check values, a few at a time, and remembers grammars.
 
 A known grammar comes sooner, so grammars are shared only within a scope, as cached pages are.
-Only a worker's answer is remembered. Its death proves nothing.
+Only a process's answer is remembered. Its death proves nothing.
 """
 
 import asyncio
@@ -16,9 +16,9 @@ from weakref import WeakKeyDictionary
 from baton.gateway.access import Key
 from baton.gateway.errors import ApiError
 
-MOST_WORKERS = 4  # at a time
-WORKERS_A_KEY = 3  # so that one key's backlog leaves a turn for the others
-PATIENCE = 60.0  # seconds on the clock; the limit that counts is the worker's own, in CPU time
+MOST_PROCESSES = 4  # at a time
+PROCESSES_A_KEY = 3  # so that one key's backlog leaves a turn for the others
+PATIENCE = 60.0  # seconds on the clock; the limit that counts is the process's own, in CPU time
 ATTEMPTS = 3
 KEPT, KEPT_BYTES = 1024, 2**24  # for each key or cache group
 
@@ -27,15 +27,15 @@ _EXHAUSTED = (-signal.SIGXCPU, -signal.SIGABRT, -signal.SIGSEGV, -signal.SIGBUS)
 
 
 class Exhausted(Exception):
-    """The job needs more time or memory than a worker has."""
+    """The job needs more time or memory than a process has."""
 
 
-class Workers:
+class Pool:
     def __init__(self) -> None:
         self._known: defaultdict[str, OrderedDict[tuple[str, bytes], bytes]] = defaultdict(OrderedDict)
-        self._turns = asyncio.Semaphore(MOST_WORKERS)
+        self._turns = asyncio.Semaphore(MOST_PROCESSES)
         self._shares: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(WORKERS_A_KEY)
+            lambda: asyncio.Semaphore(PROCESSES_A_KEY)
         )
 
     async def run(self, job: bytes, key: Key) -> Any:
@@ -56,14 +56,14 @@ class Workers:
         return json.loads(result)
 
 
-_workers: WeakKeyDictionary[asyncio.AbstractEventLoop, Workers] = WeakKeyDictionary()
+_pools: WeakKeyDictionary[asyncio.AbstractEventLoop, Pool] = WeakKeyDictionary()
 
 
-def workers() -> Workers:
+def pool() -> Pool:
     loop = asyncio.get_running_loop()
-    if loop not in _workers:
-        _workers[loop] = Workers()
-    return _workers[loop]
+    if loop not in _pools:
+        _pools[loop] = Pool()
+    return _pools[loop]
 
 
 async def _run(job: bytes) -> bytes:
@@ -78,14 +78,14 @@ async def _run(job: bytes) -> bytes:
         if status in _EXHAUSTED or b"MemoryError" in errors:
             raise Exhausted
         if status > 0 and b"KeyboardInterrupt" not in errors:
-            raise RuntimeError(f"a grammar worker failed: {errors.decode(errors='replace')[-500:]}")
+            raise RuntimeError(f"a grammar's process failed: {errors.decode(errors='replace')[-500:]}")
     raise ApiError("The server is too busy to compile a grammar.", status=503, code="overloaded")
 
 
 async def _attempt(job: bytes) -> tuple[int, bytes, bytes]:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", f"{__package__}.worker", stdin=pipe, stdout=pipe, stderr=pipe
+        sys.executable, "-P", "-m", f"{__package__}.program", stdin=pipe, stdout=pipe, stderr=pipe
     )
     try:
         out, errors = await process.communicate(job)

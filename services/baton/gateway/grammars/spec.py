@@ -1,26 +1,28 @@
-"""What the gateway asks of a worker, and what it gets back. Both cross as JSON."""
+"""What the gateway asks of `program`, and what it gets back. Both cross as JSON."""
 
 from typing import Literal, TypedDict
 
 from baton.gateway.tools.arguments import Kind
 
-# What a worker may use.
+# What it may use.
 SECONDS = 5  # of CPU
 MEMORY = 2**30
 
+ANY_OBJECT = '{"type": "object"}'
 
-class ToolOrder(TypedDict):
+
+class ToolSpec(TypedDict):
     name: str
     schema: str  # JSON text
     strict: bool
 
 
-class AnswerOrder(TypedDict):
+class AnswerSpec(TypedDict):
     kind: Literal["ordered", "unordered", "terminal"]  # the first two: JSON, by the order of its keys
     text: str  # a schema, or Lark
 
 
-class Order(TypedDict):
+class ReplySpec(TypedDict):
     """For a reply's grammar."""
 
     vocab: int
@@ -29,9 +31,9 @@ class Order(TypedDict):
     markers: list[str]  # of reasoning
     budgeted: bool
     free: bool
-    answer: AnswerOrder | None  # None: any text if `free`, and otherwise none
+    answer: AnswerSpec | None  # None: any text if `free`, and otherwise none
     format: str | None
-    tools: list[ToolOrder]  # with a format and none of these, the reply must not look like a call
+    tools: list[ToolSpec]  # with a format and none of these, the reply must not look like a call
     barred: list[str]  # the names of tools that the prompt lists and the reply must not call
     many: bool  # calls
 
@@ -48,7 +50,7 @@ class Fault(TypedDict):
 
 
 class Check(TypedDict):
-    """For a finished value. The worker gives the reason that it is not valid, or nothing."""
+    """For a finished value. The result is the reason that it is not valid, or nothing."""
 
     schema: str
     value: str

@@ -1,0 +1,56 @@
+"""A program that compiles one grammar or checks one value. It reads a job and prints the result, in JSON.
+
+It limits its own time and memory, so that no schema can harm the gateway.
+"""
+
+import contextlib
+import json
+import resource
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from baton.gateway.grammars.compiler import compile_reply
+from baton.gateway.grammars.rules import Unenforceable
+from baton.gateway.grammars.schema import Schema, read_json
+from baton.gateway.grammars.spec import MEMORY, SECONDS, Check, Fault, Grammar
+
+STACK = 2**22  # under a sampler's, which must survive whatever passes here
+PLACE_CHARS = 200
+
+
+def check_value(check: Check) -> str:
+    """Why the value is not valid, or nothing."""
+    schema = Schema(read_json(check["schema"]), lenient=False)
+    try:
+        error = next(schema.validator(schema.root).iter_errors(read_json(check["value"])), None)
+    except (Unenforceable, ValueError, ArithmeticError, RecursionError) as failure:
+        return f"it could not be checked ({str(failure)[:PLACE_CHARS]})"
+    if error is None:
+        return ""
+    place = "".join(f"/{step}" for step in error.instance_path)[:PLACE_CHARS]
+    return f"the value{f' at {place}' * bool(place)} breaks `{error.schema_path[-1]}`"
+
+
+def run(job: dict[str, Any]) -> Grammar | Fault | str:
+    return compile_reply(job["reply"]) if "reply" in job else check_value(job["check"])
+
+
+def main(work: Callable[[Any], object] = run, seconds: int = SECONDS, stack: int = STACK) -> None:
+    for limit, most in (
+        (resource.RLIMIT_CPU, (seconds, seconds + 1)),  # the first has a signal of its own
+        (resource.RLIMIT_AS, (MEMORY, MEMORY)),
+        (resource.RLIMIT_CORE, (0, 0)),
+    ):
+        with contextlib.suppress(ValueError, OSError):  # already lower, or not on this system
+            resource.setrlimit(limit, most)
+    threading.stack_size(stack)
+    sys.setrecursionlimit(3000)
+    with ThreadPoolExecutor(1) as pool:
+        print(json.dumps(pool.submit(work, json.loads(sys.stdin.buffer.read())).result()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Frees the innermost properties that keep a schema from being enforced, so that the rest still is."""
+
+from baton.gateway.grammars.rules import Unenforceable
+from baton.gateway.grammars.scalars import Lexicon
+from baton.gateway.grammars.schema import Clean, Schema
+from baton.gateway.grammars.values import Values
+
+
+def repair(lexicon: Lexicon, schema: Schema) -> None:
+    """Changes `schema`."""
+    seen: set[int] = set()
+
+    def is_sound(value: Clean, required: bool) -> bool:
+        try:
+            return Values(lexicon, schema, ordered=False).whole((value,)) is not None or not required
+        except Unenforceable:
+            return False
+
+    def mend(value: Clean) -> None:
+        parts = [part for part, _ in schema.in_place(value) if id(part) not in seen]
+        seen.update(map(id, parts))
+        required = dict.fromkeys(name for part in parts for name in part.get("required", ()))
+        for part in parts:
+            mend(part.get("items", True))
+            properties = part.get("properties", {})
+            for name, each in properties.items():
+                if not is_sound(each, name in required):
+                    mend(each)
+                    properties[name] = each if is_sound(each, name in required) else True
+            if part.get("additionalProperties") is False:
+                part["properties"] = dict.fromkeys(part.get("required", ()), True) | properties
+
+    mend(schema.root)
