@@ -81,6 +81,18 @@ def test_answers_follow_their_constraint(client):
     assert (len(text), text[1:].isdigit()) == (5, True)
 
 
+def test_a_turn_that_may_call_nothing_reuses_the_prefix_and_is_text(client):
+    asked = ASK | {"messages": [{"role": "user", "content": "Use the tool for Rome. " * 20}], "max_tokens": 8}
+    first, repeat, narrowed = (
+        client.chat.completions.create(**asked, tools=[TOOL], tool_choice=choice)
+        for choice in ("required", "required", "none")
+    )
+    cached = [reply.usage.prompt_tokens_details.cached_tokens for reply in (repeat, narrowed)]
+    assert cached[0] == cached[1] >= first.usage.prompt_tokens - 16
+    message = narrowed.choices[0].message
+    assert message.content.strip()[0] != "<" and not message.tool_calls
+
+
 def test_a_request_in_aiders_shape(client):
     cached = {"type": "text", "text": "Act as an expert developer.", "cache_control": {"type": "ephemeral"}}
     messages = [

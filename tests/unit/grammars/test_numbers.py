@@ -51,9 +51,10 @@ def test_bounds_and_steps_hold_for_every_spelling(kind, bounds, step):
     centres = [Decimal(str(each)) for each in (0, 21, 300, *bounds.values()) if each < 1e300]
     nudges = [Decimal(each) for each in ("0", "1", "-1", "0.25", "-0.5", "2.5e-7", "-0.01")]
     for text in (text for a in centres for b in nudges for text in spellings((a + b).normalize())):
-        if step in (None, 0.01, 100) or "e" not in text.lower():
+        takes_all = kind == "number" and step is None
+        if takes_all or "e" not in text.lower() or ("." not in text and step in (None, 0.01, 100)):
             assert held.passes(text) == meets(schema, text), (schema, text)
-        else:  # other steps take only some exponents
+        else:  # only some exponents are taken
             assert held.passes(text) <= meets(schema, text), (schema, text)
     chance = random.Random(0)
     for text in filter(None, (held.walk(chance) for _ in range(0 if held.reason else 8))):
@@ -73,6 +74,11 @@ def test_a_listed_number_has_its_other_spellings():
     held = Held({"enum": [1500, -0.25, 0]})
     assert all(map(held.allows, ["1500", "1500.0", "1.5e3", "1.50E+03", "-0.250", "-2.5e-1", "0.0"]))
     assert not any(map(held.allows, ["150", "1.5e2", "0.25", "01500", "1500."]))
+
+
+def test_a_model_that_means_a_fraction_is_not_made_to_scale_it_up_to_an_integer():
+    held = Held({"type": "integer"})
+    assert [held.allows(text) for text in ("4.0", "4e3", "4.0e3", "4.5e3")] == [True, True, True, False]
 
 
 def test_draft_4_has_bare_integers_and_exclusive_flags():

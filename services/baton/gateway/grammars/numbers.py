@@ -7,13 +7,13 @@ A magnitude is thought of as 0.DIGITS times ten to the power of its scale.
 
 import math
 from collections.abc import Sequence
-from decimal import Decimal
+from decimal import ROUND_CEILING, Context, Decimal
 from typing import NamedTuple
 
 from baton.gateway.grammars.rules import Rules, digits_between, either
 
 WHOLE_DIGITS, ZEROS, FRACTION_DIGITS = 6, 3, 20
-INTEGER_FRACTION_DIGITS = 4  # as in 1.2345e4
+BOUND_DIGITS = 40
 MAX_POWER = 999
 MAX_INTEGER_POWER = 300  # beyond it, parsers read infinity
 
@@ -47,6 +47,7 @@ class Numbers:
         """None if the range is empty. `forms` are terminals that each magnitude must match as well."""
         if self.integer in forms:
             low, high = _rounded_up(low), _negative(_rounded_up(_negative(high)))
+        low, high = _shortened(low), _negative(_shortened(_negative(high)))
         if low and high and (low.value, low.exclusive) >= (high.value, not high.exclusive):
             return None
         options = []
@@ -120,6 +121,11 @@ def _rounded_up(low: Bound | None) -> Bound | None:
     return low and Bound(Decimal(math.floor(low.value) + 1 if low.exclusive else math.ceil(low.value)), False)
 
 
+def _shortened(low: Bound | None) -> Bound | None:
+    """A regex nests as deep as its bound has digits."""
+    return low and Bound(Context(BOUND_DIGITS, ROUND_CEILING).plus(low.value), low.exclusive)
+
+
 def _parts(value: Decimal) -> tuple[str, int]:
     """The digits and the scale."""
     return "".join(map(str, value.as_tuple().digits)).strip("0"), value.adjusted() + 1
@@ -139,9 +145,13 @@ def _scales(least: int, most: int | None, brief: bool) -> str:
 
 
 def _multiples(power: int) -> str:
-    """A regex for multiples of ten to the `power`, written with an exponent."""
+    """A regex for multiples of ten to the `power`, written with an exponent.
+
+    No mantissa has a fraction that needs the exponent, as in 1.5e3 for an integer. A model that means 4.5
+    would be made to write one, and 4.5e9 is much further from that than 4.0 is.
+    """
     forms = [rf"{_LEADING}(\.0{{1,16}})?" + _exponent(power, MAX_INTEGER_POWER), r"0(\.0)?[eE][+-]?00?"]
-    for digits in range(1, INTEGER_FRACTION_DIGITS + 1):
+    for digits in range(1, min(-power, FRACTION_DIGITS) + 1):
         forms.append(rf"[1-9]\.[0-9]{{{digits}}}" + _exponent(power + digits, MAX_INTEGER_POWER))
     return "|".join(forms)
 

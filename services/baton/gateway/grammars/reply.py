@@ -97,7 +97,7 @@ class Reply:
         ]
         for name, head in product(self._spec["barred"], form.spaced_heads if form.bare else ()):
             calls.append(f"{ANY_SPACE} {self._text(head.rpartition('~,')[0], ANY_SPACE, name)}")
-        return self._rules.terminal(f"{TEXT} & ~(({either(calls)}) {TEXT})")
+        return self._rules.terminal(f"{TEXT} & ~({ANY_SPACE} | ({either(calls)}) {TEXT})")
 
     def _calls(self, form: Format, layout: Layout) -> str:
         """From where the first head's `start` ends."""

@@ -98,7 +98,9 @@ def render(model: Model, conversation: Conversation) -> tuple[str, Thought]:
 def reading_of(model: Model, conversation: Conversation, thought: Thought, constrained: bool) -> Reading:
     tools, habits = callable_tools(conversation), model.chat(bool(conversation.tools))[1]
     free = not constrained and (not tools or conversation.tool_choice == "auto")
-    if thought == "possible" and not free and not (habits.reasons and conversation.thinking is not False):
+    # A model that is kept from what it would write must not escape into reasoning that it never learnt.
+    is_steered = not free or (conversation.tools and not tools)
+    if thought == "possible" and is_steered and not (habits.reasons and conversation.thinking is not False):
         thought = "over"
     return Reading(
         thought=thought,
