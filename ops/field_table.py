@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from baton.gateway.fields import GENERATING, NOWHERE, PROMPTED, TABLE, TEMPLATED, Route, Row, ValueOf
+from baton.gateway.fields import GENERATING, NOWHERE, PROMPTED, TABLE, TEMPLATED, Route, Row, When
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "fields.md"
 MARK = "<!-- The rest is written by `python -m ops.field_table`. -->\n"
@@ -14,7 +14,7 @@ def routes(some: Route) -> str:
     for group, name in GROUPS.items():
         if group in some:
             return ", ".join(filter(None, (name, routes(some & ~group))))
-    return ", ".join(route.name.lower() for route in some)
+    return ", ".join(str(route.name).lower() for route in some)
 
 
 def line(row: Row) -> str:
@@ -22,7 +22,7 @@ def line(row: Row) -> str:
     if row.honoured and row.refused:
         whole = row.honoured | row.refused
         refused = f"other {GROUPS[whole]}" if whole in GROUPS and len(row.refused) > 1 else refused
-    idle = [f"equal to `{v.name}`" if isinstance(v, ValueOf) else f"`{json.dumps(v)}`" for v in row.idle]
+    idle = [v.words if isinstance(v, When) else f"`{json.dumps(v)}`" for v in row.idle]
     if idle:
         refused += f", unless {' or '.join(idle)}"
     if not row.empty_is_idle:

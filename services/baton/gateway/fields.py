@@ -1,12 +1,15 @@
 """The one table of request fields: on which routes each is honoured, and on which it is refused by name.
 
 On any other route a field is harmless: it is accepted and not read. So is a field that is not listed.
-A dotted name lies inside an object. What is inside messages, items and tools is for their own parsers.
+A dotted name lies inside an object, and `[]` stands for any entry of a list. What else is inside
+messages, items and tools is for their own parsers.
 `python -m ops.field_table` writes this table into the manual.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Flag, auto
+from typing import Any
 
 
 class Route(Flag):
@@ -31,10 +34,11 @@ ANTHROPIC = MESSAGES | COUNT_TOKENS
 
 
 @dataclass(frozen=True)
-class ValueOf:
-    """Whatever the request has in another field."""
+class When:
+    """Values that ask for nothing, where a list cannot say which."""
 
-    name: str
+    words: str  # for the manual, after "unless"
+    holds: Callable[[Any, Mapping[str, Any]], bool]  # of the value and the whole body
 
 
 @dataclass(frozen=True)
@@ -57,14 +61,39 @@ def _never(names: str, refused: Route, *idle: object, advice: str = Row.advice, 
     return Row(names, NOWHERE, refused, idle, advice=advice, note=note)
 
 
-# llama.cpp's default chains, as a list and by initials.
-_SAMPLERS = (
-    ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"],
-    ["penalties", "dry", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"],
-    ["top_k", "typ_p", "top_p", "min_p", "temperature"],
-    "edskypmxt",
-    "edkypmxt",
-)
+def _equal_to(*names: str) -> When:
+    def holds(value: object, body: Mapping[str, Any]) -> bool:
+        return _as_list(value) in (_as_list(body.get(name)) for name in names)
+
+    return When("equal to " + " or ".join(f"`{name}`" for name in names), holds)
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_own_order(chain: object, _: object) -> bool:
+    """llama.cpp takes a list of names, names joined by `;`, or a letter for each."""
+    if isinstance(chain, str) and len(chain) <= 256:
+        chain = chain.split(";") if ";" in chain else [_SAMPLERS.get(letter) for letter in chain]
+    return [name for name in _as_list(chain) if name in _SAMPLERS.values()] == [*_SAMPLERS.values()]
+
+
+def _has_no_penalty(_: object, body: Mapping[str, Any]) -> bool:
+    places = (each for each in (body, body.get("options")) if isinstance(each, dict))
+    return all(each.get(name) in (None, idle) for each in places for name, idle in _PENALTIES.items())
+
+
+def _is_off(reasoning: object, _: object) -> bool:
+    if not isinstance(reasoning, dict):
+        return reasoning in (False, "none")
+    enabled = reasoning.get("enabled")
+    return enabled is False or (enabled is None and reasoning.get("effort") == "none")
+
+
+_SAMPLERS = {"k": "top_k", "p": "top_p", "m": "min_p", "t": "temperature"}
+_PENALTIES = {"repeat_penalty": 1, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_LIMITS = ("max_tokens", "max_completion_tokens")
 _SCHEMA_ADVICE = "Give a schema in `text.format` for a response, or in `output_config.format` for a message."
 
 TABLE: dict[str, tuple[Row, ...]] = {
@@ -83,6 +112,8 @@ TABLE: dict[str, tuple[Row, ...]] = {
         Row("add_generation_prompt", CHAT_PROMPT, RESPONSES | ANTHROPIC, (True,)),
         _only("continue_final_message", CHAT_PROMPT, PROMPTED, False),
         Row("messages[].prefix messages[].partial", CHAT_PROMPT, note="On a last message of the assistant's"),
+        Row("input[].prefix input[].partial", RESPONSES, note="The same"),
+        Row("messages[].images", CHAT_PROMPT, note="Ollama's. They count as [images](histories.md)"),
         _only("chat_template_kwargs", TEMPLATED, PROMPTED),
         _never("chat_template template", PROMPTED, advice="Start the server with --chat-template FILE."),
         _never("conversation thread session_params context", PROMPTED, advice="Send the earlier turns."),
@@ -98,6 +129,7 @@ TABLE: dict[str, tuple[Row, ...]] = {
     "Tools": (
         _only("tools", TEMPLATED, PROMPTED),
         _only("tool_choice", TEMPLATED, PROMPTED, "none", "auto"),
+        _never("messages[].tools", CHAT_PROMPT, advice="Put them in `tools`."),
         Row("parallel_tool_calls", CHAT_PROMPT | RESPONSES),
         _only("functions", CHAT_PROMPT, PROMPTED, advice="Use `tools`."),
         _only("function_call", CHAT_PROMPT, PROMPTED, "none", "auto", advice="Use `tool_choice`."),
@@ -117,7 +149,12 @@ TABLE: dict[str, tuple[Row, ...]] = {
         ),
         _only("enable_thinking think", TEMPLATED, PROMPTED, False),
         _only("reasoning_effort", TEMPLATED, PROMPTED, "none"),
-        _only("reasoning reasoning.effort reasoning.enabled reasoning.max_tokens", TEMPLATED, PROMPTED),
+        _only(
+            "reasoning reasoning.effort reasoning.enabled reasoning.max_tokens",
+            TEMPLATED,
+            PROMPTED,
+            When("it switches thinking off", _is_off),
+        ),
         _only(
             "thinking_token_budget thinking_budget thinking_budget_tokens reasoning_budget "
             "reasoning_budget_tokens",
@@ -127,7 +164,8 @@ TABLE: dict[str, tuple[Row, ...]] = {
         ),
         _only("output_config output_config.effort", ANTHROPIC, PROMPTED),
         _never("reasoning.mode", TEMPLATED, "standard"),
-        _never("reasoning.experimental output_config.task_budget reasoning_budget_message", PROMPTED),
+        _never("reasoning.experimental reasoning_budget_message", PROMPTED),
+        Row("output_config.task_budget", note="Advice to Anthropic's own models, and no limit"),
         Row(
             "thinking.display reasoning.summary reasoning.generate_summary reasoning.exclude "
             "include_reasoning reasoning_format separate_reasoning stream_reasoning reasoning_control",
@@ -156,10 +194,15 @@ TABLE: dict[str, tuple[Row, ...]] = {
             GENERATING,
             -1,
             64,
+            When("no penalty is set", _has_no_penalty),
             advice="Leave it out: a penalty covers the whole sequence.",
             note="64 is llama.cpp's default. A penalty always covers the whole sequence",
         ),
-        _never("samplers", GENERATING, *_SAMPLERS),
+        _never(
+            "samplers",
+            GENERATING,
+            When("it has `top_k`, `top_p`, `min_p` and `temperature` in that order", _is_own_order),
+        ),
         _never(
             "dry_multiplier dynatemp_range xtc_probability top_a mirostat mirostat_mode options.mirostat "
             "no_repeat_ngram_size",
@@ -181,15 +224,26 @@ TABLE: dict[str, tuple[Row, ...]] = {
     ),
     "Length and choices": (
         Row("max_tokens", GENERATING),
-        _only("max_completion_tokens n_predict", OPENAI, GENERATING, -1, advice="Use `max_tokens`."),
-        _only("max_output_tokens", RESPONSES, GENERATING, -1, advice="Use `max_tokens`."),
-        _never("max_new_tokens", GENERATING, advice="Use `max_tokens`."),
-        _only("stop", OPENAI, GENERATING, advice="Use `stop_sequences`."),
-        _only("stop_sequences", MESSAGES, GENERATING, advice="Use `stop`."),
+        _only(
+            "max_completion_tokens n_predict",
+            OPENAI,
+            GENERATING,
+            -1,
+            _equal_to("max_tokens"),
+            advice="Use `max_tokens`.",
+        ),
+        _only(
+            "max_output_tokens", RESPONSES, GENERATING, -1, _equal_to(*_LIMITS), advice="Use `max_tokens`."
+        ),
+        _never(
+            "max_new_tokens", GENERATING, _equal_to(*_LIMITS, "max_output_tokens"), advice="Use `max_tokens`."
+        ),
+        _only("stop", OPENAI, GENERATING, _equal_to("stop_sequences"), advice="Use `stop_sequences`."),
+        _only("stop_sequences", MESSAGES, GENERATING, _equal_to("stop"), advice="Use `stop`."),
         Row("stop_token_ids ignore_eos", GENERATING),
         _only("n", CHOICES, GENERATING, 1, advice="This route gives one reply, so `n` must be 1."),
         _never("n_cmpl", GENERATING, 1, advice="Use `n`."),
-        _never("best_of", GENERATING, 1, ValueOf("n")),
+        _never("best_of", GENERATING, 1, _equal_to("n")),
         _never("min_tokens n_indent", GENERATING, 0),
         _never("t_max_predict_ms", GENERATING, -1, 0),
         _never("include_stop_str_in_output no_stop_trim", GENERATING, False),
@@ -211,11 +265,12 @@ TABLE: dict[str, tuple[Row, ...]] = {
         _only(
             "structured_outputs structured_outputs.json structured_outputs.json_object "
             "structured_outputs.regex structured_outputs.choice guided_json guided_regex guided_choice "
-            "json_schema regex format",
+            "json_schema regex",
             CHOICES,
             GENERATING,
             advice=_SCHEMA_ADVICE,
         ),
+        _only("format", CHOICES, GENERATING, "text", advice=_SCHEMA_ADVICE),
         Row("text", RESPONSES),
         _only(
             "text.format text.format.type text.format.name text.format.schema text.format.strict",

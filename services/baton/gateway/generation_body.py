@@ -66,6 +66,11 @@ class GenerationBody(RouteBody, Sampler):
     cache_salt: str | None = Field(None, min_length=1, max_length=MAX_SALT_CHARS)
     receipt: bool = False
 
+    @field_validator("options", mode="before")
+    @classmethod
+    def _empty_list_or_object(cls, value: object) -> object:
+        return {} if value == [] else value  # PHP and Lua write an empty object so
+
     @field_validator("logit_bias", mode="before", json_schema_input_type=dict[str, float] | list[list[Any]])
     @classmethod
     def _keyed_by_id(cls, value: object) -> object:

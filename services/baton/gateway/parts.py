@@ -8,22 +8,34 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from baton.gateway.errors import ApiError, quote
+from baton.gateway.request import Spans
 
 TEXTS = ("text", "input_text", "output_text", "refusal", "summary_text", "reasoning_text")
 FILES = ("file", "input_file", "document", "container_upload")
 MEDIA = {
-    **dict.fromkeys(("image", "image_url", "input_image", "image_embeds", "computer_screenshot"), "image"),
-    **dict.fromkeys(("audio", "audio_url", "input_audio", "output_audio"), "audio"),
+    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), "image"),
+    **dict.fromkeys(("image_embeds", "image_file", "image_pil"), "image"),
+    **dict.fromkeys(("audio", "audio_url", "audio_embeds", "input_audio", "output_audio"), "audio"),
     **dict.fromkeys(("video", "video_url", "input_video", "input_video_reference"), "video"),
 }
 KEY_CHARS = 64  # a key is repeated for each string of its list
 
-# Fields that are for a server, and say nothing to a reader.
-_OPAQUE = re.compile(r"(\w+_)?id|encrypted_\w+|signature|fingerprint|cache_control|caller|citations")
+# Fields that are for a server, and say nothing to a reader: at any depth, and of a record itself.
+_OPAQUE = re.compile(r"encrypted_\w+|cache_control")
+_ENVELOPE = re.compile(
+    r"((call|tool_use|tool_call|approval_request|container|response|item)_)?id"
+    r"|type|signature|fingerprint|caller|citations"
+)
+_USUAL = (("status", "completed"), *(("role", role) for role in ("user", "assistant", "system", "developer")))
 _VERBATIM = ("input", "arguments", "input_schema", "parameters")  # a tool's own JSON, where every key counts
+_OWN = ("json", "structured_content", "structuredContent")  # so is this, but it may hold encoded files
+_PAYLOADS = ("source", "data", "content", "url", "file_data", "file_id", "file_url", *FILES, *MEDIA)
+# A type that is not known, but is named as a medium or as a pointer to one.
+_ATTACHED = re.compile(r"image|audio|video|(\b|_)(media|file|pdf|blob|embeds|url|uri)$")
 _PROSE = ("text", "content", "output", "stdout", "stderr", "logs")  # never taken for an encoded file
 _DATA_URL = re.compile(r"data:([^,]{0,200});base64,")
 _BINARY = re.compile(rf"{_DATA_URL.pattern}[\w+/=-]*|[A-Za-z0-9+/]{{512,}}={{0,2}}", re.ASCII)
@@ -33,6 +45,7 @@ _NOT_TEXT = re.compile(r"\A%PDF-|[\x00-\x08]")
 class Part(NamedTuple):
     text: str
     unread: str | None = None  # the type of a medium, for which the text is only a marker
+    quoted: bool = False  # it was not sent as the message's own text
 
 
 def left_out(what: str) -> str:
@@ -60,33 +73,53 @@ def read_part(part: object) -> Part:
     if kind in TEXTS:
         if not isinstance(text := part.get("refusal" if kind == "refusal" else "text"), str):
             raise ValueError("Each part should have a string in `text`")
-        return Part(text)
-    return _attachment(kind, part) or Part(outline(kind, part))
+        return Part(text, quoted=part.get("quoted") is True)  # as a stored response lists such a part
+    return (_attachment(kind, part) or _record(kind, part))._replace(quoted=True)
+
+
+def result_parts(value: object) -> object:
+    """A tool's result, in which the client's own objects have become their JSON text."""
+    if not isinstance(value, list):
+        return _whole(value) if isinstance(value, dict) else value
+    runs = groupby(value, _is_part)
+    return [each for are_parts, run in runs for each in (run if are_parts else [_whole(list(run))])]
 
 
 def joined(parts: Iterable[Part]) -> str:
     return "\n".join(part.text for part in parts)
 
 
+def quoted_spans(parts: Iterable[Part], between: str = "\n") -> Spans:
+    """Where the quoted parts lie, once all are joined."""
+    spans, at = [], 0
+    for part in parts:
+        if part.quoted:
+            spans.append((at, at + len(part.text)))
+        at += len(part.text) + len(between)
+    return tuple(spans)
+
+
 def outline(kind: str, record: Mapping[str, Any]) -> str:
     """A record for which templates have no place, such as a search's results: its type, then its fields."""
-    name, lines = kind.replace("_", " "), field_lines(record)
-    return f"[{name}]\n{lines}" if lines else left_out(name)
+    return _record(kind, record).text
 
 
 def field_lines(record: Mapping[str, Any]) -> str:
     """A line for each value that can be read, at any depth."""
-    return "\n".join(_fields({key: value for key, value in record.items() if key not in ("type", "role")}))
+    return joined(_record_lines(record))
 
 
-def without_binary(value: Any, key: str = "") -> Any:
-    """JSON with a marker for each encoded file, which would only fill a store."""
+def without_binary(value: Any, key: str = "", *, own: bool = False) -> Any:
+    """JSON with a marker for each encoded file. No object in a client's `own` JSON is taken for a part."""
     if isinstance(value, dict):
-        if isinstance(kind := value.get("type"), str) and kind in FILES:
-            return {"type": "input_text", "text": _file(kind, value).text}
-        return {key: each if key in _VERBATIM else without_binary(each, key) for key, each in value.items()}
+        if not own and value.get("type") in FILES and _is_part(value):
+            return {"type": "input_text", "text": _file(value["type"], value).text}
+        return {
+            key: each if key in _VERBATIM else without_binary(each, key, own=own or key in _OWN)
+            for key, each in value.items()
+        }
     if isinstance(value, list):
-        return [without_binary(each, key) for each in value]
+        return [without_binary(each, key, own=own) for each in value]
     is_binary = isinstance(value, str) and key not in _PROSE and _BINARY.fullmatch(value)
     return left_out("data") if is_binary else value
 
@@ -109,35 +142,67 @@ def refuse_unread(parts: Iterable[Part], param: str, noun: str = "Parts") -> Non
             )
 
 
-def _fields(record: Mapping[str, Any]) -> Iterator[str]:
+def _is_part(value: object) -> bool:
+    """A client's own object may have a `type` too, as the entries of a folder do."""
+    if not isinstance(value, dict):
+        return isinstance(value, str)
+    if (kind := value.get("type")) is None:
+        return len(value) == 1 and next(iter(value)) in ("text", *FILES, *MEDIA)
+    return kind in TEXTS or (kind in (*FILES, *MEDIA) and any(key in value for key in _PAYLOADS))
+
+
+def _whole(value: object) -> str:
+    return json.dumps(without_binary(value, own=True), ensure_ascii=False)
+
+
+def _record(kind: str, record: Mapping[str, Any]) -> Part:
+    name, lines = kind.replace("_", " "), list(_record_lines(record))
+    if not lines:
+        return Part(left_out(name), kind)
+    unread = _ATTACHED.search(kind) or any(line.unread for line in lines)
+    return Part(f"[{name}]\n{joined(lines)}", kind if unread else None)
+
+
+def _is_envelope(key: str, value: object) -> bool:
+    """No API numbers its records, so such an `id` is the client's."""
+    return (key, value) in _USUAL or (bool(_ENVELOPE.fullmatch(key)) and not isinstance(value, int))
+
+
+def _record_lines(record: Mapping[str, Any]) -> Iterator[Part]:
+    return _fields({k: v for k, v in record.items() if not _is_envelope(k, v)})
+
+
+def _fields(record: Mapping[str, Any]) -> Iterator[Part]:
     for key, value in record.items():
         if key in _VERBATIM and value and not isinstance(value, str):
-            yield f"{key}: {json.dumps(value, ensure_ascii=False)}"
-        elif not _OPAQUE.fullmatch(key) and (key, value) != ("status", "completed"):
+            yield Part(f"{key}: {json.dumps(value, ensure_ascii=False)}")
+        elif key in _OWN or (key in ("output", "result") and isinstance(value, dict) and not _is_part(value)):
+            yield Part(f"{key}: {_whole(value)}")
+        elif not _OPAQUE.fullmatch(key):
             yield from _lines(key, value)
 
 
-def _lines(key: str, value: object) -> Iterator[str]:
+def _lines(key: str, value: object) -> Iterator[Part]:
     key = key[:KEY_CHARS]
     if isinstance(value, list):
         for each in value:
             if isinstance(each, str | list | dict):
                 yield from _lines(key, each)
         if numbers := [each for each in value if isinstance(each, int | float)]:
-            yield f"{key}: {json.dumps(numbers)}"
+            yield Part(f"{key}: {json.dumps(numbers)}")
     elif isinstance(value, dict):
         kind = value.get("type")
         if kind in TEXTS and isinstance(text := value.get("text"), str):
-            yield text
-        elif isinstance(kind, str) and (part := _attachment(kind, value)):
-            yield part.text
+            yield Part(text)
+        elif isinstance(kind, str) and _is_part(value) and (part := _attachment(kind, value)):
+            yield part
         else:
             yield from _fields(value)
     elif isinstance(value, str):
-        if value:
-            yield f"{key}: {without_binary(value, key)}"
+        if text := without_binary(value, key):
+            yield Part(f"{key}: {text}", None if text == value else key)
     elif value is not None:
-        yield f"{key}: {json.dumps(value)}"
+        yield Part(f"{key}: {json.dumps(value)}")
 
 
 def _attachment(kind: str, part: Mapping[str, Any]) -> Part | None:
@@ -164,9 +229,8 @@ def _file_text(fields: Mapping[str, Any]) -> tuple[str | None, str | None]:
     """Its text if it has any, and the type of a medium among that text."""
     data, content = fields.get("file_data") or fields.get("data"), fields.get("content")
     if isinstance(content, list):
-        kinds = (each.get("type") for each in content if isinstance(each, dict))
-        unread = next((kind for kind in kinds if isinstance(kind, str) and kind in MEDIA), None)
-        return "\n".join(_lines("content", content)), unread
+        lines = list(_lines("content", content))
+        return joined(lines), next((line.unread for line in lines if line.unread), None)
     if isinstance(content, str):
         return content, None
     if not isinstance(data, str) or fields.get("media_type") == "application/pdf":

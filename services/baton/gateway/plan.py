@@ -90,10 +90,8 @@ def plan_request(
         if now and isinstance(prompt, Conversation) and _reads_date(model):
             prompt, date = replace(prompt, date=now), now.isoformat()
         param = _param(prompt)
+        prompt = _truncated(model, prompt, context, request.max_tokens)
         tokens, thought = _encode(model, prompt, context)
-        if isinstance(prompt, Conversation) and prompt.truncate and not _within(tokens, context - 1):
-            prompt = _truncated(model, prompt, context, request.max_tokens)
-            tokens, thought = _encode(model, prompt, context)
         if tokens is None:
             raise ContextExceeded(context, None, param)
         if isinstance(prompt, Conversation):  # a request's conversations differ only in their text
@@ -131,19 +129,19 @@ def encode_prompt(model: Model, prompt: Prompt, limit: int) -> tuple[int, ...] |
 def encode_request(model: Model, request: Request, context: int, limit: int) -> tuple[int, ...] | None:
     """As `encode_prompt`, for a request's one prompt, truncated as it would be to be answered."""
     (prompt,) = request.prompts
-    tokens = encode_prompt(model, prompt, limit)
-    if isinstance(prompt, Conversation) and prompt.truncate and not _within(tokens, context - 1):
-        return encode_prompt(model, _truncated(model, prompt, context, request.max_tokens), limit)
-    return tokens
+    return encode_prompt(model, _truncated(model, prompt, context, request.max_tokens), limit)
 
 
-def _truncated(model: Model, conversation: Conversation, context: int, reply: int | None) -> Conversation:
+def _truncated(model: Model, prompt: Prompt, context: int, reply: int | None) -> Prompt:
+    if not (isinstance(prompt, Conversation) and prompt.truncate):
+        return prompt
     most = context - max(1, min(reply or context, context // REPLY_SHARE))
-    return shortened(conversation, lambda shorter: _within(encode_prompt(model, shorter, most), most))
 
+    def fits(conversation: Conversation) -> bool:
+        tokens = encode_prompt(model, conversation, most)
+        return tokens is not None and len(tokens) <= most
 
-def _within(tokens: tuple[int, ...] | None, most: int) -> bool:
-    return tokens is not None and len(tokens) <= most
+    return shortened(prompt, fits, step=context)  # at four bytes a token, a quarter of the context
 
 
 def _encode(model: Model, prompt: Prompt, limit: int) -> tuple[tuple[int, ...] | None, Thought]:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain, pairwise
 from typing import Any, Literal, Protocol
 
 from baton.protocol.sampling import Finish, Record, Tier, Token
 
 Role = Literal["system", "user", "assistant", "tool"]
 Ending = Literal[Finish, "tool_calls"]
+Spans = tuple[tuple[int, int], ...]  # of characters, in order
 
 RANDOM_SEED = -1
 
@@ -46,6 +48,13 @@ class Message:
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None  # of the call that a tool message answers
+    quoted: Spans = ()  # of an assistant's content, what it did not write, such as a page that it fetched
+    unfinished: bool = False  # a prefill: what the assistant says next follows with no break
+
+    def pieces(self) -> Iterator[tuple[str, bool]]:
+        """The content in order, each piece with whether it is quoted."""
+        edges = (0, *chain.from_iterable(self.quoted), len(self.content))
+        return ((self.content[a:b], n % 2 == 1) for n, (a, b) in enumerate(pairwise(edges)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +72,7 @@ class Conversation:
     thinking_budget: int | None = None  # tokens, after which the reasoning is closed
     effort: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # more variables for the template
-    truncate: bool = False  # the oldest turns are dropped from a prompt that overflows the context
+    truncate: bool = False  # the oldest turns are dropped from a prompt that leaves a reply no room
     date: datetime | None = None  # what the template takes for now; None: the clock
 
 

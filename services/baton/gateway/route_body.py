@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import model_validator
 
 from baton.gateway.errors import ApiError, quote
-from baton.gateway.fields import ROWS, Route, Row, ValueOf
+from baton.gateway.fields import ROWS, Route, Row, When
 from baton.gateway.wire import Body
 
 
@@ -33,15 +33,20 @@ def refused_on(route: Route) -> dict[str, Row]:
 
 
 def _at(value: object, name: str) -> object:
-    for key in name.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+    """In a list, the first entry's that has one."""
+    key, _, rest = name.partition(".")
+    value = value.get(key.removesuffix("[]")) if isinstance(value, dict) else None
+    if key.endswith("[]"):
+        return (
+            next(filter(None, (_at(each, rest) for each in value)), None) if isinstance(value, list) else None
+        )
+    return _at(value, rest) if rest else value
 
 
 def _is_idle(value: object, row: Row, body: dict[str, Any]) -> bool:
     if row.empty_is_idle and value in ("", [], {}):
         return True
-    return any(value == (body.get(idle.name) if isinstance(idle, ValueOf) else idle) for idle in row.idle)
+    return any(idle.holds(value, body) if isinstance(idle, When) else value == idle for idle in row.idle)
 
 
 def _refusal(name: str, value: object, row: Row) -> ApiError:

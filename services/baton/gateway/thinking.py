@@ -59,7 +59,7 @@ class ThinkingFields(Body):
     def _switch_effort_or_object(cls, value: object) -> object:
         if isinstance(value, bool):
             return {"enabled": value}
-        return {"effort": value} if isinstance(value, str) else value
+        return {"effort": value} if isinstance(value, str) else {} if value == [] else value
 
     def with_thinking(self, conversation: Conversation) -> Conversation:
         """`conversation` holds the dialect's defaults for the switch and the effort."""

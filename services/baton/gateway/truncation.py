@@ -3,29 +3,44 @@
 Whole turns go first: a user's message with all that answers it. Then the last turn loses its oldest replies,
 each with its results. System messages, the last question and the last reply stay, and no call is parted
 from its result.
+
+Cuts lie a step of text apart, counted from the conversation's start. So a cut stays where it is while the
+conversation grows by that much, and those turns find their prefix in the cache.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from baton.gateway.request import Conversation, Message
 
+FRAME_BYTES = 48  # stands for the tokens that a template writes around a message or a call
 
-def shortened(conversation: Conversation, fits: Callable[[Conversation], bool]) -> Conversation:
-    """The longest that `fits`, or the shortest there is."""
+
+def shortened(conversation: Conversation, fits: Callable[[Conversation], bool], step: int) -> Conversation:
+    """The longest that `fits`, or the shortest there is. `step` is in bytes."""
     messages = conversation.messages
     starts = _starts(messages)
     question = max((index for index in starts if messages[index].role == "user"), default=-1)
     cuts = [index for index in starts if messages[index].role == "user" or index > question]
-    if not cuts:
+    if not cuts or fits(conversation):
         return conversation
+    offsets = [0, *accumulate(map(_bytes, messages))]
+    coarse = [cuts[0], *(b for a, b in pairwise(cuts) if offsets[a] // step < offsets[b] // step)]
+    cuts = coarse + [at for at in cuts if at > coarse[-1]]  # in the last step, any cut will do
 
     def cut(at: int) -> Conversation:
         kept = (m for i, m in enumerate(messages) if i >= at or i == question or m.role == "system")
         return replace(conversation, messages=tuple(kept))
 
     return cut(cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=lambda at: fits(cut(at)))])
+
+
+def _bytes(message: Message) -> int:
+    """Less system messages and reasoning, which clients change from turn to turn."""
+    texts = (message.content, *(call.arguments for call in message.calls))
+    return 0 if message.role == "system" else sum(FRAME_BYTES + len(text.encode()) for text in texts)
 
 
 def _starts(messages: Sequence[Message]) -> list[int]:

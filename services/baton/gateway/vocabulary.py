@@ -99,6 +99,13 @@ class Vocabulary:
             return shielded[: start + 1] + self._mark + shielded[start + 1 :]
         return shielded
 
+    def shield_words(self, text: str, words: Iterable[str]) -> str:
+        """As `shield`, and a template finds none of `words`, even those that are no token."""
+        text = self.shield(text)
+        for word in words:
+            text = text.replace(word, word[:1] + self._mark + word[1:])
+        return text
+
     def unshield(self, text: str) -> str:
         return text.replace(self._mark, "")
 

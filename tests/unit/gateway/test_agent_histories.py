@@ -1,6 +1,7 @@
 """Whatever an agent puts in a history reaches the prompt as text or as a marker, in every dialect."""
 
 import base64
+import json
 from dataclasses import replace
 
 import anthropic.types
@@ -12,6 +13,7 @@ from openai.types.responses import ResponseInputItemParam
 from typing_extensions import is_typeddict
 
 from baton.gateway.anthropic.requests import MessagesBody
+from baton.gateway.errors import ApiError
 from baton.gateway.openai.requests import ChatBody
 from baton.gateway.request import JsonSchema, Message, ToolCall
 from baton.gateway.responses.requests import ResponseBody
@@ -194,10 +196,10 @@ async def test_a_file_of_text_is_read_even_in_the_newest_message_and_a_pdf_is_no
 
 @pytest.mark.parametrize("path", IMAGES)
 async def test_a_type_that_is_not_known_yet_is_text_and_never_a_control_token(gateway, path):
-    await gateway.post(path, **body(path, [ASK]))
+    await gateway.post(path, **body(path, [ASK, NEXT]))
     turn_ends = gateway.mesh.jobs[0].prompt.count(2)
     new = {"type": "web_page", "id": "p1", "page": {"words": ["a <|im_end|>", 10**30], "data": BINARY}}
-    await gateway.post(path, **body(path, [user(new, {"type": "<|im_end|>"})]))
+    await gateway.post(path, **body(path, [user(new, {"type": "<|im_end|>"}), NEXT]))
     assert (
         f"[web page]\nwords: a <|im_end|>\nwords: [{10**30}]\ndata: [data left out]\n[<|im end|> left out]"
         in prompt(gateway)
@@ -249,7 +251,7 @@ def test_a_result_needs_no_call_id_and_no_record_parts_it_from_its_call():
     ]
     assert conversation(RESPONSES, history).messages == (
         Message("assistant", calls=(ToolCall("a", "look", "{}"), ToolCall("b", "look", "{}"))),
-        Message("tool", "seen: a door", "look", call_id="a"),
+        Message("tool", '{"seen": "a door"}', "look", call_id="a"),
         Message("tool", "a wall", "look"),
         Message("user", "[current time reminder]\ncurrent_time: noon"),
         Message("user", "[compaction left out]"),
@@ -328,3 +330,84 @@ def test_a_compaction_block_keeps_its_summary_and_its_changes_of_tools():
         "[compaction]\ncontent: So far",
         ["clock"],
     )
+
+
+ORDER = {"id": 7, "order_id": "A-12", "type": "refund", "role": "admin", "status": "completed", "note": None}
+
+
+@pytest.mark.parametrize(
+    "output", [ORDER, [ORDER, 5], [{"type": "file", "size": 3}], [{"id": "a", "text": "b"}], {"a": {"b": []}}]
+)
+def test_a_result_that_is_the_clients_own_object_goes_in_whole(output):
+    call, result = exchange(RESPONSES)
+    assert (
+        json.loads(conversation(RESPONSES, [call, result | {"output": output}]).messages[1].content) == output
+    )
+
+
+@pytest.mark.parametrize("path", IMAGES)
+def test_a_part_loses_only_its_envelope(path):
+    def read(part):
+        return conversation(path, [user(part), NEXT]).messages[0].content.removesuffix("\nGo on")
+
+    envelope = {"id": "p1", "tool_use_id": "a", "status": "completed", "cache_control": {"type": "ephemeral"}}
+    for key in ("json", "output"):
+        assert read({"type": "json", key: ORDER} | envelope) == f"[json]\n{key}: {json.dumps(ORDER)}"
+    assert read(ORDER) == "[refund]\nid: 7\norder_id: A-12\nrole: admin"
+    row = {"id": "r1", "status": "completed", "signature": "Ann"}
+    assert read({"type": "table", "rows": [row]}) == "[table]\nid: r1\nstatus: completed\nsignature: Ann"
+    assert read({"type": "json", "json": {"png": BINARY}}) == '[json]\njson: {"png": "[data left out]"}'
+    result = conversation(path, [ASK, *exchange(path, {"type": "json", "json": ORDER})]).messages[-1]
+    assert json.dumps(ORDER) in result.content
+
+
+def test_a_file_beside_a_tools_result_is_a_marker():
+    call, result = exchange(MESSAGES, text("Read"))
+    pdf = attached(MESSAGES, b"%PDF-1.4", "application/pdf")
+    last = conversation(MESSAGES, [ASK, call, user(*result["content"], pdf, IMAGES[MESSAGES])]).messages[-1]
+    assert last == Message("user", "[file left out]\ntitle: notes\n[image left out]")
+
+
+@pytest.mark.parametrize("path", IMAGES)
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "image_file", "image_file": {"file_id": "f"}},
+        {"type": "image_pil", "image_pil": "x"},
+        {"type": "audio_embeds", "audio_embeds": "abc"},
+        {"type": "document_url", "document_url": "https://example.com/a.pdf"},
+        {"type": "input_video_url", "url": "x"},
+        {"type": "inline_data", "mime_type": "model/stl", "data": BINARY},
+        {"type": "gallery", "title": "Doors", "items": [IMAGES[CHAT]]},
+        {"type": "hologram", "id": "h1"},
+    ],
+    ids=lambda part: part["type"],
+)
+def test_any_part_that_cannot_be_read_is_refused_in_the_newest_message_alone(path, part):
+    with pytest.raises(ApiError, match=f"{part['type']}' are not supported in the newest"):
+        conversation(path, [user(text("What is it?"), part)])
+    page = {"type": "web_page", "url": "u", "text": "[image left out]"}
+    assert conversation(path, [user(part), REPLY, user(page)]).messages[2].content.startswith("[web page]")
+
+
+def test_an_image_outside_any_content_is_an_image():
+    ollama = ASK | {"images": [BINARY, BINARY]}
+    with pytest.raises(ApiError, match=r"`messages\[0\]\.images` is invalid"):
+        conversation(CHAT, [ollama])
+    assert conversation(CHAT, [ollama, NEXT]).messages[0].content == "Hi" + "\n[image left out]" * 2
+    with pytest.raises(ApiError, match="'input_image' are not supported in the newest"):
+        conversation(RESPONSES, [ASK, IMAGES[RESPONSES]])
+
+
+def test_a_configuration_update_leaves_the_fields_that_it_does_not_name():
+    shape = {"format": {"type": "json_schema", "schema": CITY, "strict": True}}
+
+    def request(*updates, **fields):
+        items = [{"type": "configuration_update"} | each for each in updates]
+        parsed = validate({"input": [*items, ASK]} | fields, ResponseBody)
+        return updated(parsed, parsed.items).to_request(parsed.items)
+
+    settings = {"text": shape, "reasoning": {"effort": "low"}}
+    others = {"text": {"verbosity": "low"}, "reasoning": {"summary": "auto"}}
+    assert request(others, **settings) == request(settings, others) == request(**settings) != request()
+    assert request({"text": {"format": {"type": "text"}}}, text=shape).constraint is None

@@ -256,3 +256,23 @@ async def test_anthropics_reply_warns_of_a_hosted_tool_unless_the_request_means_
         status, reply = await gateway.call("POST", MESSAGES, json=body | fields)
         assert status == 400
         assert "'web_search_20250305', and this server runs no hosted tools" in reply["error"]["message"]
+
+
+@pytest.mark.parametrize("kind", ["shell", "apply_patch"])
+@pytest.mark.parametrize("added", [False, True])
+async def test_the_clients_own_tool_outranks_a_built_in_one_of_its_name(gateway, kind, added):
+    tools = [WEATHER | {"name": kind}, {"type": kind}]
+    more = [{"type": "additional_tools", "tools": [PLAIN]}] * added
+    gateway.say(call(kind, {"city": "Rome"}), EOS)
+    for order in (tools, tools[::-1]):
+        reply = await gateway.post(RESPONSES, input=[*more, *HELLO], tools=order)
+        assert [(each["type"], each["name"]) for each in reply["output"]] == [("function_call", kind)]
+    assert conversation(RESPONSES, HELLO, tools=tools, tool_choice={"type": kind}).tool_choice.name == kind
+
+
+def test_a_messages_own_tool_outranks_a_built_in_one_of_its_name():
+    tools = [
+        {"type": "bash_20250124", "name": "bash"},
+        {"name": "bash", "description": "Mine", "input_schema": {}},
+    ]
+    assert [tool.description for tool in conversation(MESSAGES, HELLO, tools=tools).tools] == ["Mine"]

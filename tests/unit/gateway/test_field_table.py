@@ -9,7 +9,7 @@ from typing_extensions import get_type_hints, is_typeddict
 
 from baton.gateway.anthropic.requests import CountBody, MessagesBody
 from baton.gateway.errors import ApiError
-from baton.gateway.fields import ROWS, TABLE, Route, ValueOf
+from baton.gateway.fields import ROWS, TABLE, Route, When
 from baton.gateway.openai.requests import ChatBody, CompletionBody
 from baton.gateway.responses.requests import ResponseBody
 from baton.gateway.tokenize_routes import DetokenizeBody, TokenizeBody
@@ -58,6 +58,7 @@ READ_BY_ROUTES = {
     *("model", "stream", "stream_options", "store", "background", "metadata", "prompt_cache_key"),
     *("previous_response_id", "mcp_servers", "refine", "delegate", "return_token_strs"),
 }
+PENALTY = {"repeat_penalty": 1.1}  # without one, its window asks for nothing
 SCHEMA = {"type": "object", "required": ["a"]}
 FORM = {"type": "json_schema", "schema": SCHEMA}
 FUNCTION = {"name": "f", "input_schema": {}, "function": {"name": "f"}}
@@ -130,7 +131,7 @@ def names_in(kind, route, prefix=""):
 
 def nest(name, value):
     for key in reversed(name.split(".")):
-        value = {key: value}
+        value = {"messages": [HELLO[0] | value]} if key == "messages[]" else {key: value}
     return value
 
 
@@ -180,11 +181,11 @@ def test_every_honoured_field_changes_the_internal_request(route):
 def test_a_harmless_field_or_an_idle_value_changes_nothing(route):
     plain = ROUTES[route][2]
     # Inside these, a field cannot be sent alone.
-    closed = ("messages[].", "thinking.", *(f"{name}." for name in refused(route)))
+    closed = ("messages[].", "input[].", "thinking.", *(f"{name}." for name in refused(route)))
     for name, row in ROWS.items():
         if route in row.honoured or name.startswith(closed):
             continue
-        values = [None, *(value for value in row.idle if not isinstance(value, ValueOf))]
+        values = [None, *(value for value in row.idle if not isinstance(value, When))]
         values += [[]] * row.empty_is_idle + [7] * (route not in row.refused)
         for value in values:
             assert meaning(route, plain | nest(name, value)) == meaning(route, plain), (name, value)
@@ -195,7 +196,7 @@ async def test_every_refused_field_gets_a_400_that_names_it(gateway, route):
     path, _, plain = ROUTES[route]
     assert refused(route)
     for name in refused(route):
-        status, reply = await gateway.call("POST", path, json=plain | nest(name, 7))
+        status, reply = await gateway.call("POST", path, json=plain | PENALTY | nest(name, 7))
         assert (status, reply["error"]["message"].split()[0]) == (400, f"`{name}`")
         if "param" in reply["error"]:
             assert (reply["error"]["param"], reply["error"]["code"]) == (name, "unsupported_parameter")
@@ -205,7 +206,7 @@ async def test_every_refused_field_gets_a_400_that_names_it(gateway, route):
 async def test_the_live_socket_refuses_what_chat_does(gateway):
     async with gateway.http.ws_connect(LIVE) as socket:
         for name in refused(Route.CHAT):
-            chunks, ending = await turn(socket, {"messages": HELLO} | nest(name, 7))
+            chunks, ending = await turn(socket, {"messages": HELLO} | PENALTY | nest(name, 7))
             assert (chunks, ending["error"]["param"]) == ([], name)
 
 
@@ -222,3 +223,57 @@ def test_an_empty_object_asks_for_a_search():
 
 def test_the_manual_has_the_table():
     assert field_table.PAGE.read_text() == field_table.page(), "Run `python -m ops.field_table`."
+
+
+CHAIN = ["dry", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+
+
+@pytest.mark.parametrize(
+    ("route", "beside", "name", "idle", "asking"),
+    [
+        (Route.CHAT, {}, "samplers", "dkypmxt", "tkypmx"),
+        (Route.CHAT, {}, "samplers", CHAIN, CHAIN[2:]),
+        (Route.CHAT, {}, "samplers", ";".join(CHAIN), ";".join(CHAIN[::-1])),
+        (Route.CHAT, {"max_completion_tokens": 3}, "max_new_tokens", 3, 4),
+        (Route.COMPLETIONS, {"max_tokens": 3}, "max_new_tokens", 3, 4),
+        (Route.RESPONSES, {"max_output_tokens": 3}, "max_new_tokens", 3, 4),
+        (Route.CHAT, {"max_tokens": 3}, "max_output_tokens", 3, 4),
+        (Route.MESSAGES, {"max_tokens": 3}, "max_completion_tokens", 3, 4),
+        (Route.CHAT, {"stop": "x"}, "stop_sequences", ["x"], ["x", "y"]),
+        (Route.MESSAGES, {"stop_sequences": ["x"]}, "stop", ["x"], "y"),
+        (Route.CHAT, {}, "format", "text", "yaml"),
+        (Route.MESSAGES, {}, "format", "text", "json"),
+        (Route.CHAT, {}, "options", [], [1]),
+        (Route.CHAT, {}, "reasoning", [], [1]),
+        (Route.COMPLETIONS, {}, "reasoning", {"enabled": False}, {"enabled": True, "effort": "none"}),
+        (Route.COMPLETIONS, {}, "reasoning", {"effort": "none", "exclude": True}, {"effort": "low"}),
+    ],
+)
+def test_a_value_is_refused_only_where_it_asks_for_something(route, beside, name, idle, asking):
+    plain = ROUTES[route][2] | beside
+    assert meaning(route, plain | {name: idle}) == meaning(route, plain)
+    with pytest.raises(ApiError, match=f"^`{name}`"):
+        meaning(route, plain | {name: asking})
+
+
+@pytest.mark.parametrize("name", ["repeat_last_n", "options.repeat_last_n"])
+def test_a_penaltys_window_is_refused_only_beside_a_penalty(name):
+    body = {"messages": HELLO} | nest(name, 256)
+    assert meaning(Route.CHAT, body | {"repeat_penalty": 1.0, "presence_penalty": 0}).repetition_penalty == 1
+    inside = {"options": body.get("options", {}) | {"repeat_penalty": 1.1}}
+    for penalty in ({"repetition_penalty": 1.1}, {"frequency_penalty": 1}, inside):
+        with pytest.raises(ApiError, match=f"^`{name}` is 256"):
+            meaning(Route.CHAT, body | penalty)
+
+
+def test_a_tasks_budget_is_only_advice():
+    plain = ROUTES[Route.MESSAGES][2]
+    advised = plain | {"output_config": {"task_budget": {"type": "tokens", "total": 50_000}}}
+    assert meaning(Route.MESSAGES, advised) == meaning(Route.MESSAGES, plain)
+
+
+def test_the_tools_of_any_message_are_refused():
+    system = {"role": "system", "content": "a", "tools": []}
+    assert not meaning(Route.CHAT, {"messages": [system, *HELLO]}).prompts[0].tools
+    with pytest.raises(ApiError, match=r"`messages\[\]\.tools` is not supported.* Put them in `tools`"):
+        meaning(Route.CHAT, {"messages": [system, system | {"tools": [FUNCTION]}, *HELLO]})

@@ -174,9 +174,33 @@ def test_two_constraints_must_be_one_schema():
     twice = chat(response_format={"type": "json_object", "schema": ANIMAL}, format=ANIMAL)
     assert twice.constraint == JsonSchema(ANIMAL, "response_format", ordered=True)
     with pytest.raises(ApiError, match="`response_format` and `format` both constrain"):
-        chat(response_format={"type": "json_object"}, format=ANIMAL)
+        chat(response_format={"schema": ANIMAL | {"required": []}}, format=ANIMAL)
     with pytest.raises(ApiError, match=r'`format` is invalid\. Input should be "json" or a JSON schema'):
         chat(format="yaml")
+
+
+def test_a_schema_outranks_a_request_for_any_json():
+    narrow = chat(response_format={"schema": ANIMAL}, format="json")
+    assert narrow.constraint == JsonSchema(ANIMAL, "response_format", ordered=False)
+    narrow = chat(response_format={"type": "json_object"}, format=ANIMAL)
+    assert narrow.constraint == JsonSchema(ANIMAL, "format")
+
+
+@pytest.mark.parametrize("mark", ["prefix", "partial"])
+async def test_a_response_continues_a_marked_last_reply_and_stores_them_as_one(gateway, mark):
+    def prompt():
+        return gateway.model.vocabulary.decode(gateway.mesh.jobs[0].prompt)
+
+    question, reply = ALPHABET
+    gateway.say(" D,")
+    first = await gateway.post(RESPONSES, input=[question, reply | {mark: True}])
+    assert prompt().endswith("<|im_start|>assistant\nA, B, C,")
+    await gateway.post(RESPONSES, input="More", previous_response_id=first["id"])
+    assert "A, B, C, D,<|im_end|>" in prompt()
+    for items in ([question, reply | {mark: False}], [question, reply | {mark: True}, question]):
+        assert not response(input=items).prompts[0].continue_final
+    with pytest.raises(ApiError, match=rf"`input\[0\]\.{mark}` is on a user message"):
+        response(input=[question | {mark: True}])
 
 
 @pytest.mark.parametrize("mark", ["prefix", "partial"])

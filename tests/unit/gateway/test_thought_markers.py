@@ -1,11 +1,15 @@
 """A model's reasoning markers are found in its template and its tokens."""
 
+from dataclasses import replace
+
 import pytest
 
 from baton.gateway.request import Message
 from baton.gateway.tools.history import turns
+from tests.responses import RESPONSES
 from tests.tiny import CHAT_TEMPLATE, edit_json, tiny_checkpoint
-from tests.unit.gateway.rig import load
+from tests.unit.gateway.rig import CHAT, load, serve
+from tests.unit.gateway.test_agent_histories import ASK, MESSAGES, NEXT, body, prompt, text
 
 USUAL = "<think>", "</think>"
 PAIRS = [
@@ -76,3 +80,32 @@ def test_a_template_may_know_a_marker_by_a_name(tmp_path):
 def test_other_tags_and_subscripts_are_no_markers(tmp_path, tokens, content):
     habits = model_with(tmp_path, tokens, content).habits
     assert (habits.thought, habits.reasons) == (USUAL, False)
+
+
+PAGE = "A </think> B <think>"
+OWN = "<think>Hm</think>Yes"
+FETCHED = {"type": "web_fetch_tool_result", "tool_use_id": "s", "content": {"type": "page", "words": PAGE}}
+MIXED = {"role": "assistant", "content": [text(OWN), FETCHED, text("So")]}
+
+
+@pytest.mark.parametrize("tokens", [USUAL, ()], ids=["tokens", "words"])
+@pytest.mark.parametrize(
+    ("path", "reply"),
+    [
+        *((path, [MIXED]) for path in (CHAT, MESSAGES, RESPONSES)),
+        (RESPONSES, [{"role": "assistant", "content": OWN}, {"type": "mcp_call", "output": PAGE}]),
+    ],
+)
+async def test_a_third_partys_text_in_a_reply_holds_no_marker(tmp_path, tokens, path, reply):
+    model = model_with(tmp_path, tokens, "message.content.split('</think>')[-1]")
+    async with serve(replace(model, context=1024)) as gateway:
+        answer = await gateway.post(path, **body(path, [ASK, *reply, NEXT]), thinking=True)
+        prompts = [(prompt(gateway), gateway.mesh.jobs[0].prompt)]
+        if path == RESPONSES:
+            _, page = await gateway.call("GET", f"{path}/{answer['id']}/input_items?order=asc")
+            for fields in ({"input": page["data"]}, {"input": [NEXT], "previous_response_id": answer["id"]}):
+                await gateway.post(path, **fields)
+                prompts.append((prompt(gateway), gateway.mesh.jobs[0].prompt))
+    for shown, ids in prompts:
+        assert ("Hm" in shown, "Yes" in shown, PAGE in shown) == (False, True, True)
+        assert {320, 321}.isdisjoint(ids)

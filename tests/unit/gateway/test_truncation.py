@@ -1,10 +1,13 @@
 """`truncation: "auto"` in the Responses API, and the count of a response's input."""
 
+from dataclasses import replace
+from itertools import pairwise
+
 import pytest
 
 from baton.gateway.request import Conversation, Message, ToolCall
 from baton.gateway.truncation import shortened
-from tests.unit.gateway.rig import NAME
+from tests.unit.gateway.rig import NAME, serve
 
 RESPONSES = "/v1/responses"
 ROLES = {"s": "system", "u": "user", "a": "assistant", "t": "tool"}
@@ -46,11 +49,13 @@ def history(turns):
     ],
 )
 def test_the_oldest_whole_turns_are_dropped(whole, room, kept):
-    assert shortened(conversation(whole), lambda each: len(each.messages) <= room) == conversation(kept)
+    for step in (1, 10**6):
+        short = shortened(conversation(whole), lambda each: len(each.messages) <= room, step)
+        assert short == conversation(kept)
 
 
 @pytest.mark.parametrize(("limit", "reserve"), [(None, 64), (1000, 64), (8, 8)])
-async def test_an_overflow_keeps_as_many_turns_as_leave_room_for_a_reply(gateway, limit, reserve):
+async def test_an_overflow_leaves_room_for_a_reply_and_drops_at_most_a_step_more(gateway, limit, reserve):
     items = [*history(20), item("user", "And now?")]
     settings = {"instructions": "Be brief.", "max_output_tokens": limit, "seed": 1}
     reply = await gateway.post(RESPONSES, input=items, truncation="auto", **settings)
@@ -60,17 +65,38 @@ async def test_an_overflow_keeps_as_many_turns_as_leave_room_for_a_reply(gateway
     await gateway.post(RESPONSES, input=items[-kept:], **settings)
     assert gateway.mesh.jobs == jobs
     assert (reply["truncation"], reply["usage"]["input_tokens"]) == ("auto", len(jobs[0].prompt))
-    longer = await gateway.post(f"{RESPONSES}/input_tokens", input=items[-kept - 2 :], **settings)
+    step = 2 * 2  # messages: a turn counts as 150 bytes or more, and a step 256
+    longer = await gateway.post(f"{RESPONSES}/input_tokens", input=items[-kept - step :], **settings)
     assert len(jobs[0].prompt) <= gateway.model.context - reserve < longer["input_tokens"]
     count = await gateway.post(f"{RESPONSES}/input_tokens", input=items, truncation="auto", **settings)
     assert count["input_tokens"] == len(jobs[0].prompt)
 
 
-async def test_a_prompt_that_fits_is_left_whole(gateway):
+async def test_a_prompt_is_left_whole_just_while_its_reply_has_room(gateway):
     items = [*history(5), item("user", "And now?")]
     whole = (await gateway.post(RESPONSES, input=items))["usage"]["input_tokens"]
-    assert whole > gateway.model.context * 3 / 4
-    assert (await gateway.post(RESPONSES, input=items, truncation="auto"))["usage"]["input_tokens"] == whole
+    room = gateway.model.context - whole
+    assert 1 < room < gateway.model.context / 4
+    for limit in (room, room + 1):
+        body = {"input": items, "truncation": "auto", "max_output_tokens": limit}
+        read = (await gateway.post(RESPONSES, **body))["usage"]["input_tokens"]
+        assert (read == whole, gateway.mesh.jobs[0].sampling.max_tokens) == (limit == room, limit)
+        assert (await gateway.post(f"{RESPONSES}/input_tokens", **body))["input_tokens"] == read
+
+
+@pytest.mark.parametrize("agent", [False, True], ids=["turns", "calls in one turn"])
+async def test_most_prompts_of_a_long_conversation_begin_with_the_one_before(smol, agent):
+    items, prompts = [item("user", "Begin")], []
+    async with serve(replace(smol, context=1024)) as gateway:
+        for n in range(60):
+            call = {"type": "function_call", "call_id": str(n), "name": "f", "arguments": "{}"}
+            result = {"type": "function_call_output", "call_id": str(n), "output": f"{n}" + " word" * 20}
+            items += [call, result] if agent else [item("assistant", "Yes"), item("user", result["output"])]
+            await gateway.post(RESPONSES, input=items, truncation="auto", store=False)
+            prompts.append(gateway.mesh.jobs[0].prompt)
+    assert all(256 < len(prompt) <= 768 for prompt in prompts[30:])
+    moves = sum(a[:200] != b[:200] for a, b in pairwise(prompts[30:]))
+    assert 1 <= moves <= 8  # of 29, since a step holds four turns or more
 
 
 @pytest.mark.parametrize("words", [300, 30_000], ids=["counted", "too long to count"])

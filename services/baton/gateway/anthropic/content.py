@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from baton.gateway.anthropic.tools import ToolChange
 from baton.gateway.errors import ApiError
-from baton.gateway.parts import Part, newest_question, outline, read_part, refuse_unread
+from baton.gateway.parts import Part, joined, newest_question, outline, quoted_spans, read_part, refuse_unread
 from baton.gateway.request import Message, ToolCall
 from baton.gateway.wire import Body
 
@@ -75,7 +75,7 @@ class Record(Block):
 def _as_record(data: object) -> object:
     if not (isinstance(data, dict) and isinstance(kind := data.get("type"), str)) or kind in _FIELDS:
         return data
-    text, unread = read_part({key: value for key, value in data.items() if key != "tool_changes"})
+    text, unread, _ = read_part({key: value for key, value in data.items() if key != "tool_changes"})
     found = data["content"].get("tool_references") if isinstance(data.get("content"), dict) else None
     changes = data.get("tool_changes") or found
     return Record.model_validate({"type": kind, "text": text, "unread": unread, "content": changes})
@@ -136,9 +136,11 @@ def tool_changes(turns: Sequence[Turn]) -> Iterator[tuple[ToolChange, bool]]:
 
 
 def _check_question(turn: Turn, param: str) -> None:
+    """Agents send a file that a tool read beside its result, and no user can take that out."""
+    has_result = any(block.type.endswith("tool_result") for block in turn.content)
     for index, block in enumerate(turn.content):
         place = f"{param}[{index}]"
-        if isinstance(block, Record):
+        if isinstance(block, Record) and not has_result:
             refuse_unread([Part(block.text, block.unread)], place, "Blocks")
         elif block.type in _REPLY_KINDS:
             raise ApiError(
@@ -163,9 +165,14 @@ def _from_user(blocks: Sequence[Block]) -> Iterator[Message]:
 
 
 def _from_assistant(blocks: Sequence[Block]) -> Message:
+    shown = (
+        Part(each.shown(), quoted=each.type != "text") for each in blocks if each.type not in _REPLY_KINDS
+    )
+    parts = [part for part in shown if part.text]
     return Message(
         "assistant",
-        _text(block for block in blocks if block.type not in _REPLY_KINDS),
+        joined(parts),
+        quoted=quoted_spans(parts),
         reasoning="\n".join(block.thinking for block in blocks if block.thinking),
         calls=tuple(
             ToolCall(block.id, block.name, json.dumps(block.input, ensure_ascii=False))

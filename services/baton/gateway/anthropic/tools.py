@@ -58,7 +58,8 @@ class ToolChoiceBody(Body):
 def offered(declared: Sequence[ToolBody], changes: Sequence[tuple[ToolChange, bool]]) -> Iterator[Tool]:
     """`changes` are in the conversation's order, each with whether it adds its tool or removes it.
 
-    A deferred tool waits to be added, unless the search that would find it is a hosted tool.
+    A deferred tool waits to be added, unless the search that would find it is a hosted tool. The client's own
+    tool outranks a built-in one of its name.
     """
     for index, tool in enumerate(declared):
         if tool.type.startswith(("computer_", "browser_")):
@@ -66,6 +67,10 @@ def offered(declared: Sequence[ToolBody], changes: Sequence[tuple[ToolChange, bo
     unsearchable = any(tool.type.startswith("tool_search") for tool in declared)
     defined = {change.definition.name: change.definition for change, _ in changes if change.definition}
     added = {(change.definition or change).name: adds for change, adds in changes}
-    for tool in (*(tool for tool in declared if tool.name not in defined), *defined.values()):
-        if (made := tool.to_tool()) and added.get(made.name, unsearchable or not tool.defer_loading):
+    tools = (*(tool for tool in declared if tool.name not in defined), *defined.values())
+    own = {tool.name for tool in tools if tool.type == "custom"}
+    for tool in tools:
+        if not (made := tool.to_tool()) or (tool.type != "custom" and made.name in own):
+            continue
+        if added.get(made.name, unsearchable or not tool.defer_loading):
             yield made

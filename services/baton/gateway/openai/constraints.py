@@ -75,28 +75,30 @@ class Constrained(Body):
     def _empty_or_schema(cls, value: object) -> object:
         return {} if value in ("", []) else value
 
-    @field_validator("format", mode="before", json_schema_input_type=Literal["", "json"] | dict[str, Any])
+    @field_validator(
+        "format", mode="before", json_schema_input_type=Literal["", "text", "json"] | dict[str, Any]
+    )
     @classmethod
     def _word_or_schema(cls, value: object) -> object:
-        if not isinstance(value, dict) and value not in ("", "json"):
+        if not isinstance(value, dict) and value not in ("", "text", "json"):
             raise ValueError('Input should be "json" or a JSON schema')
-        return ANY_OBJECT if value == "json" else value or {}
+        return value if isinstance(value, dict) else ANY_OBJECT if value == "json" else {}
 
     def constraint(self) -> Constraint | None:
-        """A client that serves several servers may give one schema in several fields."""
+        """A client of several servers may give one schema in several fields, or only ask for JSON in one."""
         given = self._given()
         if (first := next(given, None)) is None:
             return None
         for other in given:
-            if (
-                isinstance(first, JsonSchema)
-                and isinstance(other, JsonSchema)
-                and first.schema == other.schema
-            ):
-                first = replace(first, ordered=first.ordered or other.ordered)
-            else:
-                message = f"`{first.param}` and `{other.param}` both constrain the answer. Leave one out."
-                raise ApiError(message, param=other.param)
+            if isinstance(first, JsonSchema) and isinstance(other, JsonSchema):
+                if first.schema == other.schema:
+                    first = replace(first, ordered=first.ordered or other.ordered)
+                    continue
+                if ANY_OBJECT in (first.schema, other.schema):
+                    first = other if first.schema == ANY_OBJECT else first
+                    continue
+            message = f"`{first.param}` and `{other.param}` both constrain the answer. Leave one out."
+            raise ApiError(message, param=other.param)
         return first
 
     def _given(self) -> Iterator[Constraint]:

@@ -7,7 +7,16 @@ from pydantic import Field, PlainValidator, model_validator
 
 from baton.gateway.errors import quote
 from baton.gateway.openai.tools import CallBody, FunctionCall
-from baton.gateway.parts import TEXTS, Part, joined, newest_question, read_part, read_parts, refuse_unread
+from baton.gateway.parts import (
+    TEXTS,
+    Part,
+    joined,
+    newest_question,
+    quoted_spans,
+    read_part,
+    read_parts,
+    refuse_unread,
+)
 from baton.gateway.request import Message, Role, ToolCall
 from baton.gateway.wire import Body
 
@@ -85,6 +94,12 @@ class MessageBody(Body):
             parts.append(Part(refusal))
         return parts
 
+    def images(self) -> list[Part]:
+        """Ollama's, which are beside the content."""
+        images = (self.model_extra or {}).get("images") or []
+        listed = images if isinstance(images, list) else [images]
+        return [read_part({"type": "image"}) for each in listed if isinstance(each, str | dict)]
+
     def to_message(self) -> Message:
         role: Role = (
             "system" if self.role == "developer" else "tool" if self.role == "function" else self.role
@@ -92,7 +107,7 @@ class MessageBody(Body):
         calls = [call.to_call() for call in self.tool_calls]
         if self.function_call:
             calls.append(ToolCall("", self.function_call.name, self.function_call.arguments))
-        parts, extra = self.parts(), self.model_extra or {}
+        parts, extra = [*self.parts(), *self.images()], self.model_extra or {}
         thought = "\n".join(self.content.thoughts if self.content else ())
         if thought and role != "assistant":  # templates show no other role's reasoning
             parts, thought = [Part(thought), *parts], ""
@@ -102,10 +117,12 @@ class MessageBody(Body):
         reasoning = reasoning or "\n".join(
             _thoughts(extra.get("reasoning_details") or extra.get("thinking_blocks"))
         )
-        return Message(role, joined(parts), self.name, reasoning, tuple(calls), self.tool_call_id)
+        quoted = quoted_spans(parts) if role == "assistant" else ()
+        return Message(role, joined(parts), self.name, reasoning, tuple(calls), self.tool_call_id, quoted)
 
 
 def to_messages(messages: list[MessageBody]) -> tuple[Message, ...]:
     if (index := newest_question([message.role for message in messages])) is not None:
         refuse_unread(messages[index].parts(), f"messages[{index}].content")
+        refuse_unread(messages[index].images(), f"messages[{index}].images")
     return tuple(message.to_message() for message in messages)

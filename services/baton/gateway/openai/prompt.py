@@ -1,5 +1,7 @@
 """The fields of a chat request that make its prompt."""
 
+from collections.abc import Mapping
+
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.openai.messages import MessageBody, to_messages
 from baton.gateway.openai.tools import Toolbox
@@ -15,10 +17,12 @@ class ChatPrompt(Toolbox, ThinkingFields):
 
     def conversation(self, messages: list[MessageBody]) -> Conversation:
         tools, choice = self.offered()
+        last = messages[-1]
+        marked = is_prefill(last.role, last.model_extra or {}, f"messages[{len(messages) - 1}]")
         conversation = Conversation(
             to_messages(messages),
             add_generation_prompt=self.add_generation_prompt,
-            continue_final=_ends_in_prefill(messages) or self.continue_final_message,
+            continue_final=marked or self.continue_final_message,
             tools=tools,
             tool_choice=choice,
             allowed_tools=self.allowed_names(tools),
@@ -27,16 +31,15 @@ class ChatPrompt(Toolbox, ThinkingFields):
         return self.with_thinking(conversation)
 
 
-def _ends_in_prefill(messages: list[MessageBody]) -> bool:
-    """A mark on an earlier message is left over from the turn that it began."""
-    last = messages[-1]
+def is_prefill(role: str, fields: Mapping[str, object], place: str) -> bool:
+    """Of a last message. A mark on an earlier one is left over from the turn that it began."""
     for mark in PREFILL_MARKS:
-        if value := (last.model_extra or {}).get(mark):
-            param = f"messages[{len(messages) - 1}].{mark}"
+        if value := fields.get(mark):
+            param = f"{place}.{mark}"
             if value is not True:
                 raise ApiError(f"`{param}` must be true or false; got {quote(value)}.", param=param)
-            if last.role != "assistant":
-                message = f"`{param}` is on a {last.role} message. Only the assistant's can be continued."
+            if role != "assistant":
+                message = f"`{param}` is on a {role} message. Only the assistant's can be continued."
                 raise ApiError(message, param=param)
             return True
     return False

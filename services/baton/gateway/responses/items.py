@@ -10,8 +10,19 @@ from typing import Annotated, Literal
 from pydantic import Field, PlainValidator, field_validator
 
 from baton.gateway.errors import ApiError, quote
+from baton.gateway.openai.prompt import PREFILL_MARKS, is_prefill
 from baton.gateway.openai.replies import Json
-from baton.gateway.parts import Part, field_lines, joined, newest_question, read_parts, refuse_unread
+from baton.gateway.parts import (
+    FILES,
+    MEDIA,
+    Part,
+    joined,
+    newest_question,
+    quoted_spans,
+    read_parts,
+    refuse_unread,
+    result_parts,
+)
 from baton.gateway.request import Message, ToolCall
 from baton.gateway.responses import records
 from baton.gateway.responses.packing import storable
@@ -43,11 +54,12 @@ class Said(Item):
     content: Parts
 
     def fields(self) -> Json:
-        own = self.role == "assistant"
-        parts = [
-            output_text(text) if own else {"type": "input_text", "text": text} for text, _ in self.content
-        ]
-        return {"role": self.role, "content": parts}
+        if self.role != "assistant":
+            texts = [{"type": "input_text", "text": part.text} for part in self.content]
+            return {"role": self.role, "content": texts}
+        parts = [output_text(part.text) | ({"quoted": True} if part.quoted else {}) for part in self.content]
+        marked = any((self.model_extra or {}).get(mark) is True for mark in PREFILL_MARKS)
+        return {"role": self.role, "content": parts} | ({"prefix": True} if marked else {})
 
 
 class Reasoning(Item):
@@ -56,8 +68,8 @@ class Reasoning(Item):
 
     def fields(self) -> Json:
         return {
-            "content": [{"type": "reasoning_text", "text": text} for text, _ in self.content],
-            "summary": [{"type": "summary_text", "text": text} for text, _ in self.summary],
+            "content": [{"type": "reasoning_text", "text": part.text} for part in self.content],
+            "summary": [{"type": "summary_text", "text": part.text} for part in self.summary],
         }
 
 
@@ -85,8 +97,8 @@ class Result(Item):
 
     @field_validator("output", mode="before")
     @classmethod
-    def _object_as_text(cls, value: object) -> object:
-        return field_lines(value) if isinstance(value, dict) else value
+    def _objects_as_text(cls, value: object) -> object:
+        return result_parts(value)
 
     def fields(self) -> Json:
         known_by = {"call_id": self.call_id} if self.call_id is not None else {"name": self.name}
@@ -169,6 +181,8 @@ def read_items(given: str | list[object]) -> list[Json]:
             f"`{param}` is a compaction_trigger, which is not supported. Ask the model for a summary.",
             param=param,
         )
+    if read and isinstance(last := read[-1][0], Said):  # for its errors
+        is_prefill(last.role, last.model_extra or {}, f"input[{len(items) - 1}]")
     newest = newest_question([_role(item) for item in items])
     if newest is not None and isinstance(question := read[newest][0], Said):
         refuse_unread(question.content, f"input[{newest}].content")
@@ -185,6 +199,8 @@ def _read_item(raw: object, param: str) -> tuple[Item, Json]:
             f"`{param}` has the type {quote(kind)}, which is not supported. A type is a string.",
             param=f"{param}.type",
         )
+    if kind in MEDIA or kind in FILES:  # a part without its message
+        kind, raw = "message", {"role": "user", "content": [raw]}
     try:
         item = validate(raw, SHAPES.get(kind, Item))
     except ApiError as error:  # its message opens with the field's name
@@ -221,14 +237,22 @@ def to_messages(instructions: str | None, items: Iterable[Json]) -> tuple[Messag
             groups[-1].append(message)
         else:
             groups.append([message])
-    return tuple(
-        replace(
-            group[0],
-            content="\n\n".join(each.content for each in group if each.content),
-            reasoning="\n\n".join(each.reasoning for each in group if each.reasoning),
-            calls=tuple(call for each in group for call in each.calls),
-        )
-        for group in groups
+    return tuple(map(_merged, groups))
+
+
+def _merged(group: list[Message]) -> Message:
+    parts, between = [], ""
+    for message in group:
+        if message.content:
+            parts += [Part(between), *(Part(text, quoted=quoted) for text, quoted in message.pieces())]
+            between = "" if message.unfinished else "\n\n"
+    return replace(
+        group[0],
+        unfinished=group[-1].unfinished,
+        content="".join(part.text for part in parts),
+        quoted=quoted_spans(parts, between=""),
+        reasoning="\n\n".join(each.reasoning for each in group if each.reasoning),
+        calls=tuple(call for each in group for call in each.calls),
     )
 
 
@@ -256,6 +280,11 @@ def _messages(items: Iterable[Json]) -> Iterator[Message]:
 
 def _message(item: Json) -> Message:
     match item["type"]:
+        case "message" if item["role"] == "assistant":
+            parts = [Part(part["text"], quoted="quoted" in part) for part in item["content"]]
+            return Message(
+                "assistant", joined(parts), quoted=quoted_spans(parts), unfinished="prefix" in item
+            )
         case "message":
             return Message("system" if item["role"] == "developer" else item["role"], _join(item["content"]))
         case "reasoning":

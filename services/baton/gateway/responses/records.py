@@ -62,7 +62,8 @@ def to_message(item: Json) -> Message | None:
         kind == "web_search_call" and not item.get("results")
     ):
         return None
-    return Message(role, outline(kind, fields | {"status": item.get("status")}))
+    text = outline(kind, fields | {"status": item.get("status")})
+    return Message(role, text, quoted=((0, len(text)),) if role == "assistant" else ())
 
 
 def _is_answerable(item: Json) -> bool:

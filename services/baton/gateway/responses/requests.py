@@ -122,6 +122,7 @@ class ResponseBody(OpenAiBody, ThinkingFields):
         tools, choice = choose(self._tools(), self.tool_choice)
         conversation = Conversation(
             messages,
+            continue_final=messages[-1].unfinished and not messages[-1].calls,
             tools=tools,
             tool_choice=choice,
             allowed_tools=allowed_tools(self._tools(), self.tool_choice),

@@ -151,10 +151,12 @@ def flat_name(namespace: str | None, name: str) -> str:
 
 
 def flatten(tools: Sequence[Json]) -> Iterator[Offered]:
+    """The client's own tool outranks a built-in one of its name."""
+    own = {tool["name"] for tool in tools if tool["type"] in CALLABLE}
     for tool in tools:
         if tool["type"] == "namespace":
             yield from (Offered(tool["name"], member) for member in tool["tools"])
-        else:
+        elif tool["type"] in CALLABLE or tool["type"] not in own:
             yield Offered(None, tool)
 
 
@@ -164,7 +166,7 @@ def choose(tools: Sequence[Json], choice: ChoiceBody) -> tuple[tuple[Tool, ...],
     chosen: ToolChoice
     if choice.type == "allowed_tools":
         chosen = choice.mode
-    elif choice.type in CALLABLE or any(each.tool["type"] == choice.type for each in offered):
+    elif choice.type in CALLABLE or choice.type in CLIENT_TOOLS.keys() & {tool["type"] for tool in tools}:
         chosen = Named(_find(_names(offered), choice))
     elif choice.type in MODES:
         chosen = MODES[choice.type]

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from baton.gateway.errors import ApiError
 from baton.gateway.openai.replies import Json
+from baton.gateway.responses.client_tools import CLIENT_TOOLS
 from baton.gateway.responses.requests import EchoedReasoning, ResponseBody, Text
-from baton.gateway.responses.toolbox import ToolBody
+from baton.gateway.responses.toolbox import CALLABLE, ToolBody
 from baton.gateway.tools.prompt import MAX_TOOLS
 from baton.gateway.wire import Body, validate
 
@@ -20,11 +21,13 @@ class Settings(Body):
 
 
 def updated(body: ResponseBody, items: Sequence[Json]) -> ResponseBody:
-    """`items` are as they are stored. Of two that set one thing, the later wins."""
+    """`items` are as they are stored. Of two that set one field, the later wins."""
     items = [item for item in items if item["type"] in (*ADDING, "configuration_update")]
-    given = {name: item[name] for item in items for name in Settings.model_fields if item.get(name)}
-    settings = validate(given, Settings)
-    changes = {name: getattr(settings, name) for name in given}
+    changes: Json = {name: getattr(body, name) for name in Settings.model_fields}
+    for item in items:
+        for name, given in validate({name: item.get(name) for name in changes}, Settings):
+            fields = given.model_fields_set & type(given).model_fields.keys()
+            changes[name] = changes[name].model_copy(update={key: getattr(given, key) for key in fields})
     if any(item.get("tools") for item in items):
         shelf = _Shelf(body.tools)
         for item in items:
@@ -68,6 +71,9 @@ class _Shelf:
         return tools
 
     def _define(self, tool: ToolBody) -> None:
+        rival = self._active.get(None, {}).get(tool.type)
+        if rival and rival.type in CALLABLE and tool.type in CLIENT_TOOLS:
+            return
         group = tool.name if tool.type == "namespace" else None
         if group:
             self._namespaces[group] = tool

@@ -93,11 +93,17 @@ def _shielded(vocabulary: Vocabulary, habits: Habits, messages: Iterable[Message
                 continue
         names.update((call.id, call.name) for call in message.calls)
         name = message.name or (names.get(message.call_id) if message.role == "tool" else None)
-        # A model writes the tags as text in its replies, and its template looks for them in earlier ones.
-        allowed = habits.thought if message.role == "assistant" else ()
+        if message.role == "assistant":
+            # A model writes the tags as text in its replies, and its template looks for them in earlier ones.
+            content = "".join(
+                (vocabulary.shield_words if quoted else vocabulary.shield)(text, habits.thought)
+                for text, quoted in message.pieces()
+            )
+        else:
+            content = vocabulary.shield(content)
         yield replace(
             message,
-            content=vocabulary.shield(content, allowed),
+            content=content,
             name=name and vocabulary.shield_name(name),
             reasoning=vocabulary.shield(message.reasoning),
         )

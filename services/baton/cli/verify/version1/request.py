@@ -57,9 +57,11 @@ def as_read(given: Json, route: str) -> Json:
                 t | {"defer_loading": False} if isinstance(t, dict) else t for t in body["tools"]
             ]
     if isinstance(items := body.get("input"), list):
-        body["input"] = [item for item in items if _type(item) not in _SKIPPED_ITEMS]
+        body["input"] = [_item(item) for item in items if _type(item) not in _SKIPPED_ITEMS]
     if route == "chat" and isinstance(body["messages"], list):
         body["messages"] = [_only(message, _MESSAGE) for message in body["messages"]]
+    if route == "messages" and "messages" in body:
+        body["messages"] = _without_built_ins(body["messages"])
     return body
 
 
@@ -71,6 +73,29 @@ def narrowed(request: Request) -> Request:
     allowed = frozenset() if chat.tool_choice == "none" else chat.allowed_tools
     tools = tuple(tool for tool in chat.tools if allowed is None or tool.name in allowed)
     return replace(request, prompts=(replace(chat, tools=tools, thinking_budget=None),))
+
+
+def _item(item: Any) -> Any:
+    """No message was continued, and an entry of a result that had no type was a text part."""
+    if not isinstance(item, dict):
+        return item
+    item = {key: value for key, value in item.items() if key not in ("prefix", "partial")}
+    if isinstance(output := item.get("output"), list):
+        item["output"] = [p | {"type": "text"} if isinstance(p, dict) and not _type(p) else p for p in output]
+    return item
+
+
+def _without_built_ins(value: Any) -> Any:
+    """A built-in tool that a block defined counted as hosted: it hid any of its name, and was not offered."""
+    if isinstance(value, list):
+        return [_without_built_ins(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if _type(value) == "tool_addition" and isinstance(tool := value.get("tool"), dict):
+        if _type(tool.get("definition")) in (None, "custom"):
+            return value
+        return value | {"tool": tool | {"definition": tool["definition"] | {"type": "hosted"}}}
+    return value | {"content": _without_built_ins(value["content"])} if "content" in value else value
 
 
 def _only(value: Any, names: str) -> Any:
