@@ -46,14 +46,14 @@ class Step:
         # Float32 angles would be off by 0.01 radians at position 100,000.
         positions = torch.tensor([p for _, p in places], dtype=torch.float64)
         angles = positions[:, None, None] * torch.tensor(spec.rope.frequencies, dtype=torch.float64)
-        self._cos = (angles.cos() * spec.rope.magnitude).float().to(device)
-        self._sin = (angles.sin() * spec.rope.magnitude).float().to(device)
+        cos, sin = ((each * spec.rope.magnitude).float() for each in (angles.cos(), angles.sin()))
+        self._cos, self._sin = torch.cat([cos, cos], -1).to(device), torch.cat([-sin, sin], -1).to(device)
         self.batches = {window: _batches(spec, spans, window or spec.context, device) for window in windows}
 
     def rotate(self, x: Tensor) -> Tensor:
         """Rope, on [rows, heads, head_dim]."""
         low, high = x.chunk(2, dim=-1)
-        return torch.cat([low * self._cos - high * self._sin, high * self._cos + low * self._sin], dim=-1)
+        return x * self._cos + torch.cat([high, low], dim=-1) * self._sin
 
 
 def _batches(spec: ModelSpec, spans: Sequence[Span], window: int, device: torch.device) -> list[Batch]:

@@ -38,8 +38,11 @@ class Layer:
         self.gain = spec.residual_gain
 
     def __call__(self, residual: Tensor, step: Step) -> Tensor:
-        residual = residual + self.gain * self.attention(residual, step)
-        return residual + self.gain * self.ffn(self.ffn_norm(residual))
+        residual = residual + self._scaled(self.attention(residual, step))
+        return residual + self._scaled(self.ffn(self.ffn_norm(residual)))
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return x if self.gain == 1 else self.gain * x
 
 
 class TorchLayers:
@@ -63,10 +66,12 @@ class TorchLayers:
         if pages < 0:
             raise ValueError(f"a cache cannot have {pages} pages")
         self._pages = 0
+        for layer in self._layers:  # the old cache goes first, since a device may not hold both
+            layer.attention.reserve(0)
+        torch.cuda.empty_cache()  # or torch keeps what was freed from the other workers on this GPU
         try:
-            for size in (0, pages):  # the old cache goes first, since a device may not hold both
-                for layer in self._layers:
-                    layer.attention.reserve(size)
+            for layer in self._layers:
+                layer.attention.reserve(pages)
         except RuntimeError as error:
             raise ModelError(f"{pages} KV pages do not fit on {self._device}. Lower --kv-memory.") from error
         self._pages = pages

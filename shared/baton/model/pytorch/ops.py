@@ -21,6 +21,8 @@ DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 
 def open_device(name: str, threads: int) -> torch.device:
     torch.set_num_threads(threads)
+    # cuDNN's attention builds a plan for each new number of keys, and every decode step has a new number.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).cpu()
@@ -94,7 +96,7 @@ class Norm:
         self.eps = eps
 
     def __call__(self, x: Tensor) -> Tensor:
-        overflowed = ~x.square().sum(-1, keepdim=True).isfinite()  # which would give zeros
+        overflowed = x.square().sum(-1, keepdim=True).isposinf()  # which would give zeros
         return functional.rms_norm(x, self.weight.shape, self.weight, self.eps).masked_fill(
             overflowed, torch.nan
         )

@@ -5,6 +5,7 @@ scales fit a block almost equally well, the back ends may pick different ones.
 """
 
 from collections.abc import Iterator
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -44,7 +45,13 @@ def widen_rows(codes: Tensor, scales: Tensor, quant: str) -> Tensor:
     if quant == "int8":
         return (codes * scales).flatten(1)
     nibbles = torch.stack([codes & 15, codes >> 4], dim=-1).flatten(2)
-    return (scales.new_tensor(LEVELS[quant])[nibbles.int()] * scales).flatten(1)
+    return (_levels_on(scales.device, quant)[nibbles.int()] * scales).flatten(1)
+
+
+@cache
+def _levels_on(device: torch.device, quant: str) -> Tensor:
+    """Kept, since a copy to a GPU waits for all the work queued there."""
+    return torch.tensor(LEVELS[quant], dtype=torch.float32, device=device)
 
 
 def _level(x: Tensor, quant: str) -> Tensor:
