@@ -10,6 +10,10 @@ from tests.redis_server import NoRedis, redis_server
 LONGEST = ("test_other_cpus.py", "test_simulation.py", "test_install.py", "test_sanitisers.py")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where tests/parity runs torch, such as cuda")
+
+
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in LONGEST)
 

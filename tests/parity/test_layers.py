@@ -9,21 +9,26 @@ from tests.tiny import tiny_checkpoint
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return tiny_checkpoint(
-        tmp_path_factory.mktemp("model"), "mistral", layer_types=["sliding_attention", "full_attention"] * 2
-    )
+def model(tmp_path_factory, precision):
+    kinds = ["sliding_attention", "full_attention"] * 2
+    return tiny_checkpoint(tmp_path_factory.mktemp("model"), "mistral", layer_types=kinds, **precision)
 
 
 @pytest.fixture
-def stages(model, backend):
-    stages, _ = load(model, cuts=(2,), backend=backend)
+def tolerance(runtime, precision):
+    """A product in bf16 may round another way in a batch of another shape."""
+    return 0.01 if runtime["device"] == "cpu" or precision else 0.15
+
+
+@pytest.fixture
+def stages(model, runtime):
+    stages, _ = load(model, cuts=(2,), **runtime)
     for stage in stages:
         stage.reserve(32)
     return stages
 
 
-def test_a_crowd_on_scattered_pages_gets_what_each_gets_alone(stages):
+def test_a_crowd_on_scattered_pages_gets_what_each_gets_alone(stages, tolerance):
     random = np.random.default_rng(0)
     sequences = [random.integers(320, size=length).tolist() for length in (3, 34, 47, 60, 50, 41)]
     alone = [forward(stages, [Span(0, len(s), range(4), len(s))], s) for s in sequences]
@@ -41,16 +46,16 @@ def test_a_crowd_on_scattered_pages_gets_what_each_gets_alone(stages):
     together = forward(stages, spans, [t for i, s in enumerate(sequences) for t in s[starts[i] :]])
 
     expected = np.concatenate([rows[len(rows) - wanted[i] :] for i, rows in enumerate(alone)])
-    np.testing.assert_allclose(together, expected, atol=0.01)
+    np.testing.assert_allclose(together, expected, atol=tolerance)
 
 
-def test_a_span_reads_what_another_writes_to_a_shared_page_in_the_same_step(stages):
+def test_a_span_reads_what_another_writes_to_a_shared_page_in_the_same_step(stages, tolerance):
     prefix, *tails = (np.random.default_rng(n).integers(320, size=n).tolist() for n in (32, 5, 9))
     alone = [forward(stages, [Span(0, 32 + len(tail), range(3), len(tail))], prefix + tail) for tail in tails]
     # The reader comes first, and the pages are fresh.
     spans = [Span(32, 5, [7, 8, 9], 5), Span(0, 41, [7, 8, 10], 9)]
     together = forward(stages, spans, tails[0] + prefix + tails[1])
-    np.testing.assert_allclose(together, np.concatenate(alone), atol=0.01)
+    np.testing.assert_allclose(together, np.concatenate(alone), atol=tolerance)
 
 
 def test_what_a_page_held_before_does_not_leak(stages):

@@ -73,26 +73,27 @@ def test_an_awkward_block_is_rounded_within_the_formats_error(quant, block):
         )
 
 
-def test_weights_take_the_bytes_that_placement_counts(quant, tmp_path):
+def test_weights_take_the_bytes_that_placement_counts(quant, device, tmp_path):
     stored = open_checkpoint(tiny_checkpoint(tmp_path, tokenizer=False)).layer(0).ffn.down
-    linear = Linear(stored, torch.device("cpu"), quant)
+    linear = Linear(stored, torch.device(device), quant)
     counted = matrix_bytes(stored.weight.shape, quant, 2)
     assert linear.weight.nbytes + linear.scales.nbytes == counted
     assert _native.packed_bytes(_native.Format[quant], *stored.weight.shape) == counted
 
 
 @pytest.mark.parametrize("family", ["qwen2", "granitemoe"])
-def test_the_back_ends_run_the_same_rounded_model(quant, family, tmp_path):
+def test_the_back_ends_run_the_same_rounded_model(quant, family, device, precision, tmp_path):
     # Every expert is chosen, so that no near-tie in the router can hide the comparison.
     options = {"num_experts_per_tok": 8} if family == "granitemoe" else {}
-    folder = tiny_checkpoint(tmp_path, family, tokenizer=False, **options)
+    folder = tiny_checkpoint(tmp_path, family, tokenizer=False, **options, **precision)
 
     def logits(**runtime):
         stages, head = load(folder, **runtime)
         stages[0].reserve(4)
         return head.logits(forward(stages, [Span(0, 64, range(4), 64)], range(0, 320, 5)))
 
-    native, ours, plain = logits(quant=quant), logits(quant=quant, backend="torch"), logits(backend="torch")
+    native = logits(quant=quant)
+    ours, plain = (logits(quant=each, backend="torch", device=device) for each in (quant, "none"))
     apart, rounding = np.abs(native - ours).mean(), np.abs(ours - plain).mean()
     print(f"\nback ends apart {apart:.4f}, rounding {rounding:.4f}")
     # Only the native back end rounds activations, which costs about as much as int8 weights do.

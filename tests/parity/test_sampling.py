@@ -21,7 +21,7 @@ ROW = np.ones((1, 64), np.float32)
 
 
 @pytest.fixture
-def head_with(backend, tmp_path):
+def head_with(runtime, tmp_path):
     """A head that gives these logits for a residual of ones."""
 
     def build(logits):
@@ -32,7 +32,7 @@ def head_with(backend, tmp_path):
         tensors["lm_head.weight"][:] = 0
         tensors["lm_head.weight"][:, 0] = logits
         save_file(tensors, folder / "model.safetensors")
-        return load_head(open_checkpoint(folder), Runtime(backend))
+        return load_head(open_checkpoint(folder), Runtime(**runtime))
 
     return build
 

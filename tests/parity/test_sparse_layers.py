@@ -28,14 +28,13 @@ def by_definition(heads, keys, position, budget):
 
 @pytest.mark.parametrize("budget", [128, 176])
 @pytest.mark.parametrize("length", [320, 330])
-def test_torch_picks_the_pages_of_the_definition(budget, length):
+def test_torch_picks_the_pages_of_the_definition(budget, length, device):
     # Small whole numbers: the sums are exact, and many tie.
     random = np.random.default_rng(0)
     query = random.integers(-2, 3, (2, 3, length, 4)).astype(np.float32)
     keys = random.normal(size=(2, length, 4)).round().astype(np.float16)
-    mask = chosen_keys(
-        torch.tensor(query)[None], torch.tensor(keys)[None], torch.arange(length)[None], budget
-    )
+    inputs = (torch.tensor(each, device=device)[None] for each in (query, keys, np.arange(length)))
+    mask = chosen_keys(*inputs, budget).cpu()
     for head, position in np.ndindex(2, length):
         pages = by_definition(query[head, :, position], keys[head], position, budget)
         expected = [key // 16 in pages for key in range(position + 1)]
@@ -65,28 +64,29 @@ def close(some, others):
     [{}, {"family": "qwen3"}, {"num_key_value_heads": 4}, {"family": "granite", "num_key_value_heads": 1}],
     ids=str,
 )
-def test_the_kernels_agree_with_torch(tmp_path, shape):
-    folder = tiny_checkpoint(tmp_path, **shape)
-    native, reference = (whole(one_layer(folder, 2, backend=b, sparse=BUDGET)) for b in ("native", "torch"))
+def test_the_kernels_agree_with_torch(tmp_path, shape, device, exact):
+    folder = tiny_checkpoint(tmp_path, **shape, **exact)
+    native = whole(one_layer(folder, 2, backend="native", sparse=BUDGET))
+    reference = whole(one_layer(folder, 2, backend="torch", device=device, sparse=BUDGET))
     # Rounding may swap two pages whose bounds almost tie.
     assert (~close(native, reference)).sum() <= 3
-    as_dense = close(reference, whole(one_layer(folder, 2, backend="torch")))
+    as_dense = close(reference, whole(one_layer(folder, 2, backend="torch", device=device)))
     assert as_dense[:BUDGET].all()
     assert as_dense[BUDGET:].mean() < 0.1
 
 
-def test_the_first_two_layers_and_those_with_a_window_stay_dense(tmp_path, backend):
+def test_the_first_two_layers_and_those_with_a_window_stay_dense(tmp_path, runtime):
     kinds = ["full_attention", "full_attention", "sliding_attention", "full_attention"]
     folder = tiny_checkpoint(tmp_path, "mistral", layer_types=kinds, sliding_window=250)
     same = [
-        np.array_equal(*(whole(one_layer(folder, index, backend=backend, sparse=s)) for s in (0, BUDGET)))
+        np.array_equal(*(whole(one_layer(folder, index, **runtime, sparse=s)) for s in (0, BUDGET)))
         for index in (1, 2, 3)
     ]
     assert same == [True, True, False]
 
 
-def test_sequences_of_different_lengths_pick_together_what_each_picks_alone(tmp_path, backend):
-    layers = one_layer(tiny_checkpoint(tmp_path), 2, backend=backend, sparse=BUDGET)
+def test_sequences_of_different_lengths_pick_together_what_each_picks_alone(tmp_path, runtime, exact):
+    layers = one_layer(tiny_checkpoint(tmp_path, **exact), 2, **runtime, sparse=BUDGET)
     starts = (100, 140, 250)
     alone = [whole(layers, seed)[start : start + 3] for seed, start in enumerate(starts)]
     pages = np.random.default_rng(0).permutation(63).reshape(3, 21).tolist()

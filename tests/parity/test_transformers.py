@@ -90,8 +90,20 @@ def reference_logprobs(name, tokens):
         return reference_model(name)(torch.tensor([tokens])).logits[0].log_softmax(-1).numpy()
 
 
-def compare(name, backend, prompt, generated):
-    stages, head = load(name, cuts=(1,), backend=backend)
+def narrow_errors(name, device, tokens, expected):
+    """Transformers' own errors on the device, or None where Baton computes in float32 there."""
+    if device == "cpu":
+        return None
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="auto", experts_implementation="eager")
+    if model.dtype == torch.float32:
+        return None
+    with torch.inference_mode():
+        logits = model.to(device)(torch.tensor([tokens], device=device)).logits[0]
+    return np.abs(logits.float().log_softmax(-1).cpu().numpy() - expected)
+
+
+def compare(name, runtime, prompt, generated):
+    stages, head = load(name, cuts=(1,), **runtime)
     sampling = Sampling(max_tokens=generated, logprobs=5, score_prompt=True)
     tokens = generate(stages, head, prompt, sampling, chunk=37)
     sequence = [prompt[0], *(token.id for token in tokens)]
@@ -112,6 +124,14 @@ def compare(name, backend, prompt, generated):
     residual = forward(stages, [Span(0, rows, range(-(-rows // 16)), rows)], sequence[:-1])
     whole = np.abs(torch.tensor(head.logits(residual)).log_softmax(-1).numpy() - expected)
     print(f"\nerror: worst {max(told.max(), whole.max()):.4f} mean {max(told.mean(), whole.mean()):.5f}")
+    if (theirs := narrow_errors(name, runtime["device"], sequence[:-1], expected)) is not None:
+        print(f"transformers in the same dtype: worst {theirs.max():.4f} mean {theirs.mean():.5f}")
+        # Rounding tips near-ties between experts, at other rows in each program, and moves those rows far.
+        worst = np.inf if open_checkpoint(name).spec.experts_chosen else max(0.1, 2 * theirs.max())
+        for errors in (told, whole):
+            assert errors.max() < worst
+            assert np.median(errors) < 1.5 * np.median(theirs)
+        return
     for errors in (told, whole):
         assert errors.max() < 0.1
         assert errors.mean() < 0.02
@@ -124,24 +144,24 @@ def compare(name, backend, prompt, generated):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_tiny_model_matches_transformers(case, backend, tmp_path):
-    folder = tiny_checkpoint(tmp_path, tokenizer=False, **CASES[case])
-    compare(folder, backend, [(7 * i * i + 3 * i) % 317 for i in range(90)], generated=12)
+def test_a_tiny_model_matches_transformers(case, runtime, precision, tmp_path):
+    folder = tiny_checkpoint(tmp_path, tokenizer=False, **CASES[case] | precision)
+    compare(folder, runtime, [(7 * i * i + 3 * i) % 317 for i in range(90)], generated=12)
 
 
 @pytest.mark.parametrize("original_format", [True, False])
 @pytest.mark.parametrize("family", ["granitemoe", "mixtral", "qwen3_moe"])
-def test_experts_saved_by_transformers_give_the_same_output(family, original_format, backend, tmp_path):
+def test_experts_saved_by_transformers_give_the_same_output(family, original_format, runtime, tmp_path):
     published = tiny_checkpoint(tmp_path / "published", family, dtype="f32", tokenizer=False)
     reference_model(published).save_pretrained(tmp_path / "saved", save_original_format=original_format)
     first, second = (
-        generate(*load(folder, backend=backend), range(20), Sampling(max_tokens=4, logprobs=3))
+        generate(*load(folder, **runtime), range(20), Sampling(max_tokens=4, logprobs=3))
         for folder in (published, tmp_path / "saved")
     )
     assert first == second
 
 
-def test_smollm2_matches_transformers(backend):
+def test_smollm2_matches_transformers(runtime):
     checkpoint = open_checkpoint(SMOL)
     checkpoint.embedding()
     for name in ("tokenizer.json", "tokenizer_config.json"):
@@ -152,4 +172,4 @@ def test_smollm2_matches_transformers(backend):
     )
     chat = [{"role": "user", "content": question}]
     prompt = AutoTokenizer.from_pretrained(folder).apply_chat_template(chat, add_generation_prompt=True)
-    compare(folder, backend, prompt["input_ids"], generated=16)
+    compare(folder, runtime, prompt["input_ids"], generated=16)
