@@ -85,7 +85,8 @@ def render(model: Model, conversation: Conversation) -> tuple[str, Thought]:
         if end not in text:
             raise ApiError("The chat template leaves out the message to be continued.", param="messages")
         final = conversation.messages[-1]
-        inside = final.role == "assistant" and final.content.rfind(think) > final.content.rfind(end_think)
+        own = "".join(text for text, quoted in final.pieces() if not quoted)
+        inside = final.role == "assistant" and own.rfind(think) > own.rfind(end_think)
         return text[: text.rindex(end)], "open" if inside else "over"
     if not opens_turn or text.rstrip().endswith(end_think):
         return text, "over"
