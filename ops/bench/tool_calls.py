@@ -1,7 +1,7 @@
 """Holds constrained tool calls against those that the same model writes with no grammar, and times them.
 
 From the repository's root: python -m ops.bench.tool_calls
-It exits 1 if a grammar changed a valid call or let an invalid one through.
+It exits 1 if a grammar let an invalid call through, or changed a valid one that had only listed keys.
 """
 
 import argparse
@@ -27,7 +27,15 @@ CHAT = "/v1/chat/completions"
 GREEDY = {"temperature": 0, "max_tokens": 160}
 AT_ONCE = 8
 ROUNDS = 15
-COLUMNS = ("Requests", "Valid free calls", "Same when constrained", "Constrained calls", "Valid", "Cut short")
+COLUMNS = (
+    "Requests",
+    "Valid free calls",
+    "Same",
+    "Had an unlisted key",
+    "Constrained calls",
+    "Valid",
+    "Cut short",
+)
 
 Call = tuple[Any, Any]
 
@@ -46,12 +54,18 @@ def free_text(server: Server, chat: Json) -> str:
     return str(reply["choices"][0]["text"])
 
 
+def distinct(pairs: list[tuple[str, Any]]) -> Json:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key comes twice")
+    return dict(pairs)
+
+
 def first_call(text: str) -> Call | None:
     """Read by the standard library, and not by Baton."""
     if not (marker := re.search(r"<\|?tool_call\|?>\s*\[?\s*", text)):
         return None
     try:
-        call = json.JSONDecoder().raw_decode(text, marker.end())[0]
+        call = json.JSONDecoder(object_pairs_hook=distinct).raw_decode(text, marker.end())[0]
     except ValueError:
         return None
     return (call.get("name"), call.get("arguments")) if isinstance(call, dict) else None
@@ -67,6 +81,11 @@ def is_valid(call: Call | None, tools: list[Json]) -> bool:
     )
 
 
+def closed(tool: Json) -> Json:
+    parameters = tool["function"]["parameters"] | {"additionalProperties": False}
+    return {"function": tool["function"] | {"parameters": parameters}}
+
+
 def compare(server: Server, request: str, tools: list[Json]) -> Counter[str]:
     chat = {"messages": [{"role": "user", "content": request}], "tools": tools}
     free = first_call(text := free_text(server, chat))
@@ -80,7 +99,8 @@ def compare(server: Server, request: str, tools: list[Json]) -> Counter[str]:
         calls = [(each["name"], json.loads(each["arguments"])) for each in made]
         counts.update({"Constrained calls": len(calls), "Valid": sum(is_valid(c, tools) for c in calls)})
         if choice == "auto" and is_valid(free, tools):
-            counts["Same when constrained"] += calls[:1] == [free]
+            counts["Same"] += calls[:1] == [free]
+            counts["Had an unlisted key"] += not is_valid(free, list(map(closed, tools)))
         if choice == "auto" and (not calls or (is_valid(free, tools) and calls[0] != free)):
             print("free:", repr(text), "\nconstrained:", calls, file=sys.stderr)
     return counts
@@ -157,8 +177,9 @@ def main() -> int:
         [model.partition("/")[2], *(counts[each] for each in COLUMNS)] for model, counts in results.items()
     ]
     publish({"fidelity": table(["Model", *COLUMNS], rows)}, write=not options.smoke, page=PAGE)
-    pairs = (("Valid free calls", "Same when constrained"), ("Constrained calls", "Valid"))
-    return int(any(counts[a] != counts[b] for counts in results.values() for a, b in pairs))
+    total = sum(results.values(), Counter[str]())
+    changed = total["Valid free calls"] - total["Same"] - total["Had an unlisted key"]
+    return int(bool(changed) or total["Valid"] < total["Constrained calls"])
 
 
 if __name__ == "__main__":
