@@ -79,7 +79,10 @@ BOX = {"type": "object", "properties": SIZE | {"odd": NEVER}, "required": ["size
         ({"properties": SIZE, "required": ["odd"], "additionalProperties": False}, lambda box: box),
         ({"allOf": [BOX]}, lambda box: box),
         ({"properties": {"box": BOX}, "required": ["box"]}, lambda box: {"box": box}),
-        ({"anyOf": [{"properties": SIZE | {"a>b": {}}}, {"properties": {"odd": {}}, "required": ["z"]}]}, lambda box: box),
+        (
+            {"anyOf": [{"properties": SIZE | {"a>b": {}}}, {"properties": {"odd": {}}, "required": ["z"]}]},
+            lambda box: box,
+        ),
     ],
 )
 def test_only_the_innermost_faulty_property_is_freed(model, schema, call):
@@ -101,7 +104,9 @@ def chain(length):
     return {"properties": {"a": {"$ref": "#/$defs/d0"}}, "$defs": links | {f"d{length}": {}}}
 
 
-@pytest.mark.parametrize("schema", [chain(1500), {"properties": {"a": {"const": "x" * 2**20}}}], ids=["deep", "large"])
+@pytest.mark.parametrize(
+    "schema", [chain(1500), {"properties": {"a": {"const": "x" * 2**20}}}], ids=["deep", "large"]
+)
 def test_a_tool_that_is_too_much_gives_way_alone(tmp_path, schema):
     family = FAMILIES["hermes"]  # its prompt only names the tools, and so fits the context
     model = load_family(tmp_path, family, family.template.replace("tools | tojson", "tools[0].function.name"))
