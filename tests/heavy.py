@@ -4,6 +4,7 @@ import random
 from itertools import count
 
 from baton.gateway.cost import MAX_REQUEST_TOKENS, MAX_SEQUENCES
+from baton.gateway.generation_body import MAX_BIASES, MAX_STOP_CHARS, MAX_STOPS
 from baton.gateway.grammars.client import MAX_CHOICES as MAX_OPTIONS
 from baton.gateway.nodes import MAX_NODES
 from baton.gateway.openai import requests as limits
@@ -73,9 +74,9 @@ class _Draw:
         body["ignore_eos"] = "grammar" not in self.large and chance.random() < 0.5
         self.cost += length
         if "stop" in self.large:
-            body["stop_token_ids"] = chance.sample(range(self.vocab), limits.MAX_STOPS)
+            body["stop_token_ids"] = chance.sample(range(self.vocab), MAX_STOPS)
         if "bias" in self.large:
-            ids = chance.sample(range(self.vocab), min(self.vocab, limits.MAX_BIASES))
+            ids = chance.sample(range(self.vocab), min(self.vocab, MAX_BIASES))
             body["logit_bias"] = {str(token): chance.uniform(-5, 5) for token in ids}
             self.cost += len(ids)
         if "prediction" in self.large:
@@ -110,7 +111,7 @@ class _Draw:
         ]
 
     def stops(self):
-        number, letters = self.size("stop", limits.MAX_STOPS), self.size("stop", limits.MAX_STOP_CHARS, 8)
+        number, letters = self.size("stop", MAX_STOPS), self.size("stop", MAX_STOP_CHARS, 8)
         return [self.word(letters) for _ in range(number)]
 
     def schema(self):
