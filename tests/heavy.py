@@ -116,7 +116,7 @@ class _Draw:
 
     def schema(self):
         names = [self.word(12) for _ in range(self.chance.choice([50, 2000]))]
-        self.cost += 5 * len(names)
+        self.cost += 18 * len(names)
         properties = {name: {"type": "string"} for name in names}
         return {"type": "object", "properties": properties, "required": names}
 

@@ -131,13 +131,15 @@ async def test_any_stop_token_ends_a_whole_text_and_none_cuts_one_short(mesh, mo
     assert [token.id for token in first[0]] == [byte("y")] * 5 + [0]
     assert [token.id for token in second[0]] == [byte("y")] * 5 + [early]
     assert (len(endless[0]), endless[1]) == (5, "stop")
+    ((tokens, finish),) = await mesh.generate([job('start: "1" "x" "2"', stop_tokens=(EOS, early))])
+    assert ([token.id for token in tokens], finish) == ([byte("1"), early], "length")
 
 
 @pytest.mark.parametrize(
     ("grammar", "said", "reason"),
     [
         ("start: nothing", 0, "nothing"),
-        ('start: "12" <[2]> "3"', 2, "stop token"),
+        ('start: "12" /[^\\s\\S]/', 2, "no token can continue"),
     ],
 )
 async def test_a_grammar_that_fails_ends_only_its_own_request(mesh, grammar, said, reason):

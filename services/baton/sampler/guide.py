@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from llguidance import LLMatcher
 
+from baton.protocol.sampling import Finish
 from baton.sampler.chances import Draft, Rates
 from baton.sampler.forced import Forced
 
@@ -47,6 +48,8 @@ class Guide:
         self._forced: list[int] = []  # offered, and not yet compared with real tokens
         self._judge = self._replayed()
         self.mask = self._nothing
+        # What a stop token would be. Where only those can spell the next text, one cuts the reply short.
+        self.ending: Finish = "stop"
         self.catch_up()
 
     @property
@@ -167,9 +170,9 @@ class Guide:
             if "NoExtension" in judge.get_error():
                 raise GrammarFault("no token can continue the text")
             return False
-        if mask == self._nothing and not judge.is_accepting():
-            raise GrammarFault("only a stop token could continue the text, which is not yet whole")
-        self.mask = mask
+        is_cornered = mask == self._nothing and not judge.is_accepting()
+        self.mask = judge.compute_bitmask()[: len(mask)] if is_cornered else mask
+        self.ending = "length" if is_cornered else "stop"
         return True
 
     def _mask(self, matcher: LLMatcher) -> bytes:

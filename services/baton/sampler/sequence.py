@@ -99,7 +99,7 @@ class Sequence:
             self.length += 1
             new.append(token.id)
             if token.id in self.sampling.stop_tokens:
-                finish = "stop"
+                finish = self.guide.ending if self.guide else "stop"
             elif (guide := self.guide) and self.length < self.end:
                 finish = self._follow(guide, token.id)
                 missed = missed or self._masks[len(new) : len(new) + 1] != [guide.mask]

@@ -95,7 +95,7 @@ class _Questions:
                 break
             yield Pick(sampling, history[:position], start, mask=guide.mask if guide else None)
             if (token := int(history[position])) in sampling.stop_tokens:
-                self.finish = "stop"
+                self.finish = guide.ending if guide else "stop"
                 return
             if guide and position + 1 < end:
                 try:
