@@ -37,6 +37,7 @@ def server(browser, redis_url, tmp_path_factory):
     model = tiny_checkpoint(folder, max_position_embeddings=CONTEXT, eos_token_id=[])
     settings = json.loads((model / "tokenizer_config.json").read_text())
     del settings["eos_token"]
+    settings["chat_template"] = settings["chat_template"].replace("<|im_end|>", ".")
     (model / "tokenizer_config.json").write_text(json.dumps(settings))
     flags = ("--stages", "2", "--threads", "1", "--kv-memory", "32MiB")
     with serve(model, *flags, api_key=KEY) as server:

@@ -8,7 +8,7 @@ from tests.servers import serve, wait_for
 from tests.tiny import tiny_checkpoint
 
 QUESTION = [{"role": "user", "content": "Why?"}]
-SPLITS = 5  # a seed at which random tokens make a plan of several subtasks
+SPLITS = 1  # a seed at which random tokens make a plan of several subtasks
 REFINE = {"refine": {"drafts": 3, "rounds": 2, "draft_tokens": 8, "workspace_tokens": 8}}
 
 
@@ -33,7 +33,7 @@ def outcome(reply):
 
 
 def test_a_seed_reproduces_a_strategy_in_any_tier_and_company(server):
-    delegate = {"delegate": {"model": server.small, "plan_tokens": 300, "subtask_tokens": 8}}
+    delegate = {"delegate": {"model": server.small, "plan_tokens": 600, "subtask_tokens": 8}}
     strategies = [REFINE, delegate]
     alone = [outcome(ask(server, strategy, seed=SPLITS)) for strategy in strategies]
     assert [step for step, _, _ in alone[0][1]] == ["drafts", "distil", "drafts", "distil", "answer"]
