@@ -42,10 +42,14 @@ class Model:
     eos: tuple[int, ...]
     defaults: Defaults
     edition: Edition = field(default_factory=Edition)  # the files that it was read from
-    tool_template: ChatTemplate | None = None  # the one named `tool_use`
     turn_ends: tuple[int, ...] = ()  # not in `eos`; the templates end a reply with them
     stop_strings: tuple[str, ...] = ()
     suppressed: tuple[int, ...] = ()  # never generated, unless a request gives them a bias of its own
+
+    @property
+    def tool_template(self) -> ChatTemplate | None:
+        """The one named `tool_use`."""
+        return None if isinstance(self.template, str) else self.template.for_tools
 
     @cached_property
     def habits(self) -> Habits:
@@ -120,7 +124,6 @@ def load_model(
         named_tokens=declared.names,
         eos=eos,
         defaults=generation.defaults,
-        tool_template=None if isinstance(chosen, str) else chosen.for_tools,
         turn_ends=tuple(turn_ends),
         stop_strings=generation.stop_strings,
         suppressed=generation.suppressed,

@@ -14,7 +14,6 @@ from baton.gateway.grammars.spec import ANY_OBJECT, MEMORY, SECONDS, AnswerSpec,
 from baton.gateway.model import Model
 from baton.gateway.plan import Plan
 from baton.gateway.request import Choices, Constraint, Conversation, JsonSchema, Named, Regex
-from baton.gateway.tools.formats import FORMATS
 from baton.gateway.tools.prompt import callable_tools
 from baton.gateway.tools.reading import ANSWER
 from baton.protocol.grammar import with_budget
@@ -44,7 +43,7 @@ async def constrained(model: Model, plan: Plan, place: Place) -> Plan:
                 return {"reason": f"it is too complex to compile {_TOO_MUCH}. Simplify it", "tool": None}
             return await compiled({**spec, "tools": tools})
 
-    spec = await place.off_loop(place.held["bytes"], lambda: reply_spec(model, plan))
+    spec = await place.off_loop(place.held["bytes"], lambda: _spec(model, plan, budget is not None))
     result = await compiled(spec)
     if "reason" in result:
         tool, reason = result["tool"], result["reason"].removesuffix(".")
@@ -79,19 +78,19 @@ async def require_valid(schema: str, value: str, tool: str, place: Place) -> Non
         )
 
 
-def reply_spec(model: Model, plan: Plan) -> ReplySpec:
+def _spec(model: Model, plan: Plan, budgeted: bool) -> ReplySpec:
     request, reading, prompt = plan.request, plan.reading, plan.request.prompts[0]
     chat = prompt if isinstance(prompt, Conversation) else Conversation(())
     tools = callable_tools(chat)
     form = model.chat(True)[1].format if chat.tools else None
     demanded = bool(tools) and chat.tool_choice != "auto"
-    markers = (*(FORMATS[form.name].markers if form else ()), *reading.markers)
+    markers = (*(form.markers if form else ()), *reading.markers)
     return ReplySpec(
         vocab=model.vocab,
         tokens={each: model.vocabulary.added[each] for each in markers if each in model.vocabulary.added},
         thought=reading.thought,
         markers=list(reading.markers),
-        budgeted=_budget(model, plan) is not None,
+        budgeted=budgeted,
         free=reading.free,
         answer=_answer(request.constraint) if request.constraint and not demanded else None,
         format=form.name if form else None,

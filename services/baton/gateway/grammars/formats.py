@@ -23,14 +23,14 @@ _HEX = "[0-9A-Fa-f]"
 _GROUP = _HEX + "{1,4}"
 
 
-def _groups(most: int, dotted: bool) -> str:
-    """Up to `most` groups of an IPv6 address. The last two may be `dotted`."""
+def _groups(most: int) -> str:
+    """Up to `most` groups of an IPv6 address. The last two may be written as IPv4."""
     plain = f"{_GROUP}(:{_GROUP}){{0,{most - 1}}}" if most else ""
-    return f"({plain}|({_GROUP}:){{0,{most - 2}}}{_IPV4})?" if dotted and most > 1 else f"({plain})?"
+    return f"({plain}|({_GROUP}:){{0,{most - 2}}}{_IPV4})?" if most > 1 else f"({plain})?"
 
 
 _SHORTENED = "|".join(
-    (f"({_GROUP}:){{{before}}}" if before else ":") + ":" + _groups(7 - before, True) for before in range(8)
+    (f"({_GROUP}:){{{before}}}" if before else ":") + ":" + _groups(7 - before) for before in range(8)
 )
 _IPV6 = f"(({_GROUP}:){{6}}({_GROUP}:{_GROUP}|{_IPV4})|{_SHORTENED})"
 

@@ -57,6 +57,15 @@ def gathered(clause: Clause, keyword: str) -> list[Any]:
     return [part[keyword] for part in clause if keyword in part]
 
 
+def counts(clause: Clause, what: str) -> tuple[int, int | None]:
+    """The least and the most `what`, which is Length, Items or Properties."""
+    return max(gathered(clause, f"min{what}"), default=0), min(gathered(clause, f"max{what}"), default=None)
+
+
+def banned_values(clause: Clause) -> list[Any]:
+    return [each for values in gathered(clause, "notEnum") for each in values]
+
+
 class Logic:
     def __init__(self, schema: Schema, frugal: bool) -> None:
         """If `frugal`, choices are never multiplied."""

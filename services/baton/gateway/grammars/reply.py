@@ -6,6 +6,7 @@ outranks the text. After a call's marker, only the start of a call's head commit
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import product
 
 from baton.gateway.grammars.rules import TEXT, Rules, either, literal
@@ -101,15 +102,17 @@ class Reply:
 
     def _calls(self, form: Format, layout: Layout) -> str:
         """From where the first head's `start` ends."""
-        return f"{self._call(form)} {self._rest(form, layout)}"
+        return f"{self._call} {self._rest(form, layout)}"
 
     def _rest(self, form: Format, layout: Layout) -> str:
         """From where the first call's arguments end."""
-        more = f"({self._pattern(layout.between + form.start)} {self._call(form)})*"
+        more = f"({self._pattern(layout.between + form.start)} {self._call})*"
         return self._rules.rule(f"{more * self._spec['many']} {self._pattern(layout.after)}")
 
-    def _call(self, form: Format) -> str:
-        ways = []
+    @cached_property
+    def _call(self) -> str:
+        form, ways = self._format, []
+        assert form
         for name, arguments in self._arguments.items():
             heads = (self._pattern(head.removeprefix(form.start), name) for head in form.spaced_heads)
             ways.append(f"({either(heads)}) {arguments}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from llguidance import LLParserLimits
 
-from baton.gateway.grammars.logic import Clause, Logic, gathered, kind_of
+from baton.gateway.grammars.logic import Clause, Logic, banned_values, counts, gathered, kind_of
 from baton.gateway.grammars.numbers import Bound, Numbers
 from baton.gateway.grammars.probe import NO_TEXT, Probe
 from baton.gateway.grammars.rules import Rules, either
@@ -63,13 +63,12 @@ class Scalars:
 
     def text(self, clause: Clause, strings: Strings) -> str | None:
         """A terminal for the inside of a string."""
-        least = max(gathered(clause, "minLength"), default=0)
-        most = min(gathered(clause, "maxLength"), default=None)
+        least, most = counts(clause, "Length")
         if most is not None and least > most:
             return None
         terms = [self.found(each, strings, True) for each in gathered(clause, "pattern")]
         terms += [self.found(each, strings, False) for each in gathered(clause, "notPattern")]
-        if banned := [each for each in _banned(clause) if isinstance(each, str)]:
+        if banned := [each for each in banned_values(clause) if isinstance(each, str)]:
             terms.append(f"~({either(map(strings.word, banned))})")
         if least or most is not None:
             terms.insert(min(len(terms), 1), strings.sized(least, most))
@@ -105,7 +104,7 @@ class Scalars:
         if "integer" not in kinds:
             self._logic.loose = True
             terms.append(f'~("-"? {numbers.integer})')
-        if banned := [each for each in _banned(clause) if kind_of(each) in ("integer", "fraction")]:
+        if banned := [each for each in banned_values(clause) if kind_of(each) in ("integer", "fraction")]:
             self._logic.loose = True  # they have more spellings than these
             terms.append(f"~{self.listed(banned)}")
         multiples = list(map(numbers.multiples, steps))
@@ -130,10 +129,6 @@ class Scalars:
             return None if fault == NO_TEXT or "Unsatisfiable" in fault else ""
         takes_point = not self._bare_integers and all(kind_of(step) == "integer" for step in steps)
         return self._rules.rule(rf"{rule} /\.0{{1,16}}/?") if takes_point else rule
-
-
-def _banned(clause: Clause) -> list[Any]:
-    return [each for values in gathered(clause, "notEnum") for each in values]
 
 
 def _tightest(clause: Clause, keyword: str, sign: int) -> Bound | None:

@@ -55,7 +55,6 @@ class Schema:
 
     def __init__(self, given: Any, lenient: bool) -> None:
         self._lenient = lenient
-        self._given = given
         self._bases: dict[int, str] = {}
         self._places: dict[str, Any] = {"": given}  # by URI
         self._index(given, "", 1)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from baton.gateway.grammars.logic import Clause, gathered
+from baton.gateway.grammars.logic import Clause, counts, gathered
 from baton.gateway.grammars.schema import Clean
 
 Schemas = tuple[Clean, ...]  # a value must meet them all
@@ -25,7 +25,7 @@ class ArrayShape:
             return tuple(prefix[place] if place < len(prefix) else rest for prefix, rest in lists)
 
         length = max(map(len, gathered(clause, "prefixItems")), default=0)
-        least, most = _counts(clause, "Items")
+        least, most = counts(clause, "Items")
         return cls(
             [*map(item, range(length))], item(length), least, most, any(gathered(clause, "uniqueItems"))
         )
@@ -38,7 +38,7 @@ class ObjectShape:
         listed = (name for names in gathered(clause, "properties") for name in names)
         self.names = list(dict.fromkeys([*listed, *self.required, *more_names]))
         self.patterns = list(dict.fromkeys(p for each in gathered(clause, "patternProperties") for p in each))
-        self.least, self.most = _counts(clause, "Properties")
+        self.least, self.most = counts(clause, "Properties")
         # Whether it says anything of names that it does not list.
         self.speaks_of_others = bool(self.patterns or gathered(clause, "additionalProperties"))
 
@@ -66,7 +66,3 @@ def clause_of(value: dict[str, Any] | list[Any]) -> Clause:
     return (
         {"type": ["object"], "properties": properties, "required": [*value], "additionalProperties": False},
     )
-
-
-def _counts(clause: Clause, what: str) -> tuple[int, int | None]:
-    return max(gathered(clause, f"min{what}"), default=0), min(gathered(clause, f"max{what}"), default=None)

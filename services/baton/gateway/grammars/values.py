@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-from baton.gateway.grammars.logic import Clause, Logic, gathered, kind_of, kinds_of
+from baton.gateway.grammars.logic import Clause, Logic, banned_values, gathered, kind_of, kinds_of
 from baton.gateway.grammars.members import BITS, Members, Punctuation, in_any_order, in_order
 from baton.gateway.grammars.rules import Rules, Unenforceable, either, repeated
 from baton.gateway.grammars.scalars import Lexicon, Scalars
@@ -146,7 +146,7 @@ class Values:
             if lists := gathered(clause, "enum"):
                 candidates += [each for each in min(lists, key=len) if kind_of(each) in kinds]
                 continue
-            banned = [each for values in gathered(clause, "notEnum") for each in values]
+            banned = banned_values(clause)
             self._logic.loose |= any(isinstance(each, list | dict) for each in banned)
             self._logic.loose |= any(part.keys() & _CHECKED_LATER for part in clause)
             words = (each for each in (None, True, False) if kind_of(each) in kinds)

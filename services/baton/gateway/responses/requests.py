@@ -1,6 +1,5 @@
 """The body of `POST /v1/responses`: its translation to the internal request, and what a response echoes."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
@@ -16,6 +15,7 @@ from baton.gateway.openai.replies import Json
 from baton.gateway.openai.requests import MAX_MESSAGES, OpenAiBody, TopCount
 from baton.gateway.request import Conversation, JsonSchema, Request
 from baton.gateway.responses.items import read_items, to_messages
+from baton.gateway.responses.packing import storable
 from baton.gateway.responses.toolbox import ChoiceBody, ToolBody, allowed_tools, choose
 from baton.gateway.thinking import Reasoning, ThinkingFields
 from baton.gateway.tools.prompt import MAX_TOOLS
@@ -158,13 +158,12 @@ class ResponseBody(OpenAiBody, ThinkingFields):
         with suppress(orjson.JSONEncodeError):
             orjson.dumps(settings)
             return settings
-        try:  # orjson writes no integer past 64 bits, but reads one as a float
-            written: Json = orjson.loads(json.dumps(settings))
+        try:
+            return storable(settings)
         except ValueError:
             raise ApiError(
                 "The request holds a number beyond 1.8e308, the range of JSON's numbers."
             ) from None
-        return written
 
     def _max_tokens(self) -> int | None:
         return self._limit(self.max_output_tokens, *self._limits)

@@ -43,7 +43,6 @@ def first_reading(model: Model, files: Files) -> Model:
         template=template if isinstance(template, str) else _FirstTemplate(template.source, model.name),
         named_tokens=declared.names,
         eos=end_tokens(files, tokenizer, declared, model.vocab),
-        tool_template=None,
         turn_ends=(),
         stop_strings=(),
         suppressed=(),
