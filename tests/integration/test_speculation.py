@@ -1,6 +1,7 @@
 """Each drafter over the whole mesh: guesses are accepted, guesses are rejected, and no bit changes."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from baton.bus import connect
 from baton.gateway.port import Job
 from baton.model.checkpoint import open_checkpoint
 from baton.protocol.sampling import Sampling
+from baton.sampler.core import Sampler
 from tests.mesh import empty_mesh
 from tests.tiny import tiny_checkpoint
 
@@ -75,7 +77,15 @@ async def run(model, jobs, *, draft=None, stages=1, pages=None, replace_sampler=
                 await mesh.stop("sampler")
                 mesh.start("sampler2", **drafting)
 
-        outputs = await mesh.generate(jobs, on_update)
+        def unhurried(self, step, sample=Sampler.sample):
+            """Or the first sampler could pass every wrong guess before it is stopped."""
+            if replace_sampler and "sampler2" not in mesh.services:
+                time.sleep(0.1)
+            return sample(self, step)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Sampler, "sample", unhurried)
+            outputs = await mesh.generate(jobs, on_update)
         status = await mesh.until(
             lambda now: any(p["steps"] and not p["sequences"] for p in now["pipelines"])
         )
