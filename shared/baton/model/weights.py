@@ -6,6 +6,7 @@ A `Tensor` is a handle: nothing is read until `read`, and the bytes leave memory
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 DType = Literal["bf16", "f16", "f32"]
@@ -69,3 +70,10 @@ class Layer:
     attention: Attention
     ffn_norm: Tensor
     ffn: FeedForward | Experts
+
+
+def widen(stored: NDArray[Any]) -> NDArray[np.float32]:
+    """What `Tensor.read` gives, or part of it, as float32."""
+    if stored.dtype == np.uint16:
+        return (stored.astype(np.uint32) << 16).view(np.float32)
+    return stored.astype(np.float32)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from baton.kernels import _native
 from baton.model.backend import Floats
 from baton.model.native.store import Store
-from baton.model.weights import Linear, Tensor
+from baton.model.weights import Linear, Tensor, widen
 
 _BLOCK = 32
 _WEIGHTS_AT_ONCE = 1 << 21
@@ -19,13 +18,6 @@ _WEIGHTS_AT_ONCE = 1 << 21
 
 def _padded(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
-
-
-def widen(stored: NDArray[Any]) -> Floats:
-    """What `Tensor.read` gives, or part of it, as float32."""
-    if stored.dtype == np.uint16:
-        return (stored.astype(np.uint32) << 16).view(np.float32)
-    return stored.astype(np.float32)
 
 
 def norm(weight: Tensor, eps: float) -> _native.Norm:
