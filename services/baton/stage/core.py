@@ -1,8 +1,8 @@
-"""One stage's part of a step: rows in, residual out. It decides nothing and remembers nothing but KV."""
+"""One stage's part of a step: rows in, residual out. It decides nothing and remembers nothing but state."""
 
 import numpy as np
 
-from baton.backends.interface import Floats, Ints, Layers, Span
+from baton.backends.interface import FIRST_SLOT, Floats, Ints, Layers, Span
 from baton.protocol.messages import Step
 
 
@@ -18,6 +18,7 @@ def forward(layers: Layers, step: Step, *, first: bool, carried: int) -> bytes:
             each.wanted,
             each.window_pages or None,
             each.window_start,
+            each.state or FIRST_SLOT,
         )
         for each in step.chunks
     ]

@@ -58,7 +58,7 @@ class _StageWorker:
             self._held.clear()  # before loading: there may not be room for both
             self._held[assigned] = load_layers(self._source, assigned, self._runtime)
             log.info("layers loaded", first=assigned.start, last=assigned.stop - 1)
-        self._held[assigned].reserve(placement.pages, placement.window_pages or None)
+        self._held[assigned].reserve(placement.pages, placement.window_pages or None, placement.state_slots)
         onward, carried = keys.steps(placement.epoch, hop + 1), self._source.spec.carried
 
         def handle(step: Step) -> list[StreamWrite]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from baton.backends.interface import Floats, Ints, Pick, Span
 from baton.model.spec import PAGE_TOKENS, ModelSpec
+from baton.protocol.state import MAX_TENTATIVE_ROWS
 
 
 def check_step(
@@ -15,6 +16,7 @@ def check_step(
     embeds: bool,
     pages: int,
     window_pages: int,
+    state_slots: int,
 ) -> None:
     for span in spans:
         end = span.position + span.count
@@ -30,6 +32,8 @@ def check_step(
             raise ValueError(f"a span names a page outside the cache, which has {pages}")
         if spec.window:
             _check_window(span, spec.window, window_pages)
+    if spec.recurrent:
+        _check_states(spans, state_slots)
     rows = sum(span.count for span in spans)
     if not embeds:
         _check_floats(inputs, (rows, spec.carried))
@@ -48,6 +52,28 @@ def _check_window(span: Span, window: int, pages: int) -> None:
         raise ValueError(f"{len(own)} pages from page {start} cannot hold positions {first} to {end - 1}")
     if min(own) < 0 or max(own) >= pages:
         raise ValueError(f"a span names a page outside the sliding layers' cache, which has {pages}")
+
+
+def _check_states(spans: Sequence[Span], slots: int) -> None:
+    written: list[int] = []
+    for span in spans:
+        use = span.state
+        start, settled = span.position - use.kept, span.position + span.count - use.tentative
+        if not 0 <= start <= settled or max(use.kept, use.tentative) > MAX_TENTATIVE_ROWS:
+            raise ValueError(
+                f"{span.count} rows at {span.position} cannot keep {use.kept} and leave {use.tentative} tentative"
+            )
+        if use.source is not None and use.kept:
+            raise ValueError("a snapshot has no tentative rows to keep")
+        positions = [position for position, _ in use.snapshots]
+        if positions != sorted({each for each in positions if start < each <= settled}):
+            raise ValueError(f"a state that goes from {start} to {settled} has no snapshots at {positions}")
+        written += (use.slot, *(slot for _, slot in use.snapshots))
+    named = [*written, *{span.state.source for span in spans if span.state.source is not None}]
+    if max(named, default=-1) >= slots:
+        raise ValueError(f"a span names a state slot outside the cache, which has {slots}")
+    if len(set(named)) < len(named):
+        raise ValueError("a step writes a state slot that it also names elsewhere")
 
 
 def check_residual(spec: ModelSpec, residual: Ints | Floats, rows: int) -> None:

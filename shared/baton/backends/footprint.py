@@ -1,8 +1,9 @@
 """The memory that a back end takes beside weights, from what a model's blocks declare. No I/O or tensors."""
 
-from baton.model.blocks import Attention, Body, LatentAttention, PagedState
+from baton.model.blocks import Attention, Body, LatentAttention, PagedState, RecurrentState
 from baton.model.sparse import layer_budget
-from baton.model.spec import PAGE_TOKENS, Layer, ModelSpec
+from baton.model.spec import PAGE_TOKENS, Layer, ModelSpec, recurrent_states_of
+from baton.protocol.state import MAX_TENTATIVE_ROWS
 
 GATHERED_KEYS = 1 << 16  # positions that the torch back end copies out of the cache at once, or one sequence
 SEGMENT_TOKENS = 256  # as the native kernels cut attention
@@ -32,6 +33,17 @@ def page_bytes(spec: ModelSpec, *, torch: bool = False, sparse: int = 0) -> list
         return 2 * state.vectors * width * (PAGE_TOKENS + bool(layer_budget(state, layer, sparse)))
 
     return [sum(size(block.body, index) for block in layer) for index, layer in enumerate(spec.layers)]
+
+
+def slot_bytes(spec: ModelSpec) -> list[int]:
+    """One state slot in each layer, in float32. A tentative row is its channels and two numbers a head."""
+
+    def size(state: RecurrentState) -> int:
+        row = sum(_padded(width, 32) for width in (*state.widths, state.heads, state.heads))
+        matrices = state.heads * state.key_dim * _padded(state.value_dim)
+        return 4 * ((state.taps - 1 + MAX_TENTATIVE_ROWS) * row + matrices)
+
+    return [sum(map(size, recurrent_states_of(layer))) for layer in spec.layers]
 
 
 def activation_bytes(spec: ModelSpec, rows: int, context: int, *, torch: bool, gpu: bool) -> int:

@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 from baton.model.blocks import Body
 from baton.model.errors import ModelError
 from baton.protocol.sampling import Sampling, Token
+from baton.protocol.state import StateUse
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int32]
 Code = TypeVar("Code")
+
+FIRST_SLOT = StateUse()  # for a lone sequence that takes no row back
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Span:
     # from its page `window_start` on, enough for all that the rows see. None: they are numbered as `pages`.
     window_pages: Sequence[int] | None = None
     window_start: int = 0
+    state: StateUse = FIRST_SLOT  # only recurrent layers read it
 
     @property
     def window_table(self) -> tuple[Sequence[int], int]:
@@ -65,10 +69,10 @@ class Pick:
 class Layers(Protocol):
     """A range of layers and its KV cache."""
 
-    def reserve(self, pages: int, window_pages: int | None = None) -> None:
+    def reserve(self, pages: int, window_pages: int | None = None, state_slots: int = 1) -> None:
         """Replace the KV cache with an empty one of `pages` pages. Memory is taken as pages are used.
 
-        Sliding layers get `window_pages` instead, if that is given.
+        Sliding layers get `window_pages` instead, if that is given. Recurrent layers get `state_slots` slots.
         """
         ...
 
@@ -79,6 +83,7 @@ class Layers(Protocol):
         result, unless the range ends the model: then it is the residual [wanted rows, hidden].
         A row that overflows, or follows one that did in its sequence, is not finite. No other is affected.
         A row may run again into the slot that holds it, and leaves the later slots of its page as they are.
+        Recurrent layers can run it again only from a snapshot, or if it was tentative.
         """
         ...
 

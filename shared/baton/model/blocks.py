@@ -32,12 +32,30 @@ class PagedState:
         return min(context, self.window or context)
 
 
+@dataclass(frozen=True)
+class RecurrentState:
+    """What one slot holds: a convolution's last inputs, and a matrix for each head if there are heads."""
+
+    widths: tuple[int, ...]  # of the projections that the convolution reads, side by side
+    taps: int
+    heads: int = 0
+    key_dim: int = 0
+    value_dim: int = 0
+
+    @property
+    def channels(self) -> int:
+        return sum(self.widths)
+
+
 class Body(Protocol):
     def weights(self) -> dict[str, Weight]:
         """By role. The bias of the matrix `role` is `role.bias`."""
         ...
 
     def state(self) -> PagedState | None:
+        return None
+
+    def recurrent_state(self) -> RecurrentState | None:
         return None
 
     def lender(self) -> int | None:
@@ -53,12 +71,12 @@ class Body(Protocol):
         ...
 
 
-def _projections(shapes: dict[str, tuple[int, int]], biased: tuple[str, ...] = ()) -> dict[str, Weight]:
+def projections(shapes: dict[str, tuple[int, int]], biased: tuple[str, ...] = ()) -> dict[str, Weight]:
     matrices = {role: Weight(shape, rounded=True) for role, shape in shapes.items()}
     return matrices | {f"{role}.bias": Weight(shapes[role][:1]) for role in biased}
 
 
-def _vectors(size: int, **present: object) -> dict[str, Weight]:
+def vectors(size: int, **present: object) -> dict[str, Weight]:
     return {role: Weight((size,)) for role, is_present in present.items() if is_present}
 
 
@@ -104,6 +122,7 @@ class Attention(Body):
     sinks: bool = False  # each head has a score that joins its softmax, unscaled and with no value
     growth: QueryGrowth | None = None
     kv_layer: int | None = None  # it makes no keys or values, and reads those of this earlier layer
+    gate: Literal["channel", "head"] | None = None  # sigmoid(gate(x)) multiplies each of these in the result
 
     @property
     def projected(self) -> tuple[str, ...]:
@@ -113,10 +132,12 @@ class Attention(Body):
     def weights(self) -> dict[str, Weight]:
         queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
         shapes = {role: (queries if role == "query" else keys, self.hidden) for role in self.projected}
+        if self.gate:
+            shapes["gate"] = queries if self.gate == "channel" else self.heads, self.hidden
         return (
-            _projections(shapes | {"output": (self.hidden, queries)}, self.biased)
-            | _vectors(self.head_dim, query_norm=self.head_norm, key_norm=self.head_norm and "key" in shapes)
-            | _vectors(self.heads, sinks=self.sinks)
+            projections(shapes | {"output": (self.hidden, queries)}, self.biased)
+            | vectors(self.head_dim, query_norm=self.head_norm, key_norm=self.head_norm and "key" in shapes)
+            | vectors(self.heads, sinks=self.sinks)
         )
 
     @property
@@ -134,7 +155,7 @@ class Attention(Body):
         return 4 * self.heads * self.head_dim * self.cache.visible(context)
 
     def activations(self) -> int:
-        return 4 * (self.heads + 2 * self.kv_heads) * self.head_dim
+        return (4 * (self.heads + 2 * self.kv_heads) + bool(self.gate) * self.heads) * self.head_dim
 
 
 @dataclass(frozen=True)
@@ -186,12 +207,12 @@ class LatentAttention(Body):
             "kv_up": (self.heads * (self.key_dim + self.value_dim), self.kv_rank),
             "output": (self.hidden, self.heads * self.value_dim),
         }
-        weights = _projections({role: shape for role, shape in shapes.items() if shape[0]})
-        weights |= _vectors(self.query_rank, query_norm=self.query_rank)
-        weights |= _vectors(self.kv_rank, kv_norm=True)
+        weights = projections({role: shape for role, shape in shapes.items() if shape[0]})
+        weights |= vectors(self.query_rank, query_norm=self.query_rank)
+        weights |= vectors(self.kv_rank, kv_norm=True)
         if index := self.own_indexer:
             queries, key = (index.heads * index.head_dim, self.query_rank), (index.head_dim, self.hidden)
-            weights |= _projections({"index_query": queries, "index_key": key})
+            weights |= projections({"index_query": queries, "index_key": key})
             weights |= dict.fromkeys(("index_norm", "index_norm.bias"), Weight((index.head_dim,)))
             weights["index_weights"] = Weight((index.heads, self.hidden))
         return weights
@@ -217,18 +238,20 @@ class Mlp(Body):
     """down(activation(gate(x)) * up(x))
 
     `gelu` is the tanh form. `clamped` is gate * sigmoid(1.702 * gate) * (up + 1), with gate at most `limit`
-    and up within it on both sides.
+    and up within it on both sides. `relu2` has no gate: it is down(relu(up(x)) ** 2).
     """
 
     hidden: int
     width: int
     biased: tuple[str, ...] = ()
-    activation: Literal["silu", "gelu", "clamped"] = "silu"
+    activation: Literal["silu", "gelu", "clamped", "relu2"] = "silu"
     limit: float = 0.0
 
     def weights(self) -> dict[str, Weight]:
-        wide = (self.width, self.hidden)
-        return _projections({"gate": wide, "up": wide, "down": (self.hidden, self.width)}, self.biased)
+        wide = dict.fromkeys(
+            ("up",) if self.activation == "relu2" else ("gate", "up"), (self.width, self.hidden)
+        )
+        return projections(wide | {"down": (self.hidden, self.width)}, self.biased)
 
     def activations(self) -> int:
         return 4 * self.width
@@ -243,6 +266,8 @@ class SigmoidRouting:
 
     groups: int = 1
     kept_groups: int = 1
+    biased: bool = True  # otherwise there is no `choice_bias`
+    eps: float = 1e-20  # joins the sum by which the weights are renormalised
 
 
 BRANCH_NORMS = ("router_norm", "routed_norm", "shared_after", "routed_after")
@@ -255,6 +280,10 @@ class Experts(Body):
     With `branch_norm`, the block's own norm is for the shared expert alone. The router and the other experts
     read the residual through `router_norm` and `routed_norm`, and the two results pass `shared_after` and
     `routed_after` before they are added.
+
+    With `outer`, that is the residual's width, and the routed experts work in a narrower one of their own.
+    They read `latent_down` of the input, and their weighted sum passes `latent_up`. Those two have a bias if
+    the shared expert has any.
     """
 
     expert: Mlp
@@ -268,9 +297,11 @@ class Experts(Body):
     expert_gains: bool = False  # each expert has a stored factor for its weight
     shared: Mlp | None = None  # every row takes it, with the others' activation; its roles begin `shared.`
     branch_norm: RmsNorm | None = None
+    shared_gate: bool = False  # sigmoid(shared_gate(x)) multiplies the shared expert's result
+    outer: int = 0
 
     def weights(self) -> dict[str, Weight]:
-        hidden = self.expert.hidden
+        hidden = self.outer or self.expert.hidden
         weights = {"router": Weight((self.count, hidden))} | {
             role: Weight(each.shape, each.rounded, self.count, self.chosen)
             for role, each in self.expert.weights().items()
@@ -281,7 +312,13 @@ class Experts(Body):
             weights |= {f"shared.{role}": each for role, each in self.shared.weights().items()}
         if self.branch_norm:
             weights |= dict.fromkeys(BRANCH_NORMS, Weight((hidden,)))
-        return weights | _vectors(self.count, choice_bias=self.sigmoid, expert_gains=self.expert_gains)
+        if self.shared_gate:
+            weights["shared_gate"] = Weight((1, hidden))
+        if self.outer:
+            shapes = {"latent_down": (self.expert.hidden, hidden), "latent_up": (hidden, self.expert.hidden)}
+            weights |= projections(shapes, tuple(shapes) if self.shared and self.shared.biased else ())
+        choice_bias = self.sigmoid and self.sigmoid.biased
+        return weights | vectors(self.count, choice_bias=choice_bias, expert_gains=self.expert_gains)
 
     def activations(self) -> int:
         return self.chosen * self.expert.activations() + (self.shared.activations() if self.shared else 0)
@@ -304,7 +341,7 @@ class LayerEmbedding(Body):
 
     def weights(self) -> dict[str, Weight]:
         narrow = (self.width, self.hidden)
-        return _projections({"gate": narrow, "projection": narrow, "down": (self.hidden, self.width)}) | {
+        return projections({"gate": narrow, "projection": narrow, "down": (self.hidden, self.width)}) | {
             "input_norm": Weight((self.width,)),
             "table": Weight((self.vocab, self.width), looked_up=True),
         }
@@ -327,4 +364,4 @@ class Block(Generic[BodyT]):
     def weights(self) -> dict[str, Weight]:
         norms = {"norm": self.before, "after_norm": self.after}
         weights = {role: Weight((norm.size,)) for role, norm in norms.items() if norm}
-        return weights | _vectors(1, residual_scale=self.scaled) | self.body.weights()
+        return weights | vectors(1, residual_scale=self.scaled) | self.body.weights()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from baton.model.blocks import Block, Body, LayerEmbedding, PagedState, RmsNorm, Weight
+from baton.model.blocks import Block, Body, LayerEmbedding, PagedState, RecurrentState, RmsNorm, Weight
 from baton.model.quants import Coding, head_quant, matrix_bytes
 
 PAGE_TOKENS = 16
@@ -63,6 +63,11 @@ class ModelSpec:
         return max((state.window for layer in self.layers for state in states_of(layer)), default=0)
 
     @cached_property
+    def recurrent(self) -> bool:
+        """Whether any layer keeps its state in slots."""
+        return any(map(recurrent_states_of, self.layers))
+
+    @cached_property
     def cuts(self) -> tuple[int, ...]:
         """The layers at which a stage may begin: 0, and any that parts no layer from its lender."""
         bound = {
@@ -112,3 +117,7 @@ def weights_of(blocks: Iterable[Block[Body]]) -> list[Weight]:
 
 def states_of(blocks: Iterable[Block[Body]]) -> list[PagedState]:
     return [state for block in blocks if (state := block.body.state())]
+
+
+def recurrent_states_of(blocks: Iterable[Block[Body]]) -> list[RecurrentState]:
+    return [state for block in blocks if (state := block.body.recurrent_state())]

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from baton.protocol.errors import ProtocolError
 from baton.protocol.sampling import BusRecord
 
-VERSION = 3
+VERSION = 4
 STORED_VERSION = 1
 SMALL_BYTES = 1024
 

@@ -69,6 +69,7 @@ class Placement(BusRecord):
     context: Positive
     depth: Positive
     window_pages: Count = 0  # of the sliding layers, which number theirs apart; 0 if no layer slides
+    state_slots: Count = 0  # of the recurrent layers, for sequences and snapshots; 0 if there are none
     paged: bool = False  # the stages cannot hold all their mapped weights, and read some from disk
 
     @property
@@ -125,6 +126,8 @@ class PipelineLoad(BusRecord):
     pages_cached: Count = 0  # kept for reuse, until they are needed
     window_pages_used: Count = 0  # the same two, of the sliding layers' pages
     window_pages_cached: Count = 0
+    state_slots_used: Count = 0  # by sequences
+    state_slots_cached: Count = 0  # by snapshots
     steps: Serial = 0
     preemptions: Serial = 0
     fast_slots: Count = 0  # free

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from baton.protocol.sampling import BusRecord, Count, Finish, Lane, Many, Tier, Token, TokenId
 from baton.protocol.sharing import SequenceRecord, Sharing
+from baton.protocol.state import StateUse
 
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Serial = Annotated[int, Field(ge=0, lt=2**63)]
@@ -68,6 +69,7 @@ class Chunk(BusRecord):
     # The sliding layers' pages, if any layer slides: from page `window_start` to the last row.
     window_pages: Many[Count] = ()
     window_start: Count = 0
+    state: StateUse | None = None  # if any layer is recurrent
 
 
 class Step(BusRecord):

@@ -19,6 +19,7 @@ class SchedulerLimits:
     window: int = 0  # of the sliding layers, in positions; 0 if there are none
     window_pages: int = 0
     window_lead: int = 256  # rows of one sequence in a step, once its window is full
+    state_slots: int = 0  # of the recurrent layers; 0 if there are none
 
     @property
     def sequences(self) -> int:

@@ -20,7 +20,7 @@ class NativeLayers:
         self._engine = start_engine(runtime.threads, runtime.isa)
         self._stack = _native.Stack(self._engine, spec.hidden, spec.carried > spec.hidden)
         self._ends_model = layers.stop == len(spec.layers)
-        self._pages = self._window_pages = 0
+        self._pages = self._window_pages = self._state_slots = 0
         self._embedding = (
             embedding(checkpoint.embedding(), spec.embedding_gain) if layers.start == 0 else None
         )
@@ -34,14 +34,15 @@ class NativeLayers:
     def kernel_seconds(self) -> dict[str, float]:
         return kernel_seconds(self._engine)
 
-    def reserve(self, pages: int, window_pages: int | None = None) -> None:
+    def reserve(self, pages: int, window_pages: int | None = None, state_slots: int = 1) -> None:
         window_pages = pages if window_pages is None else window_pages
         self._stack.reserve(pages, window_pages)
-        self._pages, self._window_pages = pages, window_pages
+        self._pages, self._window_pages, self._state_slots = pages, window_pages, state_slots
 
     def forward(self, spans: Sequence[Span], inputs: Ints | Floats) -> Floats:
         spec = self._spec
-        check_step(spec, spans, inputs, self._embedding is not None, self._pages, self._window_pages)
+        embeds = self._embedding is not None
+        check_step(spec, spans, inputs, embeds, self._pages, self._window_pages, self._state_slots)
         flat: list[int] = []
         windows: list[int] = []
         for span in spans:

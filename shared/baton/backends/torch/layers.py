@@ -72,13 +72,13 @@ class TorchLayers:
             each.block.body for _, each in stored if isinstance(each.block.body, AnyAttention)
         }
         self._ends_model = layers.stop == len(spec.layers)
-        self._pages = self._window_pages = 0
+        self._pages = self._window_pages = self._state_slots = 0
 
-    def reserve(self, pages: int, window_pages: int | None = None) -> None:
+    def reserve(self, pages: int, window_pages: int | None = None, state_slots: int = 1) -> None:
         window_pages = pages if window_pages is None else window_pages
         if (least := min(pages, window_pages)) < 0:
             raise ValueError(f"a cache cannot have {least} pages")
-        self._pages = self._window_pages = 0
+        self._pages = self._window_pages = self._state_slots = 0
         for cache in self._caches:  # the old cache goes first, since a device may not hold both
             cache.reserve(0)
         torch.cuda.empty_cache()  # or torch keeps what was freed from the other workers on this GPU
@@ -87,11 +87,11 @@ class TorchLayers:
                 cache.reserve(window_pages if cache.state.window else pages)
         except RuntimeError as error:
             raise ModelError(f"{pages} KV pages do not fit on {self._device}. Lower --kv-memory.") from error
-        self._pages, self._window_pages = pages, window_pages
+        self._pages, self._window_pages, self._state_slots = pages, window_pages, state_slots
 
     def forward(self, spans: Sequence[Span], inputs: Ints | Floats) -> Floats:
-        check_step(self._spec, spans, inputs, self._embedding is not None, self._pages, self._window_pages)
-        spec = self._spec
+        spec, embeds = self._spec, self._embedding is not None
+        check_step(spec, spans, inputs, embeds, self._pages, self._window_pages, self._state_slots)
         if not spans:
             return np.empty((0, spec.hidden if self._ends_model else spec.carried), np.float32)
         with torch.inference_mode():
