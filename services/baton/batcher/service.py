@@ -159,6 +159,8 @@ class _Batcher:
             self._recovering = False
             self._report("ready", "")
             shape = epoch.placement.model_dump(include={"context", "depth"})
+            if slots := epoch.placement.state_slots:
+                shape["state_slots"] = slots
             log.info("pipeline ready", stages=len(epoch.placement.stages), **shape)
 
     def _on_driver_done(self, task: asyncio.Task[str]) -> None:
@@ -261,6 +263,7 @@ class _Batcher:
             window=spec.window,
             window_pages=placement.window_pages,
             window_lead=PagePools(spec, placement.context).lead(options.max_step_rows),
+            state_slots=placement.state_slots,
         )
         scheduler = Scheduler(limits, self._cost, self._accounts)
         driver = EpochDriver(

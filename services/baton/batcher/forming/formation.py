@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, count, pairwise
 
-from baton.backends.footprint import activation_bytes
+from baton.backends.footprint import activation_bytes, slot_bytes
 from baton.batcher.cache.pages import pages_for
 from baton.batcher.cache.pools import PagePools
 from baton.batcher.forming.placement import (
@@ -57,10 +57,11 @@ def check_options(options: BatcherOptions, spec: ModelSpec) -> None:
     if refusal := too_many_stages(options.stages, options.model, spec):
         raise SetupError(refusal)
     pools = PagePools(spec, full_context(options, spec), torch=True)  # the least that any back end takes
-    if options.kv_memory is not None and options.kv_memory < (page := pools.size(1)):
+    if options.kv_memory is not None and options.kv_memory < (least := pools.size(1)):
+        slot = " and one sequence's recurrent state" if spec.recurrent else ""
         raise SetupError(
-            f"--kv-memory is {options.kv_memory} bytes, less than one page of {PAGE_TOKENS} tokens "
-            f"({page} bytes); a full context takes {pools.size(pools.context_pages)} bytes"
+            f"--kv-memory is {options.kv_memory} bytes, less than one page of {PAGE_TOKENS} tokens{slot} "
+            f"({least} bytes); a full context takes {pools.size(pools.context_pages)} bytes"
         )
 
 
@@ -149,8 +150,10 @@ def form(
         if stage_sets:
             room = sum(_usable_memory(alike, sampler, roster, lowered, model))
             weights = sum(sizes.resident(native=native, paged=may_page)) + sizes.embedding
+            slot = sum(slot_bytes(model.spec))
+            state = f", a sequence's {slot / 1e6:,.1f} MB of recurrent state" if slot else ""
             reasons = [
-                f"the stages have {room / 1e6:,.0f} MB between them, too little for the KV cache and "
+                f"the stages have {room / 1e6:,.0f} MB between them, too little for the KV cache{state} and "
                 f"{weights / 1e6:,.0f} MB of layers; add one, or use --quant"
             ]
 
@@ -295,6 +298,7 @@ def _try_placement(
         context=min(attempt.context, pages * PAGE_TOKENS),
         depth=depth(hardware),
         window_pages=pools.window_pages(pages),
+        state_slots=pools.state_slots(pages),
         paged=attempt.paged,
     )
 

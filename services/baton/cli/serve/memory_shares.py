@@ -56,7 +56,7 @@ class PipelineDevices:
         growth = max(0, self._activations(context) - self._activations(SHORT_CONTEXT))
         pools = PagePools(self.spec, context, torch=self.settings.backend == "torch")
         cache = pools.size(pools.context_pages) // len(self.devices)
-        return min(growth, share * growth // (growth + cache))
+        return min(growth, share * growth // max(1, growth + cache))
 
     def _activations(self, context: int) -> int:
         torch, gpu = self.settings.backend == "torch", set(self.settings.devices) != {"cpu"}
