@@ -51,6 +51,9 @@ def render(mesh: dict[str, Any]) -> str:
             if pipeline.get("window_pages"):
                 line += ", {window_pages_used} of {window_pages} in sliding layers".format_map(pipeline)
                 line += ", {window_pages_cached} cached".format_map(pipeline)
+            if pipeline.get("state_slots"):
+                line += ", {state_slots_used} of {state_slots} state slots in use".format_map(pipeline)
+                line += ", {state_slots_cached} cached".format_map(pipeline)
             line += ", free fast slots: {fast_slots}".format_map(pipeline)
         lines += [line, *_totals(pipeline)] if counted else [line]
     members = mesh["gateways"] + mesh["workers"]

@@ -48,6 +48,9 @@ METRICS = {  # each one's type and help
     "baton_window_pages": ("gauge", "KV pages that the pipeline has for sliding layers."),
     "baton_used_window_pages": ("gauge", "KV pages of sliding layers that sequences hold."),
     "baton_cached_window_pages": ("gauge", "KV pages of sliding layers that are kept for reuse."),
+    "baton_state_slots": ("gauge", "Slots that the pipeline has for the state of recurrent layers."),
+    "baton_used_state_slots": ("gauge", "State slots that sequences hold."),
+    "baton_cached_state_slots": ("gauge", "State slots with a snapshot that is kept for reuse."),
     "baton_hop_seconds": ("histogram", "A step's passage from one service to the next."),
     "baton_worker_ready": ("gauge", "1 while the worker serves in a pipeline."),
     "baton_step_seconds": ("histogram", "A worker's time on a step."),
@@ -123,6 +126,9 @@ def _of_batcher(lease: BatcherLease) -> Iterator[Sample]:
     yield "baton_window_pages", labels, lease.placement.window_pages if lease.placement else 0
     yield "baton_used_window_pages", labels, load.window_pages_used
     yield "baton_cached_window_pages", labels, load.window_pages_cached
+    yield "baton_state_slots", labels, lease.placement.state_slots if lease.placement else 0
+    yield "baton_used_state_slots", labels, load.state_slots_used
+    yield "baton_cached_state_slots", labels, load.state_slots_cached
 
 
 def _of_worker(lease: WorkerLease) -> Iterator[Sample]:

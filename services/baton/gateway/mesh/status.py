@@ -104,7 +104,16 @@ def _layout(entry: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in entry.items() if name in _LAYOUT_FIELDS}
 
 
-_PLACEMENT_FIELDS = ("epoch", "fingerprint", "context", "pages", "window_pages", "depth", "paged")
+_PLACEMENT_FIELDS = (
+    "epoch",
+    "fingerprint",
+    "context",
+    "pages",
+    "window_pages",
+    "state_slots",
+    "depth",
+    "paged",
+)
 _LAYOUT_FIELDS = {
     *("id", "host", "pid", "model", "role", "pipeline", "layers", "state", "reason"),
     *("device", "threads", "speed", "name", "batcher", "recoveries", *_PLACEMENT_FIELDS),

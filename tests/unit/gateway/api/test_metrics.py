@@ -1,5 +1,6 @@
 """`/metrics`, as Prometheus's own parser reads it."""
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from baton.gateway.access.keys import load_keys
@@ -51,14 +52,15 @@ async def test_metrics_need_a_key_and_give_each_batchers_totals(smol):
     assert {s.labels["model"] for s in samples if s.labels} == {MODEL}
 
 
-def test_sliding_layers_have_gauges_of_their_own():
+@pytest.mark.parametrize("pool", ["window_pages", "state_slots"])
+def test_sliding_and_recurrent_layers_have_gauges_of_their_own(pool):
     ids = dict.fromkeys(("epoch", "sampler"), "a" * 16)
     stages = [{"worker": "b" * 16, "start": 0, "stop": 1}]
-    placement = Placement(**ids, stages=stages, fingerprint="f", pages=9, context=9, depth=1, window_pages=7)
-    lease = batcher("a" * 16, PipelineLoad(window_pages_used=3, window_pages_cached=2))
+    placement = Placement(**ids, stages=stages, fingerprint="f", pages=9, context=9, depth=1, **{pool: 7})
+    lease = batcher("a" * 16, PipelineLoad(**{f"{pool}_used": 3, f"{pool}_cached": 2}))
     roster = Roster(batchers=(lease.model_copy(update={"placement": placement}),))
     values = {s.name: s.value for family in MetricsCollector(roster, True).collect() for s in family.samples}
-    assert [values[f"baton_{kind}window_pages"] for kind in ("", "used_", "cached_")] == [7, 3, 2]
+    assert [values[f"baton_{kind}{pool}"] for kind in ("", "used_", "cached_")] == [7, 3, 2]
 
 
 def test_tokens_that_come_together_share_their_wait_and_choices_are_timed_apart():

@@ -87,7 +87,9 @@ function pipelineView(pipeline, members) {
     write(state, now.state[0].toUpperCase() + now.state.slice(1));
     write(reason, now.state === "ready" ? "" : now.reason);
     element.classList.toggle("working", now.state === "ready" && now.running > 0);
-    batcher.show("ready", used, counted ? `KV ${percent(used)} used` : now.state);
+    const slots = now.state_slots ? `, ${now.state_slots_used} of ${plural(now.state_slots, "state slot")}` : "";
+    const fullest = Math.max(used, share(now.state_slots_used, now.state_slots));
+    batcher.show("ready", fullest, counted ? `KV ${percent(used)} used${slots}` : now.state);
     own.forEach(({ state, load, host, device, threads }, index) => {
       workers[index].show(state, load ?? 0, counted && state === "ready" ? `${percent(load)} busy` : state);
       workers[index].element.title = `${host} · ${device} · ${plural(threads, "thread")}`;
