@@ -64,7 +64,8 @@ def answer(
         },
         "memory": {
             "weight_bytes": round(sum(scenario.layer_bytes(0))),
-            "kv_bytes": round(batch * scenario.sequence_bytes),
+            "kv_bytes": round(batch * scenario.kv_bytes),
+            "state_bytes": batch * sum(scenario.slot_bytes),
             "usable_bytes": round(layout.chips * scenario.hardware.usable_bytes),
             "largest_batch": most,
         },

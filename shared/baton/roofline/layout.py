@@ -1,6 +1,6 @@
 """How a model lies on chips: a pipeline of stages, each a tensor split over as many chips as the others.
 
-A stage holds whole layers, with their KV. Within it, weights and KV are spread evenly.
+A stage holds whole layers, with their KV and recurrent state. Within it, all of these are spread evenly.
 """
 
 import math
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from baton.protocol.state import MAX_TENTATIVE_ROWS
 from baton.roofline.hardware import Chip
 from baton.roofline.sizes import Precision, SizedModel
 
@@ -40,8 +41,19 @@ class Scenario:
     guess_cost: float = 0.0  # the time to make a guess, as a share of one user's plain step
 
     @cached_property
-    def sequence_bytes(self) -> float:
+    def kv_bytes(self) -> float:
+        """Of one sequence."""
         return self.model.kv_values(self.context) * self.kv_bits / 8
+
+    @cached_property
+    def slot_bytes(self) -> list[int]:
+        """One sequence's state slot in each layer."""
+        return self.model.layer_state_bytes(MAX_TENTATIVE_ROWS)
+
+    @cached_property
+    def moved_bytes(self) -> float:
+        """For one sequence in a step, which reads its KV, and both reads and writes its recurrent state."""
+        return self.kv_bytes + 2 * sum(self.model.layer_state_bytes(self.guesses))
 
     @property
     def tokens_a_step(self) -> float:
@@ -50,8 +62,9 @@ class Scenario:
     def layer_bytes(self, batch: int) -> list[float]:
         """Layers that must stay together count as one."""
         model = self.model
-        layers = zip(model.layer_bytes(self.precision), model.layer_kv_values(self.context), strict=True)
-        sizes = [weights + batch * kv * self.kv_bits / 8 for weights, kv in layers]
+        kv_values = model.layer_kv_values(self.context)
+        layers = zip(model.layer_bytes(self.precision), kv_values, self.slot_bytes, strict=True)
+        sizes = [weights + batch * (kv * self.kv_bits / 8 + slot) for weights, kv, slot in layers]
         return [sum(sizes[run.start : run.stop]) for run in model.runs]
 
 

@@ -12,7 +12,7 @@ from itertools import chain, pairwise
 
 from baton.model.blocks import Block, Body
 from baton.model.quants import QUANT_BLOCK, QUANT_BLOCK_BYTES, QUANTS
-from baton.model.spec import ModelSpec, states_of, weights_of
+from baton.model.spec import ModelSpec, recurrent_states_of, states_of, weights_of
 
 WEIGHT_BYTES = {"f32": 4.0, "bf16": 2.0, "fp8": 1.0} | {
     name: size / QUANT_BLOCK for name, size in QUANT_BLOCK_BYTES.items()
@@ -135,6 +135,16 @@ class SizedModel:
 
     def kv_values(self, context: float) -> float:
         return sum(self.layer_kv_values(context))
+
+    def layer_state_bytes(self, rows: int) -> list[int]:
+        """A sequence's recurrent state in each layer, with the inputs of `rows` rows. It is float32."""
+        return [
+            sum(
+                4 * (each.heads * each.key_dim * each.value_dim + (each.taps - 1 + rows) * each.channels)
+                for each in recurrent_states_of(layer)
+            )
+            for layer in self.spec.layers
+        ]
 
     def attention_flops(self, context: float) -> float:
         return sum(count * body.flops(context) for body, count in self._bodies.items())

@@ -19,8 +19,8 @@ class StepCost:
 
     weights: float  # reading them
     products: float  # multiplying by them
-    kv: float
-    attention: float
+    kv: float  # reading it, and reading and writing recurrent state
+    attention: float  # and recurrences
     latency: float  # of the step, its layers and its rows
     reduces: float  # within tensor splits
     hops: float  # between stages
@@ -114,7 +114,7 @@ def step(scenario: Scenario, layout: ChipLayout, users: float) -> StepCost:
     return StepCost(
         weights=model.read_bytes(precision, rows) / bandwidth,
         products=products.seconds(*work),
-        kv=users * scenario.sequence_bytes / bandwidth,
+        kv=users * scenario.moved_bytes / bandwidth,
         attention=attention.seconds(*work),
         latency=latency.seconds(*work),
         reduces=reduces.seconds(*work),

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from baton.model.blocks import Block, Body, PagedState, RmsNorm, Weight
+from baton.cli.plan.text import describe
+from baton.model.blocks import Block, Body, PagedState, RecurrentState, RmsNorm, Weight
 from baton.model.spec import ModelSpec
 from baton.roofline.answers import answer
 from baton.roofline.hardware import CLASSES, PRESETS, Chip, HardwareConstants, SourcedFigure
@@ -41,6 +42,27 @@ TOY = Scenario(SHAPE, CHIP, Precision.of("bf16"), context=1000)
 
 def having(**constants):
     return replace(TOY, hardware=replace(CHIP, constants=replace(CHIP.constants, **constants)))
+
+
+class ToyRecurrence(ToyBody):
+    """10 MB of matrices, and 1 kB for each row that its convolution keeps."""
+
+    def state(self):
+        return None
+
+    def recurrent_state(self):
+        return RecurrentState((250,), taps=5, heads=10, key_dim=500, value_dim=500)
+
+
+@pytest.mark.parametrize("changes", [{}, {"context": 10**6}, {"kv_bits": 4}], ids=str)
+def test_recurrent_state_has_one_size_and_is_both_read_and_written(changes):
+    spec = replace(SHAPE.spec, layers=((Block(ToyRecurrence(), NORM),),) * 8)
+    found = answer(replace(TOY, model=replace(SHAPE, spec=spec), **changes), ChipLayout(), 3)
+    assert (found["memory"]["kv_bytes"], found["memory"]["state_bytes"]) == (0, 3 * 8 * 10_020_000)
+    assert found["memory"]["largest_batch"] == 24  # in the 2 GB that the weights leave
+    assert found["step_seconds"]["kv"] == pytest.approx(3 * 8 * 2 * 10_004_000 / 1e12)
+    assert found["crossovers"]["kv_overtakes_weights_batch"] == 50
+    assert "240.5 MB of recurrent state" in describe(found)
 
 
 def test_one_chip_is_bound_by_memory_and_then_by_arithmetic():

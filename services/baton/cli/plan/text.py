@@ -48,7 +48,8 @@ def _findings(answer: Answer) -> Iterator[tuple[str, str]]:
     yield "Hardware", f"{hardware['name']}: {', '.join(figures)}"
     yield "Layout", _layout(answer)
     yield "Load", f"{counted(answer['batch'], 'user')} at {counted(answer['context'], 'token')}"
-    needs = f"{size(memory['weight_bytes'])} of weights and {size(memory['kv_bytes'])} of KV"
+    state = f", {size(memory['state_bytes'])} of recurrent state" if memory["state_bytes"] else ""
+    needs = f"{size(memory['weight_bytes'])} of weights{state} and {size(memory['kv_bytes'])} of KV"
     room = f"{size(memory['usable_bytes'])} usable; room for {counted(memory['largest_batch'], 'user')}"
     yield "Fits", f"{'yes' if answer['fits'] else 'no'}: {needs} in {room}"
     if not answer["fits"]:
@@ -92,7 +93,8 @@ def _crossovers(answer: Answer) -> Iterator[tuple[str, str]]:
     yield "Compute", f"products take longer than reading their weights {compute_bound}"
     context = found["kv_overtakes_weights_context"]
     longer = f"; at batch {answer['batch']:,}, from {counted(context, 'token')}" if context else ""
-    yield "KV", f"a step reads more KV than weights {from_batch(found['kv_overtakes_weights_batch'])}{longer}"
+    moves = "moves more KV and state" if answer["memory"]["state_bytes"] else "reads more KV"
+    yield "KV", f"a step {moves} than weights {from_batch(found['kv_overtakes_weights_batch'])}{longer}"
 
 
 def _curve(answer: Answer) -> list[str]:

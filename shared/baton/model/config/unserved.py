@@ -73,7 +73,7 @@ class UnservedDecoder(WindowFields, ExpertFields):
 def read_unserved(values: dict[str, Any]) -> ModelSpec:
     for key, value in values.items():
         if key.startswith(RECURRENT):
-            raise BadField.unsupported(key, value, "The planner has no terms for recurrent layers.")
+            raise BadField.unsupported(key, value, "The planner does not know these recurrent layers.")
     if values.get("is_encoder_decoder"):
         raise BadField.unsupported("is_encoder_decoder", True, "The planner is for decoders.")
     chosen = {"num_experts_per_tok": values.get("num_experts_per_tok") or values.get("experts_per_token")}
