@@ -23,6 +23,7 @@ namespace {
 
 template <class T>
 using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using Numbers = std::vector<float>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 template <class T>
@@ -129,16 +130,22 @@ void bind_weights(nb::module_& m) {
 
 // Small values that describe a block. None refers to a matrix.
 void bind_descriptions(nb::module_& m) {
-  using Numbers = std::vector<float>;
   nb::enum_<Activation::Kind>(m, "Activation")
       .value("silu", Activation::Kind::silu)
       .value("gelu", Activation::Kind::gelu)
-      .value("clamped", Activation::Kind::clamped);
+      .value("clamped", Activation::Kind::clamped)
+      .value("relu2", Activation::Kind::relu2);
   nb::class_<ResidualPath>(m, "ResidualPath").def(nb::init<Norm, Norm, float, float>());
   nb::class_<Rope>(m, "Rope").def(nb::init<std::vector<double>, double, bool>());
   nb::class_<AttentionShape>(m, "AttentionShape").def(nb::init<int, int, int, int, float, int>());
   nb::class_<LatentShape>(m, "LatentShape").def(nb::init<int, int, int, int, int, int, float, int>());
-  nb::class_<Routing>(m, "Routing").def(nb::init<int, bool, float, float, Numbers, Numbers, int, int>());
+  nb::class_<Routing>(m, "Routing")
+      .def(nb::init<int, bool, float, float, Numbers, Numbers, int, int, float>());
+  nb::class_<LinearShape>(m, "LinearShape").def(nb::init<int, int, int, int, bool, float, float>());
+  nb::class_<Convolution>(m, "Convolution")
+      .def("__init__", [](Convolution* self, int taps, const Array<const float>& weights) {
+        new (self) Convolution{taps, {weights.data(), weights.data() + weights.size()}};
+      });
   nb::class_<BranchNorms>(m, "BranchNorms").def(nb::init<Norm, Norm, Norm, Norm>());
   nb::class_<Block>(m, "Block");
 }
@@ -175,15 +182,15 @@ void bind_stack(nb::module_& m) {
           "add_attention",
           [](HeldStack& stack, ResidualPath path, AttentionShape shape, Rope rope, Held qkv, Held output,
              Norm query_norm, Norm key_norm, Norm value_norm, std::vector<float> sinks, bool value_from_key,
-             double growth, int growth_period, const Block* lender, bool last) {
+             double growth, int growth_period, const Block* lender, int gates, bool last) {
             return &stack.add(attention_block(
                 path, shape, rope,
                 {stack.hold(qkv), stack.hold(output), query_norm, key_norm, value_norm, sinks},
-                {last, value_from_key, growth, growth_period, lender}));
+                {last, value_from_key, growth, growth_period, lender, gates}));
           },
           "path"_a, "shape"_a, "rope"_a, "qkv"_a, "output"_a, "query_norm"_a, "key_norm"_a, "value_norm"_a,
-          "sinks"_a, "value_from_key"_a, "growth"_a, "growth_period"_a, "lender"_a.none(), "last"_a,
-          kOwnedByStack)
+          "sinks"_a, "value_from_key"_a, "growth"_a, "growth_period"_a, "lender"_a.none(), "gates"_a,
+          "last"_a, kOwnedByStack)
       .def(
           "add_latent_attention",
           [](HeldStack& stack, ResidualPath path, LatentShape shape, Rope rope, Held down, Held query,
@@ -203,6 +210,25 @@ void bind_stack(nb::module_& m) {
           },
           "path"_a, "shape"_a, "rope"_a, "down"_a, "query"_a.none(), "key_up"_a, "value_up"_a, "output"_a,
           "query_norm"_a, "kv_norm"_a, "indexer"_a.none(), "lender"_a.none(), "last"_a, kOwnedByStack)
+      .def(
+          "add_short_conv",
+          [](HeldStack& stack, ResidualPath path, Held input, Convolution convolution, Held output,
+             bool last) {
+            stack.add(short_conv_block(path, {stack.hold(input), convolution, stack.hold(output)}, last));
+          },
+          "path"_a, "input"_a, "convolution"_a, "output"_a, "last"_a)
+      .def(
+          "add_linear_attention",
+          [](HeldStack& stack, ResidualPath path, LinearShape shape, Held input, Held rates,
+             Convolution convolution, Numbers step_bias, Numbers decay_log, Numbers skip,
+             std::vector<Norm> norms, Held output, bool last) {
+            stack.add(linear_attention_block(path, shape,
+                                             {stack.hold(input), stack.hold(rates), convolution, step_bias,
+                                              decay_log, skip, norms, stack.hold(output)},
+                                             last));
+          },
+          "path"_a, "shape"_a, "input"_a, "rates"_a, "convolution"_a, "step_bias"_a, "decay_log"_a, "skip"_a,
+          "norms"_a, "output"_a, "last"_a)
       .def("add_mlp",
            [](HeldStack& stack, ResidualPath path, const HeldStack::Pair& matrices, Activation::Kind kind,
               float limit) { stack.add(mlp_block(path, stack.hold(matrices, {kind, limit}))); })
@@ -210,14 +236,16 @@ void bind_stack(nb::module_& m) {
           "add_experts",
           [](HeldStack& stack, ResidualPath path, Routing routing, Held router,
              const std::vector<HeldStack::Pair>& routed, const std::optional<HeldStack::Pair>& shared,
-             Activation::Kind kind, float limit, std::optional<BranchNorms> norms) {
+             Activation::Kind kind, float limit, std::optional<BranchNorms> norms,
+             const std::optional<HeldStack::Pair>& latent) {
             ExpertWeights weights{stack.hold(router), {}, {}, norms};
             for (const auto& expert : routed) weights.routed.push_back(stack.hold(expert, {kind, limit}));
             if (shared) weights.shared = stack.hold(*shared, {kind, limit});
+            if (latent) weights.latent = {stack.hold(latent->first), stack.hold(latent->second)};
             stack.add(experts_block(path, weights, routing));
           },
           "path"_a, "routing"_a, "router"_a, "routed"_a, "shared"_a.none(), "activation"_a, "limit"_a,
-          "norms"_a.none())
+          "norms"_a.none(), "latent"_a.none())
       .def(
           "add_layer_embedding",
           [](HeldStack& stack, ResidualPath path, Held gate, Held projection, Held down, Norm norm,
@@ -227,14 +255,15 @@ void bind_stack(nb::module_& m) {
           },
           "path"_a, "gate"_a, "projection"_a, "down"_a, "norm"_a, "table"_a, "layer"_a)
       .def(
-          "reserve", [](HeldStack& stack, int full, int window) { stack.reserve({full, window}); },
+          "reserve",
+          [](HeldStack& stack, int full, int window, int slots) { stack.reserve({full, window, slots}); },
           Unlocked())
       .def(
           "forward",
           [](HeldStack& stack, const std::vector<int32_t>& spans, const std::vector<int32_t>& windows,
-             const Array<const float>& rows,
-             const Array<float>& out) { stack.forward(spans, view(rows), view(out), windows); },
-          "spans"_a, "windows"_a, "rows"_a, "out"_a.noconvert(), Unlocked());
+             const std::vector<int32_t>& states, const Array<const float>& rows,
+             const Array<float>& out) { stack.forward(spans, view(rows), view(out), windows, states); },
+          "spans"_a, "windows"_a, "states"_a, "rows"_a, "out"_a.noconvert(), Unlocked());
 }
 
 void bind_head(nb::module_& m) {

@@ -31,9 +31,9 @@ struct Destination {
   float gain;
 };
 
-// How an MLP joins its gate and its up projection.
+// How a gate joins the values that it gates. `relu2` squares the gate alone, and `linear` only multiplies.
 struct Activation {
-  enum class Kind { silu, gelu, clamped } kind = Kind::silu;
+  enum class Kind { silu, gelu, clamped, relu2, sigmoid, linear } kind = Kind::silu;
   float limit = 0;  // of `clamped`
 };
 
@@ -68,6 +68,27 @@ struct Query {
 // Attention over some of a query's segments: a weighted sum for each channel of V, the highest score, and the
 // sum of the weights, which is 0 while the partial is empty.
 BATON_INLINE constexpr int partial_floats(int width) { return width + 16; }
+
+// A head's step is softplus(x + bias), within two limits. Its decay is exp(-exp(log_rate) * step).
+struct DecayWeights {
+  const float *bias, *log_rate;
+  float least, most;
+};
+
+// Some rows of one head of a recurrent layer. Its matrix S is [width / 16][key_dim][16]. For each row:
+//   S = decay * S + outer(key, strength * u), where u is value, or with the delta rule value - decay * key @
+//   S result = query @ S, plus skip * value if there is no delta rule
+struct Scan {
+  const float* from;  // S before the rows
+  float* to;          // and after them; it may be `from`
+  int key_dim, width;
+  bool delta_rule;
+  float skip;
+  int rows;
+  size_t stride;  // from each of the first row's values below to the next row's
+  const float *query, *key, *value, *decay, *strength;
+  float* result;
+};
 
 struct KernelSet {
   const char* name;
@@ -112,6 +133,11 @@ struct KernelSet {
                           int heads, float* scores);
   // Copies the names of the `wanted` highest of n scores, in order. No score is NaN or -0.
   void (*take_highest)(const float* scores, const int32_t* names, int n, int wanted, int32_t* to);
+
+  // `weights` is [taps][n] and then a bias [n]. `rows` has a row for each tap.
+  void (*convolve)(const float* const* rows, const float* weights, int taps, int n, bool silu, float* to);
+  void (*decays)(const DecayWeights&, const float* x, int n, float* steps, float* to);
+  void (*scan)(const Scan&);
 
   void (*store_box)(const KvHead&, const KeyBoxes&, int page);
   // Writes the numbers of the `budget` pages, out of more `pages`, that a row reads for one KV head.

@@ -106,7 +106,7 @@ def test_the_callers_rounding_mode_changes_no_bit():
 )
 def test_the_engine_itself_refuses_a_step_that_does_not_fit(spans, rows, reason):
     stack = _native.Stack(_native.Engine("scalar", 1), 8, False)
-    stack.reserve(2, 2)
+    stack.reserve(2, 2, 0)
     residual = np.zeros((rows, 8), np.float32)
     with pytest.raises(ValueError, match=reason):
-        stack.forward(spans, [], residual, residual)
+        stack.forward(spans, [], [], residual, residual)

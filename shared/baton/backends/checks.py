@@ -60,9 +60,8 @@ def _check_states(spans: Sequence[Span], slots: int) -> None:
         use = span.state
         start, settled = span.position - use.kept, span.position + span.count - use.tentative
         if not 0 <= start <= settled or max(use.kept, use.tentative) > MAX_TENTATIVE_ROWS:
-            raise ValueError(
-                f"{span.count} rows at {span.position} cannot keep {use.kept} and leave {use.tentative} tentative"
-            )
+            rows = f"{span.count} rows at {span.position}"
+            raise ValueError(f"{rows} cannot keep {use.kept} and leave {use.tentative} tentative")
         if use.source is not None and use.kept:
             raise ValueError("a snapshot has no tentative rows to keep")
         positions = [position for position, _ in use.snapshots]

@@ -65,6 +65,7 @@ class Activation(Enum):
     silu = 0
     gelu = 1
     clamped = 2
+    relu2 = 3
 
 class ResidualPath:
     def __init__(self, before: Norm, after: Norm, gain: float, scale: float, /) -> None: ...
@@ -102,8 +103,25 @@ class Routing:
         choice_bias: Sequence[float],
         groups: int,
         kept_groups: int,
+        eps: float,
         /,
     ) -> None: ...
+
+class LinearShape:
+    def __init__(
+        self,
+        key_heads: int,
+        value_heads: int,
+        key_dim: int,
+        value_dim: int,
+        delta_rule: bool,
+        least_step: float,
+        most_step: float,
+        /,
+    ) -> None: ...
+
+class Convolution:
+    def __init__(self, taps: int, weights: NDArray[np.float32], /) -> None: ...
 
 class BranchNorms:
     def __init__(self, router: Norm, routed: Norm, shared_after: Norm, routed_after: Norm, /) -> None: ...
@@ -127,6 +145,7 @@ class Stack:
         growth: float,
         growth_period: int,
         lender: Block | None,
+        gates: int,
         last: bool,
     ) -> Block: ...
     def add_latent_attention(
@@ -145,6 +164,23 @@ class Stack:
         lender: Block | None,
         last: bool,
     ) -> Block: ...
+    def add_short_conv(
+        self, path: ResidualPath, input: Matrix, convolution: Convolution, output: Matrix, last: bool
+    ) -> None: ...
+    def add_linear_attention(
+        self,
+        path: ResidualPath,
+        shape: LinearShape,
+        input: Matrix,
+        rates: Matrix,
+        convolution: Convolution,
+        step_bias: Sequence[float],
+        decay_log: Sequence[float],
+        skip: Sequence[float],
+        norms: Sequence[Norm],
+        output: Matrix,
+        last: bool,
+    ) -> None: ...
     def add_mlp(
         self, path: ResidualPath, matrices: tuple[Matrix, Matrix], activation: Activation, limit: float, /
     ) -> None: ...
@@ -158,6 +194,7 @@ class Stack:
         activation: Activation,
         limit: float,
         norms: BranchNorms | None,
+        latent: tuple[Matrix, Matrix] | None,
     ) -> None: ...
     def add_layer_embedding(
         self,
@@ -169,11 +206,12 @@ class Stack:
         table: Embedding,
         layer: int,
     ) -> None: ...
-    def reserve(self, pages: int, window_pages: int, /) -> None: ...
+    def reserve(self, pages: int, window_pages: int, state_slots: int, /) -> None: ...
     def forward(
         self,
         spans: Sequence[int],
         windows: Sequence[int],
+        states: Sequence[int],
         rows: NDArray[np.float32],
         out: NDArray[np.float32],
     ) -> None: ...

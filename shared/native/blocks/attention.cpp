@@ -33,7 +33,7 @@ class Attention : public Block {
 
   int window() const override { return shape_.window; }
 
-  void reserve(PageCounts counts, size_t stagger) override {
+  void reserve(CacheSizes counts, size_t stagger) override {
     if (owner_ != this) return;
     const size_t pages = shape_.window ? counts.window : counts.full;
     const size_t box_bytes = pages * shape_.kv_heads * 2 * width_ * sizeof(uint16_t);
@@ -44,7 +44,8 @@ class Attention : public Block {
   }
 
   void run(Engine& engine, Batch& batch) override {
-    const Rows qkv = batch.project(engine, path_.before, weights_.qkv);
+    const Rows qkv =
+        batch.project(engine, path_.before, weights_.qkv, options_.gates ? batch.branch : batch.projected);
     const Rows queries(batch.results, batch.rows, shape_.heads * width_);
     const Plan& every_row = batch.plan_for(shape_, false);
     rotate_and_store(engine, batch, every_row, qkv, queries);
@@ -53,7 +54,7 @@ class Attention : public Block {
 
     const Plan& plan = batch.plan_for(shape_, options_.last);
     if (!plan.sparse_rows.empty()) choose_pages(engine, batch, plan, queries);
-    const Partials partials(batch.projected, plan, width_);  // qkv is spent
+    const Partials partials(batch.projected, plan, width_);  // qkv is spent, but for its gates
     partials.fill(
         engine, shape_, [&](int r, int h) { return queries[plan.rows[r].source] + h * width_; },
         [&](const Plan::Row& lead, int kv, int segment, std::span<const Query> list, int) {
@@ -65,6 +66,7 @@ class Attention : public Block {
         const float* sink = sinks_.empty() ? nullptr : &sinks_[h * partial_floats(width_)];
         partials.finish(engine.kernels, r, h, sink, shape_.head_dim, to + h * shape_.head_dim);
       }
+      if (options_.gates) gate(engine.kernels, qkv[plan.rows[r].source], to);
     });
     if (options_.last) batch.drop_unwanted();
     batch.add(engine, path_, weights_.output, heads);
@@ -86,14 +88,27 @@ class Attention : public Block {
     require(options_.growth_period > 0, "the period of the queries' growth must be positive");
     rope_.check(shape.head_dim);
     const int q = shape.heads * shape.head_dim, kv = shape.kv_heads * shape.head_dim;
+    require(options_.gates == 0 || options_.gates == shape.heads || options_.gates == q,
+            "the gates do not fit the heads");
     const int stored = owner_ != this ? 0 : options_.value_from_key ? 1 : 2;
-    require(padded(weights_.qkv.outputs) == padded(q) + stored * padded(kv) && weights_.output.inputs == q &&
-                weights_.output.outputs == hidden(),
+    require(padded(weights_.qkv.outputs) == padded(q) + stored * padded(kv) + padded(options_.gates) &&
+                weights_.output.inputs == q && weights_.output.outputs == hidden(),
             "an attention block's matrices do not fit its heads");
     for (const Norm* norm : {&weights_.query_norm, &weights_.key_norm, &weights_.value_norm}) {
       require(norm->size == 0 || norm->size == shape.head_dim, "a head's norm does not fit the head");
     }
     require(weights_.sinks.empty() || int(weights_.sinks.size()) == shape.heads, "each head needs one sink");
+  }
+
+  void gate(const KernelSet& kernels, float* qkv, float* result) const {
+    const int width = padded(options_.gates);
+    float* gates = qkv + padded(weights_.qkv.outputs) - width;
+    if (options_.gates > shape_.heads)
+      return kernels.activate({Activation::Kind::sigmoid}, gates, result, width, result);
+    kernels.sigmoids(gates, width, gates);
+    for (int h = 0; h < shape_.heads; ++h)
+      std::for_each_n(result + h * shape_.head_dim, shape_.head_dim,
+                      [gain = gates[h]](float& each) { each *= gain; });
   }
 
   const int32_t* pages_of(const Batch& batch, const Plan::Row& row) const {

@@ -35,6 +35,7 @@ void Batch::drop_unwanted() {
     }
   }
   rows = kept;
+  states.clear();
   for (std::vector<Span>* list : {&spans, &window_spans}) {
     std::erase_if(*list, [](const Span& span) { return span.wanted == 0; });
     for (Span& span : *list) span.position += span.count - span.wanted, span.count = span.wanted;

@@ -44,11 +44,22 @@ struct ResidualPath {
   }
 };
 
+constexpr int kMaxTentativeRows = 16;
+
+// One sequence's rows, as recurrent layers see them. Its lasting state moves from `start` to `settled`.
+struct StateSpan {
+  int start, position, settled, end;
+  int first_row;     // of the step
+  int slot, source;  // `source` has the state at `start`, and the inputs from there to `position`
+  std::vector<std::pair<int, int>> snapshots;  // position and slot
+};
+
 class Block;
 
 struct Batch {
   std::vector<Span> spans;
   std::vector<Span> window_spans;  // the same rows, with the sliding layers' pages; -1 is one that was let go
+  std::vector<StateSpan> states;   // the same rows again, if any block is recurrent; until rows are dropped
   int rows = 0;
   int hidden = 0;
   bool only_wanted = false;  // the other rows have been dropped
@@ -84,14 +95,18 @@ struct Batch {
     std::copy_n(residual[row], hidden, to);
   }
 
+  // The normed residual, for `m`.
+  Prepared prepare(Engine& engine, const Norm& norm, const Matrix& m) const {
+    return engine.prepare(m, rows, [&](int row, float* line) { read(engine, norm, row, line); });
+  }
+
   // The normed residual times `m`, held in `projected` or in `memory`.
   Rows project(Engine& engine, const Norm& norm, const Matrix& m) {
     return project(engine, norm, m, projected);
   }
   Rows project(Engine& engine, const Norm& norm, const Matrix& m, Memory& memory) const {
     const Rows to(memory, rows, m.outputs);
-    auto normed = [&](int row, float* line) { read(engine, norm, row, line); };
-    engine.multiply(m, engine.prepare(m, rows, normed), to.overwritten());
+    engine.multiply(m, prepare(engine, norm, m), to.overwritten());
     return to;
   }
 

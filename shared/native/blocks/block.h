@@ -11,9 +11,9 @@
 
 namespace baton {
 
-// How many pages each kind of layer keeps.
-struct PageCounts {
-  int full = 0, window = 0;
+// How many pages each kind of attention keeps, and how many slots a recurrent layer does.
+struct CacheSizes {
+  int full = 0, window = 0, slots = 0;
 };
 
 class Block {
@@ -24,8 +24,9 @@ class Block {
   int hidden() const { return hidden_; }
   // How far back it reads the sliding layers' pages, or 0 if it reads none.
   virtual int window() const { return 0; }
+  virtual bool recurrent() const { return false; }
   // `stagger` is for Memory::reset.
-  virtual void reserve(PageCounts, size_t /* stagger */) {}
+  virtual void reserve(CacheSizes, size_t /* stagger */) {}
   virtual void run(Engine& engine, Batch& batch) = 0;
 
  protected:
@@ -36,7 +37,7 @@ class Block {
 };
 
 struct AttentionWeights {
-  Matrix qkv;  // the outputs of q, k and v, each padded; it has no v if values come from keys
+  Matrix qkv;  // the outputs of q, k, v and of any gate, each padded; it has no v if values come from keys
   Matrix output;
   Norm query_norm, key_norm, value_norm;  // empty where the model has none
   std::vector<float> sinks;               // one for each head, or none
@@ -49,7 +50,8 @@ struct AttentionOptions {
   // Queries are multiplied by 1 + growth * ln(1 + position / growth_period).
   double growth = 0;
   int growth_period = 1;
-  const Block* lender = nullptr;  // an earlier block whose keys and values it reads; its qkv has q alone
+  const Block* lender = nullptr;  // an earlier block whose keys and values it reads; its qkv has no k or v
+  int gates = 0;  // whose sigmoids multiply the result: none, one for each head, or one for each channel
 };
 
 std::unique_ptr<Block> attention_block(ResidualPath path, const AttentionShape& shape, Rope rope,
@@ -82,8 +84,39 @@ std::unique_ptr<Block> latent_attention_block(ResidualPath path, const LatentSha
                                               LatentWeights weights, std::optional<IndexerWeights> indexer,
                                               const Block* lender, bool last);
 
+struct Convolution {
+  int taps;
+  std::vector<float> weights;  // [taps][channels] and then a bias [channels], padded as the inputs are
+};
+
+struct ShortConvWeights {
+  Matrix input;  // the outputs of input, input_gate and output_gate, each padded
+  Convolution convolution;
+  Matrix output;
+};
+
+std::unique_ptr<Block> short_conv_block(ResidualPath path, ShortConvWeights weights, bool last);
+
+struct LinearShape {
+  int key_heads, value_heads, key_dim, value_dim;
+  bool delta_rule;  // Gated DeltaNet has it, and Mamba-2 does not
+  float least_step = 0, most_step = kInfinity;
+};
+
+struct LinearWeights {
+  Matrix input;  // the outputs of gate, query, key and value, each padded
+  Matrix rates;  // of step, and with the delta rule of strength, each padded
+  Convolution convolution;
+  std::vector<float> step_bias, decay_log, skip;  // one for each value head; the delta rule has no skip
+  std::vector<Norm> norms;                        // of the result's parts, in order
+  Matrix output;
+};
+
+std::unique_ptr<Block> linear_attention_block(ResidualPath path, const LinearShape& shape,
+                                              LinearWeights weights, bool last);
+
 struct Gated {
-  Matrix gate_up;  // the gate's outputs, padded, and then up's
+  Matrix gate_up;  // the gate's outputs, padded, and then up's; relu2 has up's alone
   Matrix down;
   Activation activation = {};
 };
@@ -98,6 +131,7 @@ struct Routing {
   // With a bias for each expert, weights are sigmoids, and only the best groups take part.
   std::vector<float> choice_bias = {};
   int groups = 1, kept_groups = 1;
+  float eps = 1e-20f;  // joins the sum of the chosen sigmoids
 };
 
 // For experts that run apart from the shared one, which alone takes the block's own norm.
@@ -106,10 +140,11 @@ struct BranchNorms {
 };
 
 struct ExpertWeights {
-  Matrix router;
+  Matrix router;  // the experts' logits, padded, and then any gate of the shared expert
   std::vector<Gated> routed;
   std::optional<Gated> shared = {};
   std::optional<BranchNorms> norms = {};
+  std::optional<std::pair<Matrix, Matrix>> latent = {};  // into the routed experts' own width, and back
 };
 
 std::unique_ptr<Block> experts_block(ResidualPath path, ExpertWeights weights, Routing routing);

@@ -8,17 +8,23 @@
 namespace baton {
 namespace {
 
+// Where up's outputs begin.
+int up_column(const Gated& weights) {
+  return weights.activation.kind == Activation::Kind::relu2 ? 0 : padded(weights.down.inputs);
+}
+
 void check_shapes(const Gated& weights, int hidden) {
   const Matrix &gate_up = weights.gate_up, &down = weights.down;
-  require(gate_up.inputs == hidden && down.outputs == hidden && gate_up.outputs == 2 * padded(down.inputs),
+  require(gate_up.inputs == hidden && down.outputs == hidden &&
+              padded(gate_up.outputs) == up_column(weights) + padded(down.inputs),
           "a feed-forward block's matrices do not fit each other");
 }
 
 // The inputs of `down`.
 Prepared activate(Engine& engine, const Gated& weights, const Rows& projected, int rows) {
-  const int width = padded(weights.down.inputs);
+  const int width = padded(weights.down.inputs), up = up_column(weights);
   return engine.prepare(weights.down, rows, [&](int row, float* to) {
-    engine.kernels.activate(weights.activation, projected[row], projected[row] + width, width, to);
+    engine.kernels.activate(weights.activation, projected[row], projected[row] + up, width, to);
   });
 }
 
@@ -48,11 +54,19 @@ class Experts : public Block {
         experts_(std::move(weights.routed)),
         shared_(weights.shared),
         norms_(std::move(weights.norms)),
-        routing_(std::move(routing)) {
-    require(size_t(router_.outputs) == experts_.size(), "the router does not fit the experts");
-    check_routing(routing_, router_.outputs);
+        latent_(weights.latent),
+        routing_(std::move(routing)),
+        count_(int(experts_.size())),
+        width_(latent_ ? latent_->first.outputs : hidden()),
+        gates_shared_(shared_ && router_.outputs == padded(count_) + padded(1)) {
+    require(count_ > 0 && (gates_shared_ || router_.outputs == count_),
+            "the router does not fit the experts");
+    check_routing(routing_, count_);
+    require(!latent_ || (latent_->first.inputs == hidden() && latent_->second.inputs == width_ &&
+                         latent_->second.outputs == hidden()),
+            "the latent projections do not fit the experts");
     for (const Gated& expert : experts_) {
-      check_shapes(expert, hidden());
+      check_shapes(expert, width_);
       const Gated& first = experts_[0];
       require(expert.down.takes_input_of(first.down) && expert.gate_up.takes_input_of(first.gate_up),
               "a layer's experts differ in shape or format");
@@ -66,7 +80,9 @@ class Experts : public Block {
   void run(Engine& engine, Batch& batch) override {
     route(engine, batch);
     group();
-    const Rows routed = run_routed(engine, batch), shared = shared_ ? run_shared(engine, batch) : Rows();
+    Rows routed = run_routed(engine, batch);
+    if (latent_) routed = widen(engine, batch, routed);
+    const Rows shared = shared_ ? run_shared(engine, batch) : Rows();
     const Rows lines = engine.scratch(hidden());
     engine.each(Phase::rows, batch.rows, 2, [&](int begin, int end, int thread) {
       for (int r = begin; r < end; ++r) combine(engine, batch, r, routed, shared, lines[thread]);
@@ -82,12 +98,16 @@ class Experts : public Block {
   void route(Engine& engine, Batch& batch) {
     const Rows logits = batch.project(engine, norms_ ? norms_->router : path_.before, router_);
     visits_.resize(size_t(batch.rows) * routing_.chosen);
-    const Rows scratch = engine.scratch(2 * padded(router_.outputs));
+    shared_gains_.assign(batch.rows, 1);
+    const Rows scratch = engine.scratch(2 * padded(count_));
     engine.each(Phase::rows, batch.rows, 8, [&](int begin, int end, int thread) {
       for (int r = begin; r < end; ++r) {
-        if (!route_row(engine.kernels, routing_, router_.outputs, logits[r], scratch[thread],
+        if (!route_row(engine.kernels, routing_, count_, logits[r], scratch[thread],
                        &visits_[r * routing_.chosen]))
           batch.spoil(r);
+        if (!gates_shared_) continue;
+        engine.kernels.sigmoids(logits[r] + padded(count_), 16, scratch[thread]);
+        shared_gains_[r] = scratch[thread][0];
       }
     });
   }
@@ -96,20 +116,38 @@ class Experts : public Block {
   Rows run_routed(Engine& engine, Batch& batch) const {
     const Gated& shape = experts_[0];
     const int slots = int(visits_.size()), chosen = routing_.chosen;
+    const Norm& norm = norms_ ? norms_->routed : path_.before;
+    const Rows narrow = latent_ ? batch.project(engine, norm, latent_->first) : Rows();
     const Prepared in = engine.room_for(shape.gate_up, slots);
     const Rows lines = engine.scratch(hidden());
     engine.each(Phase::rows, batch.rows, 2, [&](int begin, int end, int thread) {
       for (int r = begin; r < end; ++r) {
         auto slot = [&](int i) { return in.data + visits_[r * chosen + i].slot * in.stride; };
-        batch.read(engine, norms_ ? norms_->routed : path_.before, r, lines[thread]);
-        engine.prepare_row(shape.gate_up, lines[thread], slot(0));
+        if (!latent_) batch.read(engine, norm, r, lines[thread]);
+        engine.prepare_row(shape.gate_up, latent_ ? narrow[r] : lines[thread], slot(0));
         for (int i = 1; i < chosen; ++i) std::copy_n(slot(0), in.stride, slot(i));
       }
     });
     const Rows projected(batch.projected, slots, shape.gate_up.outputs),
-        results(batch.results, slots, hidden());
+        results(batch.results, slots, width_);
     multiply(engine, &Gated::gate_up, in, projected);
     multiply(engine, &Gated::down, activate(engine, shape, projected, slots), results);
+    return results;
+  }
+
+  void add_routed(const Engine& engine, int r, const Rows& routed, float gain, float* sum) const {
+    for (const Visit& visit : std::span(visits_).subspan(r * routing_.chosen, routing_.chosen))
+      engine.kernels.add_scaled(routed[visit.slot], visit.weight * gain, padded(width_), sum);
+  }
+
+  // From a latent result for each slot, a whole one for each row.
+  Rows widen(Engine& engine, Batch& batch, const Rows& routed) const {
+    const Prepared sums = engine.prepare(latent_->second, batch.rows, [&](int r, float* to) {
+      std::fill_n(to, padded(width_), 0.0f);
+      add_routed(engine, r, routed, 1, to);
+    });
+    const Rows results(batch.results, batch.rows, hidden());
+    engine.multiply(latent_->second, sums, results.overwritten());
     return results;
   }
 
@@ -128,13 +166,13 @@ class Experts : public Block {
     const float gain = direct ? path_.gain : 1;
     float* sum = direct ? batch.residual[r] : line;
     if (!direct) std::fill_n(sum, width, 0.0f);
-    for (const Visit& visit : std::span(visits_).subspan(r * routing_.chosen, routing_.chosen))
-      engine.kernels.add_scaled(routed[visit.slot], visit.weight * gain, width, sum);
+    latent_ ? engine.kernels.add_scaled(routed[r], gain, width, sum)
+            : add_routed(engine, r, routed, gain, sum);
     if (norms_) {
       engine.normalise(norms_->routed_after, sum, sum);
       engine.normalise(norms_->shared_after, shared[r], shared[r]);
     }
-    if (shared_) engine.kernels.add_scaled(shared[r], gain, width, sum);
+    if (shared_) engine.kernels.add_scaled(shared[r], shared_gains_[r] * gain, width, sum);
     if (!direct) batch.add_row(engine, path_, sum, r);
   }
 
@@ -142,7 +180,7 @@ class Experts : public Block {
     next_slot_.assign(experts_.size(), 0);
     for (const Visit& visit : visits_) ++next_slot_[visit.expert];
     groups_.clear();
-    for (int expert = 0, first = 0; expert < router_.outputs; ++expert) {
+    for (int expert = 0, first = 0; expert < count_; ++expert) {
       const int rows = std::exchange(next_slot_[expert], first);
       if (rows) groups_.push_back({expert, first, rows});
       first += rows;
@@ -169,7 +207,11 @@ class Experts : public Block {
   const std::vector<Gated> experts_;
   const std::optional<Gated> shared_;
   const std::optional<BranchNorms> norms_;
+  const std::optional<std::pair<Matrix, Matrix>> latent_;
   const Routing routing_;
+  const int count_, width_;  // of the routed experts
+  const bool gates_shared_;
+  std::vector<float> shared_gains_;  // for each row
   std::vector<Visit> visits_;
   std::vector<Group> groups_;
   std::vector<int> next_slot_;

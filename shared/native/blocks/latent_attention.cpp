@@ -39,7 +39,7 @@ class LatentAttention : public Block {
     check();
   }
 
-  void reserve(PageCounts counts, size_t stagger) override {
+  void reserve(CacheSizes counts, size_t stagger) override {
     cache_.reset(counts.full * cache(nullptr).page_stride * sizeof(uint16_t), stagger);
     spoilt_.reserve(counts.full);
   }

@@ -58,7 +58,7 @@ bool route_row(const KernelSet& kernels, const Routing& routing, int experts, fl
     for (int expert = 0; expert < experts; ++expert)
       scores[expert] = weights[expert] + routing.choice_bias[expert];
     if (routing.kept_groups < routing.groups) keep_best_groups(routing, experts, scores, scratch + width);
-    of_chosen = 1e-20f;
+    of_chosen = routing.eps;
   }
   take_best(scores, experts, routing.chosen);
   for (int expert = 0, i = 0; expert < experts; ++expert) {

@@ -26,6 +26,12 @@ struct Rows {
       : data(memory.hold<float>(rows * (padded(width) + 16))), stride(padded(width) + 16) {}
 
   float* operator[](size_t row) const { return data + row * stride; }
+  // The same rows, from so many floats on.
+  Rows from(size_t floats) const {
+    Rows later = *this;
+    later.data += floats;
+    return later;
+  }
   Destination overwritten() const { return {data, stride, false, 1}; }
   Destination added_to(float gain) const { return {data, stride, true, gain}; }
 };

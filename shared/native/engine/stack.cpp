@@ -20,17 +20,19 @@ Stack::Stack(Engine& engine, int hidden, bool carries_tokens)
 
 const Block& Stack::add(std::unique_ptr<Block> block) {
   require(block->hidden() == hidden_, "a block does not fit the hidden size");
-  block->reserve(pages_, blocks_.size() * kStagger);
+  block->reserve(sizes_, blocks_.size() * kStagger);
   window_ = std::max(window_, block->window());
+  recurrent_ |= block->recurrent();
   return *blocks_.emplace_back(std::move(block));
 }
 
-void Stack::reserve(PageCounts pages) {
-  require(pages.full >= 0 && pages.window >= 0, "the number of pages is negative");
+void Stack::reserve(CacheSizes sizes) {
+  require(sizes.full >= 0 && sizes.window >= 0 && sizes.slots >= 0,
+          "the number of pages or slots is negative");
   const Pool::Step step(engine_.pool);
-  pages_ = {};  // stays so if memory runs out
-  for (size_t i = 0; i < blocks_.size(); ++i) blocks_[i]->reserve(pages, i * kStagger);
-  pages_ = pages;
+  sizes_ = {};  // stays so if memory runs out
+  for (size_t i = 0; i < blocks_.size(); ++i) blocks_[i]->reserve(sizes, i * kStagger);
+  sizes_ = sizes;
 }
 
 void Stack::read_spans(std::span<const int32_t> rest) {
@@ -50,7 +52,7 @@ void Stack::read_spans(std::span<const int32_t> rest) {
     require(size_t(span.position + span.count) <= span.pages.size() * kPageTokens,
             "a span has too few pages");
     for (int32_t page : span.pages)
-      require(page >= 0 && page < pages_.full, "a page is outside the KV cache");
+      require(page >= 0 && page < sizes_.full, "a page is outside the KV cache");
     batch_.rows += span.count;
     batch_.spans.push_back(span);
     rest = rest.subspan(4 + span.pages.size());
@@ -78,9 +80,54 @@ void Stack::read_windows(std::span<const int32_t> rest) {
     }
     require(size_t(span.position + span.count) <= span.pages.size() * kPageTokens,
             "a window has too few pages");
-    for (int32_t page : kept) require(page >= 0 && page < pages_.window, "a page is outside the KV cache");
+    for (int32_t page : kept) require(page >= 0 && page < sizes_.window, "a page is outside the KV cache");
     batch_.window_spans.push_back(span);
   }
+}
+
+void Stack::read_states(std::span<const int32_t> rest) {
+  batch_.states.clear();
+  written_slots_.clear();
+  if (!recurrent_) return;
+  auto known = [&](int slot) {
+    require(slot >= 0 && slot < sizes_.slots, "a state slot is outside the cache");
+    return slot;
+  };
+  int row = 0;
+  for (const Span& span : batch_.spans) {
+    require(rest.size() >= 5 && rest[4] >= 0 && size_t(rest[4]) <= (rest.size() - 5) / 2,
+            "a state is cut short");
+    const int slot = known(rest[0]), kept = rest[2], tentative = rest[3], end = span.position + span.count;
+    require(kept >= 0 && kept <= std::min(span.position, kMaxTentativeRows) && (kept == 0 || rest[1] == -1),
+            "a state keeps rows that it cannot have");
+    require(tentative >= 0 && tentative <= std::min(kept + span.count, kMaxTentativeRows),
+            "a state has too many tentative rows");
+    StateSpan state{span.position - kept,
+                    span.position,
+                    end - tentative,
+                    end,
+                    row,
+                    slot,
+                    rest[1] == -1 ? slot : known(rest[1]),
+                    {}};
+    written_slots_.push_back(slot);
+    for (int i = 0, before = state.start; i < rest[4]; ++i) {
+      const int position = rest[5 + 2 * i];
+      require(position > before && position <= state.settled, "a snapshot is not where its state passes");
+      state.snapshots.emplace_back(before = position, known(rest[6 + 2 * i]));
+      written_slots_.push_back(state.snapshots.back().second);
+    }
+    rest = rest.subspan(5 + 2 * state.snapshots.size());
+    row += span.count;
+    batch_.states.push_back(std::move(state));
+  }
+  std::ranges::sort(written_slots_);
+  auto reads_written = [&](const StateSpan& each) {
+    return each.source != each.slot && std::ranges::binary_search(written_slots_, each.source);
+  };
+  require(std::ranges::adjacent_find(written_slots_) == written_slots_.end() &&
+              std::ranges::none_of(batch_.states, reads_written),
+          "a step writes a state slot that it also names elsewhere");
 }
 
 void Stack::read_rows(std::span<const float> rows) {
@@ -113,10 +160,11 @@ void Stack::write_rows(std::span<float> out) const {
 }
 
 void Stack::forward(std::span<const int32_t> spans, std::span<const float> rows, std::span<float> out,
-                    std::span<const int32_t> windows) {
+                    std::span<const int32_t> windows, std::span<const int32_t> states) {
   const Pool::Step step(engine_.pool);
   read_spans(spans);
   read_windows(windows);
+  read_states(states);
   read_rows(rows);
   for (auto& block : blocks_) block->run(engine_, batch_);
   write_rows(out);

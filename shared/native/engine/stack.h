@@ -12,17 +12,20 @@ class Stack {
   Stack(Engine& engine, int hidden, bool carries_tokens = false);
 
   const Block& add(std::unique_ptr<Block> block);
-  void reserve(PageCounts pages);
+  void reserve(CacheSizes sizes);
 
   // `spans` is, for each span: position, count, wanted, the number of pages, and the pages. `windows` has
   // the sliding layers' pages for each: the first one's index in the sequence, their number, and the pages.
-  // If it is empty they use those in `spans`. `out` takes the rows that the blocks keep.
+  // If it is empty they use those in `spans`. `states` is for recurrent layers, and has for each span: its
+  // slot, a source or -1, kept, tentative, the number of snapshots, and each one's position and slot. `out`
+  // takes the rows that the blocks keep.
   void forward(std::span<const int32_t> spans, std::span<const float> rows, std::span<float> out,
-               std::span<const int32_t> windows = {});
+               std::span<const int32_t> windows = {}, std::span<const int32_t> states = {});
 
  private:
   void read_spans(std::span<const int32_t> spans);
   void read_windows(std::span<const int32_t> windows);
+  void read_states(std::span<const int32_t> states);
   void read_rows(std::span<const float> rows);
   void write_rows(std::span<float> out) const;
 
@@ -30,9 +33,11 @@ class Stack {
   const int hidden_, carried_;
   std::vector<std::unique_ptr<Block>> blocks_;
   int window_ = 0;  // the widest
-  PageCounts pages_;
+  bool recurrent_ = false;
+  CacheSizes sizes_;
   Batch batch_;
   std::vector<std::vector<int32_t>> window_tables_;
+  std::vector<int> written_slots_;
   Memory residual_, embedded_;
 };
 

@@ -6,6 +6,7 @@
 #include "kernels/page_choice.h"
 #include "kernels/product.h"
 #include "kernels/quantise.h"
+#include "kernels/recurrence.h"
 
 namespace baton {
 
@@ -32,6 +33,9 @@ const KernelSet BATON_SET = {
     .expand_latents = expand_latents,
     .score_positions = score_positions,
     .take_highest = take_highest,
+    .convolve = convolve,
+    .decays = decays,
+    .scan = scan,
     .store_box = store_box,
     .choose_pages = choose_pages,
     .read = read_through,

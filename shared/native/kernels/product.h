@@ -39,8 +39,6 @@ void prepare(Format format, const float* row, int count, uint8_t* to) {
   });
 }
 
-BATON_INLINE const void* address(uintptr_t at) { return reinterpret_cast<const void*>(at); }
-
 // A tile's panels are `gap` apart.
 template <Format F, int R, int P>
 BATON_INLINE void finish(const Tile<R, P>& tile, const Matrix& m, int panel, int gap, int row,

@@ -42,6 +42,13 @@ void activate(Activation activation, const float* gate, const float* up, int n, 
         u = larger(splat(-limit), smaller(splat(limit), u));
         return mul(times_sigmoid(g, mul(g, splat(1.702f))), add(u, splat(1)));
       });
+    case Activation::Kind::relu2:
+      return each([](Floats g, Floats)
+                      BATON_LAMBDA { return mul(larger(splat(0), g), larger(splat(0), g)); });
+    case Activation::Kind::sigmoid:
+      return each([](Floats g, Floats u) BATON_LAMBDA { return times_sigmoid(u, g); });
+    case Activation::Kind::linear:
+      return each([](Floats g, Floats u) BATON_LAMBDA { return mul(g, u); });
   }
 }
 

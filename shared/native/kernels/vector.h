@@ -17,6 +17,9 @@ constexpr int kPanelRegisters = kPanel / kLanes;
 BATON_INLINE constexpr int lesser(int a, int b) { return a < b ? a : b; }
 BATON_INLINE constexpr int greater(int a, int b) { return a > b ? a : b; }
 
+// For a prefetch, which may reach past the end of its array.
+BATON_INLINE const void* address(uintptr_t at) { return reinterpret_cast<const void*>(at); }
+
 template <int N>
 struct Constant {
   static constexpr int value = N;

@@ -1,22 +1,19 @@
 """The native back end's table from kind of block to the engine's code for it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 
-from baton.backends.interface import Runtime, code_for
-from baton.backends.native.packing import Packer, norm
+from baton.backends.interface import code_for
+from baton.backends.native.builder import BlockBuilder, LayerTarget, Matrices
+from baton.backends.native.recurrent import GatedDeltaNetBuilder, Mamba2Builder, ShortConvBuilder
 from baton.kernels import _native
 from baton.model.blocks import (
     BRANCH_NORMS,
     Attention,
-    Block,
     Body,
-    BodyT,
     Experts,
     Indexer,
     LatentAttention,
@@ -27,27 +24,12 @@ from baton.model.blocks import (
     Rope,
     SigmoidRouting,
 )
+from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
 from baton.model.sparse import layer_budget
 from baton.model.tensor_views import Transposed
-from baton.model.weights import BlockTensors, Linear, widen
+from baton.model.weights import BlockTensors, Linear
 
-Matrices = Iterator[_native.Matrix]
 IndexerParts = tuple[_native.Matrix, _native.Matrix, _native.Matrix, _native.Norm, list[float], _native.Rope]
-
-
-@dataclass(frozen=True)
-class LayerTarget:
-    """Where a layer's blocks go."""
-
-    stack: _native.Stack
-    packer: Packer
-    index: int
-    is_last: bool  # of the model's layers that keep any state
-    runtime: Runtime
-    attentions: dict[int, _native.Block]  # of the stage's layers so far, for those that borrow from one
-
-    def lender(self, body: Body) -> _native.Block | None:
-        return None if (layer := body.lender()) is None else self.attentions[layer]
 
 
 def _rope(rope: Rope | None) -> _native.Rope:
@@ -55,44 +37,9 @@ def _rope(rope: Rope | None) -> _native.Rope:
     return _native.Rope(rope.frequencies, rope.magnitude, rope.interleaved)
 
 
-class BlockBuilder(ABC, Generic[BodyT]):
-    def __init__(self, stored: BlockTensors) -> None:
-        self.stored = stored
-        self.block: Block[BodyT] = stored.block
-        self.body = self.block.body
-        before, after = self.norm("norm", self.block.before), self.norm("after_norm", self.block.after)
-        (scale,) = self.vector("residual_scale") or [1.0]
-        self.path = _native.ResidualPath(before, after, self.block.gain, scale)
-
-    @abstractmethod
-    def matrices(self) -> list[list[Linear]]:
-        """The parts of each matrix that --quant rounds. Their order is part of the format of packed files."""
-
-    @abstractmethod
-    def add(self, to: LayerTarget, packed: Matrices) -> None:
-        """Adds the block to the stack. It takes its own matrices from `packed`."""
-
-    def linears(self, *matrices: str) -> list[list[Linear]]:
-        """Each matrix is its roles, with spaces between. Those that the block lacks are passed over."""
-        present = ([role for role in each.split() if role in self.stored.tensors] for each in matrices)
-        return [list(map(self.stored.linear, roles)) for roles in present if roles]
-
-    def unrounded(self, to: LayerTarget, role: str) -> _native.Matrix:
-        return to.packer.pack(f"layer-{to.index}-{role}", "none", self.linears(role))[0]
-
-    def norm(self, role: str, kind: RmsNorm | None) -> _native.Norm:
-        """An empty one, where the block has none."""
-        weight = self.stored.tensors.get(role)
-        return norm(weight, kind) if weight and kind else _native.Norm()
-
-    def vector(self, role: str) -> list[float]:
-        weight = self.stored.tensors.get(role)
-        return widen(weight.read()).tolist() if weight else []
-
-
 class AttentionBuilder(BlockBuilder[Attention]):
     def matrices(self) -> list[list[Linear]]:
-        return self.linears("query key value", "output")
+        return self.linears("query key value gate", "output")
 
     def add(self, to: LayerTarget, packed: Matrices) -> None:
         body, growth = self.body, self.body.growth or QueryGrowth(0, 1)
@@ -114,6 +61,7 @@ class AttentionBuilder(BlockBuilder[Attention]):
             growth=growth.beta,
             growth_period=growth.period,
             lender=to.lender(body),
+            gates=self.stored.tensors["gate"].shape[0] if body.gate else 0,
             last=to.is_last,
         )
 
@@ -166,10 +114,11 @@ class MlpBuilder(BlockBuilder[Mlp]):
 class ExpertsBuilder(BlockBuilder[Experts]):
     def matrices(self) -> list[list[Linear]]:
         experts = (*range(self.body.count), "shared")
-        return [each for i in experts for each in self.linears(f"{i}.gate {i}.up", f"{i}.down")]
+        own = [each for i in experts for each in self.linears(f"{i}.gate {i}.up", f"{i}.down")]
+        return own + self.linears("latent_down", "latent_up")
 
     def add(self, to: LayerTarget, packed: Matrices) -> None:
-        body, groups = self.body, self.body.sigmoid or SigmoidRouting()
+        body, sigmoid = self.body, self.body.sigmoid or SigmoidRouting()
         norms = [self.norm(role, body.branch_norm) for role in BRANCH_NORMS]
         to.stack.add_experts(
             self.path,
@@ -179,16 +128,18 @@ class ExpertsBuilder(BlockBuilder[Experts]):
                 body.router_gain,
                 body.routed_gain,
                 self.vector("expert_gains"),
-                self.vector("choice_bias"),
-                groups.groups,
-                groups.kept_groups,
+                self.vector("choice_bias") if sigmoid.biased else [0.0] * body.count,
+                sigmoid.groups,
+                sigmoid.kept_groups,
+                sigmoid.eps,
             ),
-            router=self.unrounded(to, "router"),
+            router=self.unrounded(to, "router shared_gate"),
             routed=[(next(packed), next(packed)) for _ in range(body.count)],
             shared=(next(packed), next(packed)) if body.shared else None,
             activation=_native.Activation[body.expert.activation],
             limit=body.expert.limit,
             norms=_native.BranchNorms(*norms) if body.branch_norm else None,
+            latent=(next(packed), next(packed)) if body.outer else None,
         )
 
 
@@ -211,6 +162,9 @@ class LayerEmbeddingBuilder(BlockBuilder[LayerEmbedding]):
 BUILDERS: Mapping[type[Body], type[BlockBuilder[Any]]] = {
     Attention: AttentionBuilder,
     LatentAttention: LatentAttentionBuilder,
+    ShortConv: ShortConvBuilder,
+    GatedDeltaNet: GatedDeltaNetBuilder,
+    Mamba2: Mamba2Builder,
     Mlp: MlpBuilder,
     Experts: ExpertsBuilder,
     LayerEmbedding: LayerEmbeddingBuilder,

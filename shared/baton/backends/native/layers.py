@@ -1,17 +1,19 @@
 """A range of layers on the native kernels. A step is one native call, whatever the number of layers."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from baton.backends.checks import check_step
 from baton.backends.interface import Floats, Ints, Runtime, Span
-from baton.backends.native.blocks import LayerTarget, add_layer
+from baton.backends.native.blocks import add_layer
+from baton.backends.native.builder import LayerTarget
 from baton.backends.native.packing import Packer, embedding
 from baton.kernels import _native
 from baton.kernels.engine import kernel_seconds, start_engine
 from baton.model.checkpoint.reader import Checkpoint
-from baton.model.spec import states_of
+from baton.model.spec import recurrent_states_of, states_of
 
 
 class NativeLayers:
@@ -25,7 +27,9 @@ class NativeLayers:
             embedding(checkpoint.embedding(), spec.embedding_gain) if layers.start == 0 else None
         )
         packer = Packer(self._engine, checkpoint.fingerprint)
-        last = max(index for index, layer in enumerate(spec.layers) if states_of(layer))
+        last = max(
+            index for index, layer in enumerate(spec.layers) if states_of(layer) or recurrent_states_of(layer)
+        )
         attentions: dict[int, _native.Block] = {}
         for index in layers:
             target = LayerTarget(self._stack, packer, index, index == last, runtime, attentions)
@@ -36,7 +40,7 @@ class NativeLayers:
 
     def reserve(self, pages: int, window_pages: int | None = None, state_slots: int = 1) -> None:
         window_pages = pages if window_pages is None else window_pages
-        self._stack.reserve(pages, window_pages)
+        self._stack.reserve(pages, window_pages, state_slots)
         self._pages, self._window_pages, self._state_slots = pages, window_pages, state_slots
 
     def forward(self, spans: Sequence[Span], inputs: Ints | Floats) -> Floats:
@@ -45,12 +49,17 @@ class NativeLayers:
         check_step(spec, spans, inputs, embeds, self._pages, self._window_pages, self._state_slots)
         flat: list[int] = []
         windows: list[int] = []
+        states: list[int] = []
         for span in spans:
             flat += (span.position, span.count, span.wanted, len(span.pages))
             flat += span.pages
             if spec.window:
                 pages, start = span.window_table
                 windows += (start, len(pages), *pages)
+            if spec.recurrent:
+                use = span.state
+                states += (use.slot, -1 if use.source is None else use.source, use.kept, use.tentative)
+                states += (len(use.snapshots), *chain.from_iterable(use.snapshots))
         rows = (
             np.asarray(inputs, np.float32)
             if self._embedding is None
@@ -58,7 +67,7 @@ class NativeLayers:
         )
         shape = (sum(span.wanted for span in spans), spec.hidden) if self._ends_model else rows.shape
         out = np.empty(shape, np.float32)
-        self._stack.forward(flat, windows, rows, out)
+        self._stack.forward(flat, windows, states, rows, out)
         return out
 
     def _embed(self, table: _native.Embedding, tokens: Ints | Floats) -> Floats:

@@ -19,7 +19,7 @@ from baton.model.weights import CodedTensor, DType, Linear, Tensor, is_mxfp4, wi
 _WEIGHTS_AT_ONCE = 1 << 21
 
 
-def _padded(size: int) -> int:
+def padded(size: int) -> int:
     return -(-size // QUANT_BLOCK) * QUANT_BLOCK
 
 
@@ -59,7 +59,7 @@ class FusedMatrix:
         if len(self.parts) == 1:
             outputs, inputs = self.parts[0].weight.shape
             return outputs, inputs
-        return sum(_padded(part.weight.shape[0]) for part in self.parts), self.parts[0].weight.shape[1]
+        return sum(padded(part.weight.shape[0]) for part in self.parts), self.parts[0].weight.shape[1]
 
     @property
     def size(self) -> int:
@@ -70,7 +70,7 @@ class FusedMatrix:
         to = whole
         for part in self.parts:
             outputs, inputs = part.weight.shape
-            step, scaled = _padded(max(1, _WEIGHTS_AT_ONCE // inputs)), self._gains(part) is None
+            step, scaled = padded(max(1, _WEIGHTS_AT_ONCE // inputs)), self._gains(part) is None
             for first in range(0, outputs, step):
                 rows = part.weight.rows(first, min(step, outputs - first))
                 piece, to = np.split(to, [_native.packed_bytes(self.format, rows.shape[0], inputs)])
@@ -96,7 +96,7 @@ class FusedMatrix:
         """From a value for each output of some parts, one for each of the matrix."""
         if all(each is None for each in vectors):
             return None
-        pieces = [np.full(_padded(part.weight.shape[0]), absent, np.float32) for part in self.parts]
+        pieces = [np.full(padded(part.weight.shape[0]), absent, np.float32) for part in self.parts]
         for piece, vector in zip(pieces, vectors, strict=True):
             if vector is not None:
                 piece[: len(vector)] = vector
