@@ -6,50 +6,37 @@ is 1 if a case could not be measured.
 
 import argparse
 import math
-import shlex
-import signal
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from baton.host.cache import user_cache_folder
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
 from ops.bench.families.agreement import TOP, check_agreement
 from ops.bench.families.files import FamilyPeer, make_files
 from ops.bench.families.shapes import FamilyModel, all_models
-from ops.bench.suite.__main__ import describe_run, select
 from ops.bench.suite.cases.catalog import DECODE, PREFILL, against_peer
+from ops.bench.suite.command import common_parser, describe_run, main, select
 from ops.bench.suite.noise import Noise
 from ops.bench.suite.report import machine_note, peer_table
 from ops.bench.suite.results import Result, merge_result, read_results
 from ops.bench.suite.rounds import Case, Effort
 from ops.bench.suite.servers import Servers
-from ops.bench.support.pages import RESULTS, write_regions
+from ops.bench.support.pages import write_regions
 
 # With checkpoints, llama-server cuts the prompt of a model with sliding layers into several batches.
 PEER_FLAGS = ("--ctx-checkpoints", "0")
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m ops.bench.families", description=__doc__)
+def make_parser() -> argparse.ArgumentParser:
+    parser = common_parser("python -m ops.bench.families", __doc__)
     add = parser.add_argument
     add("cases", nargs="*", default=["*"], metavar="CASE", help="such as gemma4, decode or '*-int4/prefill'")
-    add("--list", action="store_true", help="name the cases, and run none")
     add("--prepare", action="store_true", help="only build llama.cpp and make the model files")
-    add("--rounds", type=int, default=3, help="turns for each side of a case (default: 3)")
-    add("--write", action="store_true", help="store the results, and rewrite their table in performance.md")
-    add("--docs", type=Path, default=RESULTS, help="the folder for the results and the page")
-    add("--cache", type=Path, default=user_cache_folder() / "baton-bench", help="the folder for what is made")
-    add("--baton-flags", type=shlex.split, default=[], help="more for `baton serve`")
-    add("--peer-flags", type=shlex.split, default=[], help="more for llama-server: --peer-flags='-fa off'")
-    arguments = parser.parse_args(argv)
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    return arguments
+    add("--write", action="store_true", help="store the results, and rewrite their tables in performance.md")
+    return parser
 
 
 def all_cases(work: Path) -> list[Case]:
@@ -115,17 +102,5 @@ def compare(arguments: argparse.Namespace) -> None:
         raise SetupError(f"not measured, so any stored figures are from before: {' '.join(failed)}")
 
 
-def main(argv: Sequence[str]) -> int:
-    try:
-        compare(parse(argv))
-    except (SetupError, ModelError, OSError) as error:
-        print(f"ops.bench.families: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
-    sys.exit(main(sys.argv[1:]))
+    main(make_parser(), compare)

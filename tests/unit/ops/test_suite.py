@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from baton.protocol.errors import SetupError
-from ops.bench.suite.__main__ import main, select
+from ops.bench.suite.__main__ import compare, make_parser
 from ops.bench.suite.cases import growth
 from ops.bench.suite.cases.catalog import all_cases
+from ops.bench.suite.command import main, select
 from ops.bench.suite.report import regions
 from ops.bench.suite.results import Result, Series, merge_result, read_results
 from ops.bench.suite.rounds import Effort, alternate
@@ -81,14 +82,26 @@ def test_the_report_keeps_the_prose_and_shows_the_ratio(tmp_path):
     page = tmp_path / "performance.md"
     page.write_text("Before.\n<!-- bench:peer -->\nstale\n<!-- /bench:peer -->\nAfter.\n")
     merge_result(tmp_path / "performance.json", "360m-int8/decode", RESULT)
-    assert main(["--report", "--docs", str(tmp_path)]) == 0
+    compare(make_parser().parse_args(["--report", "--docs", str(tmp_path)]))
     text = page.read_text()
     assert text.startswith("Before.\n") and "\nAfter.\n" in text and "stale" not in text
     assert "| 12.0 (1.0–99.0) | 10.0 (10.0–10.0) | 1.20× | 3 |" in " ".join(text.split())
     assert "Measured on A CPU, 2 cores, avx2 kernels, with def." in text
     assert (tmp_path / "performance-ratios.png").read_bytes().startswith(b"\x89PNG")
-    assert main(["--report", "--docs", str(tmp_path)]) == 0
+    compare(make_parser().parse_args(["--report", "--docs", str(tmp_path)]))
     assert page.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("case", "status"),
+    [("decode", 0), ("other", "ops/bench/run: error: no case matches 'other'; --list names them.")],
+)
+def test_a_command_ends_with_its_error_and_no_traceback(case, status, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["run", "--list", "--only", case])
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    with pytest.raises(SystemExit) as ended:
+        main(make_parser(), compare)
+    assert ended.value.code == status
 
 
 def test_growth_counts_the_kv_of_each_context(tmp_path):
