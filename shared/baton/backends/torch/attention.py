@@ -28,7 +28,7 @@ class TorchAttention:
         self._sparse = layer_budget(body.cache, kv_layer, options.sparse)
         self._linears = {
             role: TorchLinear(stored.linear(role), device, options.quant)
-            for role in (*body.projected, "output")
+            for role in (*body.projected, "output", *["gate"] * bool(body.gate))
         }
         self._head_norms = {
             role: TorchNorm(body.head_norm, stored.tensors[f"{role}_norm"], device)
@@ -56,6 +56,8 @@ class TorchAttention:
             mixed[group.rows] = self._attend(query[group.rows], group)
         if body.kv_layer is not None:  # the cache's marks are the lender's alone
             mixed = mixed.masked_fill(overflowed[:, None, None], torch.nan)
+        if body.gate:
+            mixed *= self._linears["gate"](x).sigmoid().view(len(x), body.heads, -1)
         return self._linears["output"](mixed.flatten(1))
 
     def _turned(self, heads: dict[str, Tensor], role: str, step: TorchStep) -> Tensor:

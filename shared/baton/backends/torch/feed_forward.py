@@ -19,13 +19,17 @@ class TorchMlp:
     ) -> None:
         """An expert gives its own `body`, and the `prefix` of its roles."""
         self._body: Mlp = body or stored.block.body
-        self._gate, self._up, self._down = (
-            TorchLinear(stored.linear(prefix + role), options.device, options.quant)
-            for role in ("gate", "up", "down")
-        )
+        self._linears = {
+            role: TorchLinear(stored.linear(prefix + role), options.device, options.quant)
+            for role in self._body.weights()
+            if not role.endswith(".bias")
+        }
 
     def __call__(self, x: Tensor, step: TorchStep) -> Tensor:
-        gate, up, limit = self._gate(x), self._up(x), self._body.limit
+        up, down, limit = self._linears["up"](x), self._linears["down"], self._body.limit
+        if self._body.activation == "relu2":
+            return down(up.relu().square())
+        gate = self._linears["gate"](x)
         match self._body.activation:
             case "silu":
                 gate = functional.silu(gate)
@@ -34,7 +38,7 @@ class TorchMlp:
             case "clamped":
                 gate, up = gate.clamp(max=limit), up.clamp(-limit, limit) + 1
                 gate = gate * (CLAMPED_SLOPE * gate).sigmoid()
-        return self._down(gate * up)
+        return down(gate * up)
 
 
 class TorchRouter:
@@ -43,7 +47,8 @@ class TorchRouter:
     def __init__(self, stored: BlockTensors, device: torch.device) -> None:
         body: Experts = stored.block.body
         self._body, self._linear = body, TorchLinear(stored.linear("router"), device)
-        self._bias = load(stored.tensors["choice_bias"], device).float() if body.sigmoid else 0.0
+        is_biased = body.sigmoid and body.sigmoid.biased
+        self._bias = load(stored.tensors["choice_bias"], device).float() if is_biased else 0.0
         self._gains = load(stored.tensors["expert_gains"], device).float() if body.expert_gains else None
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,7 +60,7 @@ class TorchRouter:
             chosen = _best(_in_best_groups(scores + self._bias, body.sigmoid), body.chosen)
             shares = scores.gather(-1, chosen)
             if body.renormalise:
-                shares = shares / (shares.sum(-1, keepdim=True) + 1e-20)  # every sigmoid may be 0
+                shares = shares / (shares.sum(-1, keepdim=True) + body.sigmoid.eps)  # every sigmoid may be 0
         else:
             chosen = _best(logits, body.chosen)
             if body.renormalise:
@@ -95,13 +100,30 @@ class TorchExperts:
             for role in BRANCH_NORMS
             if body.branch_norm
         }
+        self._shared_gate = (
+            TorchLinear(stored.linear("shared_gate"), options.device) if body.shared_gate else None
+        )
+        self._latent = {
+            role: TorchLinear(stored.linear(role), options.device, options.quant)
+            for role in ("latent_down", "latent_up")
+            if body.outer
+        }
 
     def __call__(self, x: Tensor, step: TorchStep) -> Tensor:
         source = step.residual if self._norms else x
         chosen, shares = self._router(self._normed("router_norm", source))
-        routed = self._routed(self._normed("routed_norm", source), chosen, shares, step)
+        routed = self._projected("latent_down", self._normed("routed_norm", source))
+        routed = self._projected("latent_up", self._routed(routed, chosen, shares, step))
         total = self._normed("routed_after", routed)
-        return total + self._normed("shared_after", self._shared(x, step)) if self._shared else total
+        if not self._shared:
+            return total
+        shared = self._shared(x, step)
+        if self._shared_gate:
+            shared *= self._shared_gate(x).sigmoid()
+        return total + self._normed("shared_after", shared)
+
+    def _projected(self, role: str, x: Tensor) -> Tensor:
+        return self._latent[role](x) if self._latent else x
 
     def _normed(self, role: str, x: Tensor) -> Tensor:
         return self._norms[role](x) if self._norms else x

@@ -16,11 +16,15 @@ from baton.backends.torch.latent import TorchLatentAttention
 from baton.backends.torch.layer_embedding import TorchLayerEmbedding, TorchLayerTable
 from baton.backends.torch.metadata import AnyAttention, AttentionMetadata
 from baton.backends.torch.ops import TorchNorm, load, open_device
+from baton.backends.torch.recurrent.blocks import TorchGatedDeltaNet, TorchMamba2, TorchShortConv
+from baton.backends.torch.slots.batches import state_batches
+from baton.backends.torch.slots.store import TorchSlots
 from baton.backends.torch.state import BlockOptions, TorchStep
 from baton.model.blocks import Attention, Body, Experts, LatentAttention, LayerEmbedding, Mlp
 from baton.model.checkpoint.reader import Checkpoint
 from baton.model.errors import ModelError
-from baton.model.spec import states_of
+from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
+from baton.model.spec import recurrent_states_of, states_of
 from baton.model.weights import BlockTensors
 
 TorchBody = Callable[[Tensor, TorchStep], Tensor]
@@ -31,6 +35,9 @@ BUILDERS: Mapping[type[Body], Callable[[BlockTensors, BlockOptions], TorchBody]]
     Mlp: TorchMlp,
     Experts: TorchExperts,
     LayerEmbedding: TorchLayerEmbedding,
+    ShortConv: TorchShortConv,
+    GatedDeltaNet: TorchGatedDeltaNet,
+    Mamba2: TorchMamba2,
 }
 
 
@@ -60,10 +67,15 @@ class TorchLayers:
         caches = {
             index: TorchCache(each, device) for index in layers for each in states_of(spec.layers[index])
         }
-        self._caches = list(caches.values())
+        slots = {
+            index: TorchSlots(each, device)
+            for index in layers
+            for each in recurrent_states_of(spec.layers[index])
+        }
+        self._caches, self._slots = list(caches.values()), list(slots.values())
         stored = [(index, each) for index in layers for each in checkpoint.layer(index)]
         self._blocks = [
-            TorchBlock(each, BlockOptions(device, runtime.quant, index, runtime.sparse, caches))
+            TorchBlock(each, BlockOptions(device, runtime.quant, index, runtime.sparse, caches, slots))
             for index, each in stored
         ]
         embedding = [each for _, each in stored if isinstance(each.block.body, LayerEmbedding)]
@@ -78,15 +90,21 @@ class TorchLayers:
         window_pages = pages if window_pages is None else window_pages
         if (least := min(pages, window_pages)) < 0:
             raise ValueError(f"a cache cannot have {least} pages")
+        if state_slots < 0:
+            raise ValueError(f"a cache cannot have {state_slots} state slots")
         self._pages = self._window_pages = self._state_slots = 0
-        for cache in self._caches:  # the old cache goes first, since a device may not hold both
-            cache.reserve(0)
+        old: list[TorchCache | TorchSlots] = [*self._caches, *self._slots]
+        for each in old:  # these go first, since a device may not hold both
+            each.reserve(0)
         torch.cuda.empty_cache()  # or torch keeps what was freed from the other workers on this GPU
         try:
             for cache in self._caches:
                 cache.reserve(window_pages if cache.state.window else pages)
+            for slots in self._slots:
+                slots.reserve(state_slots)
         except RuntimeError as error:
-            raise ModelError(f"{pages} KV pages do not fit on {self._device}. Lower --kv-memory.") from error
+            wanted = f"{pages} KV pages" + f" and {state_slots} state slots" * bool(self._slots)
+            raise ModelError(f"{wanted} do not fit on {self._device}. Lower --kv-memory.") from error
         self._pages, self._window_pages, self._state_slots = pages, window_pages, state_slots
 
     def forward(self, spans: Sequence[Span], inputs: Ints | Floats) -> Floats:
@@ -96,10 +114,12 @@ class TorchLayers:
             return np.empty((0, spec.hidden if self._ends_model else spec.carried), np.float32)
         with torch.inference_mode():
             metadata = AttentionMetadata(spans, self._attentions, spec.context, self._device)
+            states = {slots.state for slots in self._slots}
+            batches = {state: state_batches(spans, state, self._device) for state in states}
             carried = self._carried(inputs)
             entries = self._table.entries(carried[:, -1].int()) if self._table else {}
             residual, beside = carried[:, : spec.hidden], carried[:, spec.hidden :]
-            step = TorchStep(metadata, residual, beside[:, : spec.hidden], entries)
+            step = TorchStep(metadata, batches, residual, beside[:, : spec.hidden], entries)
             for block in self._blocks:
                 step.residual = block(step)
             if not self._ends_model:

@@ -1,0 +1,1 @@
+"""The recurrent blocks in plain PyTorch."""
