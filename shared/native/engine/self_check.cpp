@@ -16,6 +16,7 @@ namespace {
 // None is a multiple of 16, so that every padded edge is used.
 constexpr int kHidden = 72, kFfn = 88, kVocab = 150, kHeadDim = 72, kHeads = 2;
 constexpr int kSparseBudget = 128;
+constexpr int kRecurrentTokens = 60;  // enough to go round a slot's ring of inputs
 
 class MadeUp {
  public:
@@ -99,6 +100,47 @@ class MadeUp {
                                   indexer, nullptr, false);
   }
 
+  // A value head is wider than the scan's tile.
+  std::unique_ptr<Block> linear_attention(bool delta_rule, bool last = false) {
+    constexpr int kKeyDim = 20, kChannels = 2 * padded(kKeyDim) + padded(kHeads * kHeadDim);
+    return linear_attention_block(path(), {1, kHeads, kKeyDim, kHeadDim, delta_rule, 0.1f, 2},
+                                  {matrix(padded(kHeads * kHeadDim) + kChannels, kHidden),
+                                   matrix((1 + delta_rule) * padded(kHeads), kHidden),
+                                   {4, numbers(5 * kChannels)},
+                                   numbers(kHeads),
+                                   std::vector{-4.0f, 0.5f},
+                                   numbers(delta_rule ? 0 : kHeads),
+                                   {norm(kHeadDim), norm(kHeadDim)},
+                                   matrix(kHidden, kHeads * kHeadDim)},
+                                  last);
+  }
+
+  std::unique_ptr<Block> short_conv(bool last = false) {
+    return short_conv_block(
+        path(),
+        {matrix(3 * padded(kHidden), kHidden), {3, numbers(4 * padded(kHidden))}, matrix(kHidden, kHidden)},
+        last);
+  }
+
+  // They are squared ReLUs, and the shared one has a gate.
+  std::unique_ptr<Block> latent_experts() {
+    constexpr int kLatent = 40;
+    constexpr Activation kSquared{Activation::Kind::relu2};
+    const Gated routed{matrix(kFfn, kLatent), matrix(kLatent, kFfn), kSquared};
+    return experts_block(path(0.1f),
+                         {.router = matrix(padded(3) + padded(1), kHidden),
+                          .routed = {routed, routed, routed},
+                          .shared = Gated{matrix(kFfn, kHidden), matrix(kHidden, kFfn), kSquared},
+                          .latent = std::pair{matrix(kLatent, kHidden), matrix(kHidden, kLatent)}},
+                         {2, true});
+  }
+
+  std::unique_ptr<Block> gated_attention(int gates) {
+    AttentionWeights weights = attention();
+    weights.qkv = matrix(weights.qkv.outputs + padded(gates), kHidden);
+    return attention_block(path(), {kHeads, 1, kHeadDim, 0, 0.2f}, {}, weights, {.gates = gates});
+  }
+
  private:
   // Any codes but NaN's, with gains of 0 for the padding.
   Matrix with_codes(Matrix m, uint8_t* packed) {
@@ -138,6 +180,34 @@ void note_page_choice(const KernelSet& kernels, MadeUp& made, const Note& note) 
   for (int32_t page : chosen) note(page);
 }
 
+// Recurrent layers. Of longer chunks, some end with a wrong row that is taken back, and the others move to
+// a snapshot.
+template <class Note>
+void note_recurrence(Engine& engine, MadeUp& made, int tokens, int longest, const Note& note) {
+  Stack stack(engine, kHidden);
+  stack.add(made.linear_attention(true));
+  stack.add(made.latent_experts());
+  stack.add(made.short_conv());
+  stack.add(made.gated_attention(kHeads * kHeadDim));
+  stack.add(made.linear_attention(false));
+  const int pages = tokens / kPageTokens + 1;
+  stack.reserve({pages, 0, 3});
+  int source = -1, kept = 0;
+  for (int position = 0, chunk = 0, rows; position < tokens; position += rows, ++chunk) {
+    rows = std::min(1 + chunk % longest, tokens - position);
+    const int wrong = rows % 2 == 0, tentative = wrong ? std::min(kept + rows + 1, 5) : 0;
+    std::vector<int32_t> spans{position, rows + wrong, rows + wrong, pages},
+        states{0, source, kept, tentative, 0};
+    for (int page = 0; page < pages; ++page) spans.push_back(page);
+    kept = tentative - wrong, source = wrong || rows == 1 ? -1 : source == 1 ? 2 : 1;
+    if (source > 0) states.back() = 1, states.insert(states.end(), {position + rows, source});
+    std::vector<float> residual = made.numbers(size_t(rows) * kHidden);
+    residual.resize((rows + wrong) * kHidden, 0.5f);
+    stack.forward(spans, residual, residual, {}, states);
+    std::for_each_n(residual.begin(), rows * kHidden, note);
+  }
+}
+
 }  // namespace
 
 uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads, int tokens, int longest) {
@@ -171,6 +241,7 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
   uint64_t digest = 0;
   auto note = [&](auto value) { digest = (digest ^ cast_bits<uint32_t>(value)) * 0x100000001b3 + 1; };
   note_page_choice(kernels, made, note);
+  note_recurrence(engine, made, std::min(tokens, kRecurrentTokens), longest, note);
   for (int position = 0, chunk = 0, rows; position < tokens; position += rows, ++chunk) {
     rows = std::min(1 + chunk % longest, tokens - position);
     std::vector<int32_t> spans;

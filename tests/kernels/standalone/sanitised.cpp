@@ -15,7 +15,9 @@
 #include "blocks/indexer.cpp"
 #include "blocks/latent_attention.cpp"
 #include "blocks/layer_embedding.cpp"
+#include "blocks/linear_attention.cpp"
 #include "blocks/router.cpp"
+#include "blocks/short_conv.cpp"
 #include "engine/head.cpp"
 #include "engine/pack.cpp"
 #include "engine/pool.cpp"
@@ -94,6 +96,46 @@ int run_borrowing_steps(Engine& engine, MadeUp& made) {
   return count;
 }
 
+// Sequences that start from one snapshot, and whose last recurrent layer drops rows. Returns how many bad
+// steps were refused.
+int run_recurrent_steps(Engine& engine, MadeUp& made, std::unique_ptr<Block> last) {
+  Stack stack(engine, kHidden);
+  stack.add(made.gated_attention(kHeads));
+  stack.add(std::move(last));
+  stack.add(made.latent_experts());
+  stack.reserve({6, 0, 4});
+  const std::vector<int32_t> two{16, 16, 0, 2, 0, 4, 16, 3, 2, 2, 0, 5};
+  auto forward = [&](std::vector<int32_t> spans, std::vector<int32_t> states, int rows, int wanted,
+                     float value = 1) {
+    std::vector<float> out(wanted * kHidden);
+    stack.forward(spans, std::vector<float>(rows * kHidden, value), out, {}, states);
+  };
+  for (float value : {1.0f, 3e38f, NAN}) {
+    forward({0, 40, 1, 3, 0, 1, 2}, {0, -1, 0, 16, 2, 1, 1, 16, 3}, 40, 1, value);
+    forward({40, 1, 0, 3, 0, 1, 2}, {0, -1, 16, 16, 1, 25, 2}, 1, 0, value);
+    forward(two, {1, 3, 0, 16, 0, 2, 3, 0, 0, 1, 17, 0}, 19, 2, value);
+  }
+  int count = 0;
+  for (const auto& states : std::vector<std::vector<int32_t>>{{},
+                                                              {0, -1, 0, 0, 1, 21},
+                                                              {0, -1, 0, 0, -1},
+                                                              {4, -1, 0, 0, 0},
+                                                              {0, 4, 0, 0, 0},
+                                                              {0, -2, 0, 0, 0},
+                                                              {0, 1, 1, 0, 0},
+                                                              {0, -1, 17, 0, 0},
+                                                              {0, -1, -1, 0, 0},
+                                                              {0, -1, 1, 3, 0},
+                                                              {0, -1, 16, 17, 0},
+                                                              {0, -1, 0, 0, 1, 20, 1},
+                                                              {0, -1, 0, 1, 1, 21, 1},
+                                                              {0, -1, 0, 0, 1, 21, 4},
+                                                              {0, -1, 0, 0, 1, 21, 0},
+                                                              {0, 1, 0, 0, 1, 21, 1}})
+    count += refused([&] { forward({20, 1, 1, 2, 0, 1}, states, 1, 1); });
+  return count + refused([&] { forward(two, {1, 3, 0, 0, 0, 1, 3, 0, 0, 0}, 19, 2); });
+}
+
 int run_steps() {
   Engine engine(BATON_SET, 3);
   MadeUp made(engine, Format::int8);
@@ -127,6 +169,8 @@ int run_steps() {
   }
 
   int count = run_borrowing_steps(engine, made);
+  count += run_recurrent_steps(engine, made, made.linear_attention(true, true));
+  count += run_recurrent_steps(engine, made, made.short_conv(true));
   for (const auto& spans : std::vector<std::vector<int32_t>>{{0, 1, 1},
                                                              {0, 1, 1, 2, 0},
                                                              {0, 1, 1, -1},
