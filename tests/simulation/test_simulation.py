@@ -21,7 +21,7 @@ def check(world):
             assert (world.outputs[index], world.finishes[index]) == (tokens, finish)
     load = world.scheduler.load()
     assert (load.running, load.waiting, load.pages_used, len(world.sampler)) == (0, 0, 0, 0)
-    assert load.window_pages_used == 0
+    assert load.window_pages_used == load.state_slots_used == 0
 
 
 @pytest.mark.timeout(900)
@@ -107,12 +107,12 @@ def lets_go_early(self, table, position, may_end):
     LET_GO(self, table, min(position + 1, table.end), may_end=may_end)
 
 
-def hits_without_a_window(self, nodes):
-    return sum(node.filled == PAGE_TOKENS for node in nodes)
+def hits_without_a_window(self, nodes, most):
+    return sum(node.filled == PAGE_TOKENS for node in nodes[:most])
 
 
-def trusts_the_full_layers(self, table, nodes):
-    APPEND(self, table, nodes)
+def trusts_the_full_layers(self, table):
+    APPEND(self, table)
     if node := table.held[-1].node:
         table.held[-1].filled = node.filled
 
@@ -121,7 +121,7 @@ def trusts_the_full_layers(self, table, nodes):
     ("method", "fault", "complaint"),
     [
         ("let_go", lets_go_early, "lacks a page"),
-        ("_hit", hits_without_a_window, "a window read"),
+        ("hit", hits_without_a_window, "a window read"),
         ("_append", trusts_the_full_layers, "a window read"),
         ("release", lambda *_: None, "not conserved"),
     ],

@@ -3,18 +3,22 @@
 The fake KV cache records the scope and the text for which each slot was written, and checks on every read
 that they are the reader's, in a full layer and, if the world has a window, in a sliding one. The fake model's
 output is a hash of all the tokens that it reads, so one wrong slot also changes the text.
+If the world has state slots, each records the scope and the text that its state has taken in, likewise.
 
 One seed decides the workload and the order in which things happen: crashes that the gateway learns of late,
 messages repeated, delayed or lost, and a prompt that kills a stage.
 """
 
 import random
-from collections import deque
+from collections import Counter, deque
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import accumulate, chain
+from types import SimpleNamespace
 
 import numpy as np
 
+from baton.backends.checks import check_step
 from baton.batcher.cache.pages import pages_for, pages_in_window
 from baton.batcher.scheduling.limits import SchedulerLimits
 from baton.batcher.scheduling.running import RunningSet
@@ -26,12 +30,14 @@ from baton.model.spec import PAGE_TOKENS
 from baton.protocol.leases import PipelineLoad
 from baton.protocol.messages import StepResult
 from baton.protocol.sampling import TIERS, Sampling, Token
+from baton.sampler.acceptance import NO_DRAFT
 from baton.sampler.core import Sampler
 from baton.stage.core import forward
 
 VOCAB = 50
 POISON = VOCAB  # a token that kills the first stage; the model never chooses it
 GATEWAY = "0" * 16
+GRAMMAR = "allows anything"
 
 
 def digest(tokens):
@@ -68,6 +74,9 @@ class FakeLayers:
         self.cache = [[None] * PAGE_TOKENS for _ in range(limits.pages)]
         self.window_cache = [[None] * PAGE_TOKENS for _ in range(limits.window_pages)]
         self.window = limits.window
+        # For each slot, the stamps of the rows in its lasting state, and of its tentative rows.
+        self.states = [(None, [])] * limits.state_slots
+        self.limits = limits
         self.last = last
         self.stamps = []  # for each span in the next call, from position 0
 
@@ -82,6 +91,8 @@ class FakeLayers:
                 self.cache[page][offset] = (next(tokens), own[position][1])
         if self.window:
             self._slide(spans)
+        if self.states:
+            self._recur(spans)
         rows = []
         for own, span in zip(self.stamps, spans, strict=True):
             read = list(chain(*(self.cache[page] for page in span.pages)))[: len(own)]
@@ -90,6 +101,25 @@ class FakeLayers:
             kept = span.wanted if self.last else span.count
             rows += [(seen[end], digest(seen[: end + 1])) for end in range(len(seen) - kept, len(seen))]
         return np.array(rows, np.float32).reshape(-1, 2)
+
+    def _recur(self, spans):
+        limits, rows = self.limits, sum(span.count for span in spans)
+        spec = SimpleNamespace(
+            context=limits.context, window=self.window, recurrent=True, carried=1, hidden=1
+        )
+        pools = limits.pages, limits.window_pages, limits.state_slots
+        check_step(spec, spans, np.zeros((rows, 1), np.float32), False, *pools)
+        for own, span in zip(self.stamps, spans, strict=True):
+            use = span.state
+            lasting, tentative = self.states[use.slot if use.source is None else use.source]
+            assert use.source is None or not tentative, "a sequence read a running state as a snapshot"
+            lasting = [] if span.position == use.kept else lasting
+            assert lasting == own[: span.position - use.kept], "a sequence read a state of another text"
+            assert lasting + tentative[: use.kept] == own[: span.position], "it kept rows of another text"
+            settled = len(own) - use.tentative
+            self.states[use.slot] = own[:settled], own[settled:]
+            for position, slot in use.snapshots:
+                self.states[slot] = own[:position], []
 
     def _slide(self, spans):
         def place(span, position):
@@ -121,8 +151,39 @@ class FakeHead:
         return tokens
 
 
+class SlowGrammars:
+    """Guides that allow any token, and that are often not ready, so that the sampler defers rows."""
+
+    mask, complete, is_quick, ending = b"any", False, True, "stop"
+
+    def __init__(self, rng):
+        self.random = rng
+
+    def start(self, *_):
+        return Future()
+
+    catch_up = start
+
+    def wait(self, pending, seconds, *, for_all):
+        for future in pending:
+            if not future.done() and self.random.random() < 0.3:
+                future.set_result(self)
+
+    def masks_after(self, draft):
+        return [self.mask] * len(draft)
+
+    def forced(self, most, min_acceptance):
+        return NO_DRAFT
+
+    def trim(self, draft):
+        return draft
+
+    def take(self, token):
+        return self.random.random() < 0.9
+
+
 class World:
-    def __init__(self, seed, running=RunningSet, *, slides=False):
+    def __init__(self, seed, running=RunningSet, *, slides=False, recurs=False):
         self.random = rng = random.Random(seed)
         pages = rng.choice([2, 4, 5, 6, 10, 40])
         self.stage_count = rng.randint(1, 3)
@@ -138,11 +199,13 @@ class World:
         )
         if slides:
             self.limits = self._with_window(self.limits)
+        if recurs:
+            self.limits = self._with_slots(self.limits)
         self.tiers = rng.choice([TIERS, ["standard"]])
         self.row_seconds = rng.choice([0.0001, 0.02])
         self.make_running = running
         self.jobs = []
-        for _ in range(rng.randint(5 if slides else 1, 8)):
+        for _ in range(rng.randint(5 if slides or recurs else 1, 8)):
             self.jobs.append(self._random_job())
         if rng.random() < 0.15:
             self.jobs[rng.randrange(len(self.jobs))] = Job((1, POISON, 2), Sampling(max_tokens=3))
@@ -154,6 +217,7 @@ class World:
         self.deliveries = deque()  # to the gateway, whose stream outlives an epoch
         self.rosters = deque()  # that the gateway has yet to see
         self.epochs = self.preemptions = self.trials = self.shared = self.shared_windows = 0
+        self.state_uses = Counter()
         self._open_epoch()
 
     def run(self):
@@ -193,6 +257,13 @@ class World:
             window_lead=rng.choice([1, 16, 40, 256]),
         )
 
+    def _with_slots(self, limits):
+        rng = self.random
+        if not limits.window:
+            pages = rng.choice([4, 10, 20, 40, 80])
+            limits = replace(limits, pages=pages, context=min(160, pages * PAGE_TOKENS))
+        return replace(limits, state_slots=rng.choice([1, 2, 3, 4, 6, 12, 40]))
+
     def _random_job(self):
         rng, context = self.random, self.limits.context
         prompt = tuple(rng.choices(range(VOCAB), k=rng.randint(2, rng.choice([5, 17, context - 1]))))
@@ -211,6 +282,8 @@ class World:
             stop_tokens=rng.choice([(), (0,)]),
             score_prompt=score,
         )
+        if self.limits.state_slots and rng.random() < 0.3:
+            sampling = sampling.model_copy(update={"grammar": GRAMMAR})
         # A prediction that is right but for a few edits.
         output = [token.id for token in expected(Job(prompt, sampling))[0] if token.position >= len(prompt)]
         edits = (rng.choices([[token], [], [token, 1], [1]], [20, 1, 1, 1])[0] for token in output)
@@ -222,7 +295,9 @@ class World:
         self.scheduler.running = self.make_running(self.limits)
         last = self.stage_count - 1
         self.stages = [FakeLayers(self.limits, hop == last) for hop in range(self.stage_count)]
-        self.sampler = Sampler(FakeHead(), 2, self.limits.context, lambda: 0.0)
+        self.sampler = Sampler(
+            FakeHead(), 2, self.limits.context, lambda: 0.0, grammars=SlowGrammars(self.random)
+        )
         self.orders, self.results, self.in_flight = deque(), deque(), deque()
         self.links = [deque() for _ in range(self.stage_count + 1)]
         self.stamps = {}  # by step
@@ -286,6 +361,8 @@ class World:
                 stamps(running[c.slot].page_table.scope, [*running[c.slot].tokens[: c.position], *c.tokens])
                 for c in step.chunks
             ]
+            for use in filter(None, (chunk.state for chunk in step.chunks)):
+                self.state_uses.update(sources=use.source is not None, kept=use.kept > 1)
             self.links[0].append(step)
             self.in_flight.append(step)
             assert len(self.in_flight) <= self.limits.depth
@@ -315,6 +392,7 @@ class World:
             return False
         step = self.links[-1].popleft()
         sampled = self.sampler.sample(step)
+        self.state_uses["deferred"] += sum(each.deferred for each in sampled.outcomes)
         seconds = 0.01 + self.row_seconds * sum(len(chunk.tokens) for chunk in step.chunks)
         self.results.append(StepResult(number=step.number, outcomes=tuple(sampled.outcomes), busy=(seconds,)))
         self.deliveries += sampled.progress.get(GATEWAY, []) * self.random.choice([1, 1, 1, 2])
@@ -346,6 +424,17 @@ class World:
         pages = [page for table in tables for page in table.pages(table.end)]
         assert len(set(pages)) == windows.used == self.limits.window_pages - windows.free, "not conserved"
         self.shared_windows |= len(set(pages)) < len(pages)
+        self._check_slots()
         for chunk in (chunk for step in self.in_flight for chunk in step.chunks):
             own = held.get(chunk.slot, [])
             assert list(chunk.pages) == own[: len(chunk.pages)], "a page was freed while a step named it"
+
+    def _check_slots(self):
+        if not self.limits.state_slots:
+            return
+        running = self.scheduler.running
+        own = [each.state.slot for each in running.sequences.values()]
+        snapshots = [each.slot for each in running.states.snapshots]
+        counts = running.states.used, running.states.cached
+        assert counts == (len(own), len(snapshots)), "slots are not conserved"
+        assert len({*own, *snapshots}) == sum(counts) <= self.limits.state_slots, "a slot has two owners"

@@ -47,7 +47,7 @@ class PageTable:
 
     def fill(self, start: int, end: int) -> None:
         for index in range(start // PAGE_TOKENS, min(len(self.nodes), pages_for(end))):
-            node = self.nodes[index]  # whose rows may be running again, for the sliding layers' sake
+            node = self.nodes[index]  # whose rows may be running again, for another kind of state
             node.filled = max(node.filled, min(PAGE_TOKENS, end - index * PAGE_TOKENS))
 
 

@@ -12,7 +12,7 @@
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from baton.batcher.cache.pages import PageAllocator, pages_for, pages_in_window
@@ -37,6 +37,8 @@ class WindowPage:
 class WindowTable:
     """One sequence's run. All numbers but `end` count its pages from position 0."""
 
+    cache: "WindowCache"
+    nodes: Sequence[PrefixNode]  # the sequence's own list, which grows
     start: int
     keeps: tuple[range, ...]  # the pages that stay cached as kept ones
     held: list[WindowPage] = field(default_factory=list)
@@ -72,7 +74,16 @@ class WindowTable:
     def fill(self, start: int, end: int) -> None:
         for index in range(start // PAGE_TOKENS, pages_for(end)):
             if (each := self.held[index - self.start]).node:
-                each.filled = min(PAGE_TOKENS, end - index * PAGE_TOKENS)
+                each.filled = max(each.filled, min(PAGE_TOKENS, end - index * PAGE_TOKENS))
+
+    def move(self, hit: int) -> None:
+        self.cache.move(self, hit)
+
+    def publish(self, first: int) -> None:
+        self.cache.publish(self, first)
+
+    def release(self, position: int) -> None:
+        self.cache.release(self, position)
 
 
 class WindowCache:
@@ -101,24 +112,39 @@ class WindowCache:
     def free(self) -> int:
         return self._pages.free + self.cached
 
-    def needed(self, known: Sequence[PrefixNode], tokens: int) -> int:
+    def hit(self, nodes: Sequence[PrefixNode], most: int) -> int:
+        for index in reversed(range(most)):
+            each = self._by_node.get(nodes[index])
+            if not each or each.filled < PAGE_TOKENS:
+                most = index
+            elif most - index >= self._reach:
+                break
+        return most
+
+    def needed(self, known: Sequence[PrefixNode], hit: int, tokens: int) -> int:
         """The free pages that `open` would take, for a sequence of which the tree has `known`."""
-        run = self._first_run(self._hit(known), tokens)
+        run = self._first_run(hit, tokens)
         return len(run) - sum(map(self._is_held, known[run.start : run.stop]))
 
     def open(
-        self, nodes: Sequence[PrefixNode], tokens: int, known: int, prompt: int
-    ) -> tuple[WindowTable, int]:
-        """A sequence's first run, and the position of its hit.
-
-        Later requests are likely to leave it after the `known` pages that the tree had, or `prompt` pages.
-        """
-        hit = self._hit(nodes)
+        self, nodes: Sequence[PrefixNode], hit: int, tokens: int, prompt: int, places: Iterable[int]
+    ) -> WindowTable:
+        """A sequence's first run. Later requests may well leave it after `prompt` pages, or at `places`."""
         run = self._first_run(hit, tokens)
-        table = WindowTable(run.start, (self._before(known), self._before(prompt, self._question)))
+        keeps = (self._before(prompt, self._question), *map(self._before, places))
+        table = WindowTable(self, nodes, run.start, keeps)
         for _ in run:
-            self._append(table, nodes)
-        return table, hit * PAGE_TOKENS
+            self._append(table)
+        return table
+
+    def move(self, table: WindowTable, hit: int) -> None:
+        """Exchange a run for the window before a hit, which is cached."""
+        old, table.held = table.held, []
+        table.start = self._first_run(hit, 0).start
+        while table.stop < hit:
+            self._append(table)
+        for each in old:
+            self._unhold(each)
 
     def let_go(self, table: WindowTable, position: int, *, may_end: bool) -> None:
         """Give up the pages that no row from `position` on reads."""
@@ -137,17 +163,18 @@ class WindowCache:
             if (each := table.margin.popleft()) in self._kept and not each.kept:
                 self._passed[each] = self._kept.pop(each)
 
-    def extend(self, table: WindowTable, nodes: Sequence[PrefixNode], end: int, spare: int) -> None:
+    def extend(self, table: WindowTable, end: int, spare: int) -> None:
         """Lengthen a run towards position `end`, as far as that leaves `spare` pages free."""
+        nodes = table.nodes
         for index in range(table.stop, min(pages_for(end), table.start + self._run)):
             if self.free <= spare and not (index < len(nodes) and self._is_held(nodes[index])):
                 return
-            self._append(table, nodes)
+            self._append(table)
 
-    def publish(self, table: WindowTable, nodes: Sequence[PrefixNode], first: int) -> None:
+    def publish(self, table: WindowTable, first: int) -> None:
         """Give a sequence's own pages to its nodes from `first` on, which it has computed and just gained."""
-        for index in range(max(first, table.start), len(nodes)):
-            own, node = table.held[index - table.start], nodes[index]
+        for index in range(max(first, table.start), len(table.nodes)):
+            own, node = table.held[index - table.start], table.nodes[index]
             shared = self._by_node.setdefault(node, own)
             if shared is own:
                 own.node, own.filled = node, PAGE_TOKENS
@@ -157,10 +184,11 @@ class WindowCache:
                 self._unhold(own)
                 table.held[index - table.start] = shared
 
-    def release(self, table: WindowTable, nodes: Sequence[PrefixNode], position: int) -> None:
+    def release(self, table: WindowTable, position: int) -> None:
         """Give up a whole run. The window before `position` is kept, like those that the table names."""
         for each in reversed(table.held):
             self._unhold(each)
+        nodes = table.nodes
         keeps = (*table.keeps, self._before(min(len(nodes), position // PAGE_TOKENS)))
         indices = {index for pages in keeps for index in pages if index < len(nodes)}
         for index in sorted(indices, reverse=True):  # a text's last pages are evicted first
@@ -171,19 +199,8 @@ class WindowCache:
                     self._unhold(cached)
 
     def forget(self, node: PrefixNode) -> None:
-        """The node has left the tree."""
         if each := self._by_node.get(node):
             self._drop(each)
-
-    def _hit(self, nodes: Sequence[PrefixNode]) -> int:
-        """The most nodes that a sequence can skip."""
-        hit = filled = 0
-        for count, node in enumerate(nodes, 1):
-            each = self._by_node.get(node)
-            filled = filled + 1 if each and each.filled == PAGE_TOKENS else 0
-            if filled >= min(count, self._reach):
-                hit = count
-        return hit
 
     def _first_run(self, hit: int, tokens: int) -> range:
         start = max(0, hit * PAGE_TOKENS + 1 - self._window) // PAGE_TOKENS
@@ -195,8 +212,8 @@ class WindowCache:
     def _is_held(self, node: PrefixNode) -> bool:
         return node in self._by_node and self._by_node[node].ref_count > 0
 
-    def _append(self, table: WindowTable, nodes: Sequence[PrefixNode]) -> None:
-        index = table.stop
+    def _append(self, table: WindowTable) -> None:
+        index, nodes = table.stop, table.nodes
         node = nodes[index] if index < len(nodes) else None
         each = self._by_node.get(node) if node else None
         if each is None:

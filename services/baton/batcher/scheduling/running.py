@@ -9,12 +9,15 @@
 - Sliding layers have a pool of their own, under the same rules. A sequence needs only a run of those pages,
   which slides along before each step. Whoever displaces it may evict that run too, which sends it back to an
   earlier row. Once it has lost more than a window of rows so, it keeps its pages.
+- Recurrent layers have a pool of slots, which bounds how many sequences run. Snapshots count as free.
 """
 
 from itertools import count
 
+from baton.batcher.cache.kinds import StateCache, common_hit
 from baton.batcher.cache.pages import pages_for
 from baton.batcher.cache.prefixes import PrefixCache, PrefixNode
+from baton.batcher.cache.slots import SlotCache, most_running
 from baton.batcher.cache.windows import WindowCache, WindowTable
 from baton.batcher.scheduling.fairness import WaitingQueue, fair_share_victim, youngest_of_largest
 from baton.batcher.scheduling.limits import SchedulerLimits
@@ -23,17 +26,24 @@ from baton.model.spec import PAGE_TOKENS
 from baton.protocol.sampling import LANES, Lane
 
 STARVATION_STEPS = 256  # for which a tier may be shut out by those above it
+SET_BACK_ROWS = 512  # that a sequence may lose to higher tiers, where there is no window to measure by
 
 
 class RunningSet:
     def __init__(self, limits: SchedulerLimits) -> None:
         self.windows = WindowCache(limits.window_pages, limits.window, limits.window_lead)
-        self._window, self._slides = limits.window, limits.window > 0
-        self.cache = PrefixCache(limits.pages, self.windows.forget if self._slides else None)
+        self.states = SlotCache(limits.state_slots)
+        self._slides, self._recurs = limits.window > 0, limits.state_slots > 0
+        self._kinds: list[StateCache] = [self.windows] if self._slides else []
+        self._max_running, self._step_cost = limits.sequences, limits.step_cost
+        if self._recurs:
+            self._kinds.append(self.states)
+            self._max_running = min(self._max_running, most_running(limits.state_slots))
+        self._most_set_back = limits.window or SET_BACK_ROWS
+        self.cache = PrefixCache(limits.pages, self._forget if self._kinds else None)
         self.sequences: dict[int, ScheduledSequence] = {}  # by slot, oldest first
         self.released: list[int] = []  # slots that the sampler must be told to forget; the caller empties it
         self.preemptions = 0
-        self._max_running, self._step_cost = limits.sequences, limits.step_cost
         self._waiting: dict[Lane, WaitingQueue] = {tier: WaitingQueue() for tier in LANES}
         self._starved_since: dict[Lane, int] = {}
         self._slots = count()
@@ -58,9 +68,22 @@ class RunningSet:
             self.cache.extend(sequence.page_table, needed)
 
     def slide(self) -> None:
-        """Move every run to its sequence's next row. All let go first, since many may hold one page."""
-        if not self._slides:
-            return
+        """Bring the state beside the pages to each sequence's next row, before a step is made."""
+        if self._recurs:
+            self._move_to_snapshots()
+        if self._slides:
+            self._slide_windows()
+
+    def _move_to_snapshots(self) -> None:
+        self.states.begin_step()
+        for sequence in self.sequences.values():
+            if sequence.state and not sequence.decoding:
+                hit = common_hit(self._kinds, sequence.page_table.nodes)
+                if hit * PAGE_TOKENS > sequence.scheduled or sequence.state.is_stranded:
+                    sequence.move(hit)
+
+    def _slide_windows(self) -> None:
+        """All let go first, since many may hold one page."""
         for sequence in self.sequences.values():
             if sequence.window:
                 self._let_go(sequence, sequence.window)
@@ -76,9 +99,7 @@ class RunningSet:
         if needed > 0:
             self.cache.extend(sequence.page_table, needed)
         if sequence.window:
-            self.windows.extend(
-                sequence.window, sequence.page_table.nodes, positions, len(self.sequences) - 1
-            )
+            self.windows.extend(sequence.window, positions, len(self.sequences) - 1)
         return min(positions, sequence.covered)
 
     def publish(self, sequence: ScheduledSequence) -> None:
@@ -86,8 +107,8 @@ class RunningSet:
         if not sequence.in_flight:
             first = len(sequence.page_table.nodes)
             self.cache.publish(sequence.page_table, sequence.tokens, sequence.scheduled)
-            if sequence.window:
-                self.windows.publish(sequence.window, sequence.page_table.nodes, first)
+            for table in sequence.tables:
+                table.publish(first)
 
     def evict(self, sequence: ScheduledSequence) -> None:
         """Take a sequence's pages, now or when its last step returns. If unfinished, it queues again."""
@@ -96,12 +117,13 @@ class RunningSet:
             return
         del self.sequences[sequence.slot]
         self._asked, sequence.reached = None, sequence.scheduled
-        if sequence.window:
-            self.windows.release(sequence.window, sequence.page_table.nodes, sequence.scheduled)
+        for table in sequence.tables:
+            table.release(sequence.scheduled)
         self.cache.release(sequence.page_table)
         if sequence.announced:
             self.released.append(sequence.slot)
-        sequence.scheduled, sequence.draft, sequence.window = 0, (), None
+        sequence.scheduled, sequence.draft = 0, ()
+        sequence.window, sequence.state, sequence.tables = None, None, ()
         sequence.decoding = sequence.evicting = sequence.announced = False
         if not sequence.ended:
             self.add(sequence)
@@ -123,16 +145,34 @@ class RunningSet:
         known = len(self._known(sequence))
         self.cache.share(table, tokens, sequence.reusable)
         self.cache.extend(table, pages_for(len(tokens)) - len(sequence.pages))
-        if self._slides:
-            prompt = sequence.prompt_length // PAGE_TOKENS
-            sequence.window, sequence.scheduled = self.windows.open(table.nodes, len(tokens), known, prompt)
+        if self._kinds:
+            self._open_tables(sequence, known)
             cached = min(known, sequence.reached // PAGE_TOKENS) * PAGE_TOKENS
             sequence.set_back += max(0, cached - sequence.scheduled)
-            sequence.starved |= sequence.set_back > self._window and sequence.tier != "idle"
+            sequence.starved |= sequence.set_back > self._most_set_back and sequence.tier != "idle"
+
+    def _open_tables(self, sequence: ScheduledSequence, known: int) -> None:
+        nodes, prompt = sequence.page_table.nodes, sequence.prompt_length
+        hit, places = common_hit(self._kinds, nodes), [known]
+        if self._recurs:
+            # A draft of a message is prefilled many times, which says nothing of a snapshot's worth.
+            request = "" if sequence.tier == "idle" else sequence.request
+            sequence.state = self.states.open(nodes, hit, known, prompt, request)
+            places += sequence.state.places  # a snapshot is of no use without its window
+        if self._slides:
+            sequence.window = self.windows.open(
+                nodes, hit, len(sequence.tokens), prompt // PAGE_TOKENS, places
+            )
+        sequence.tables = tuple(each for each in (sequence.window, sequence.state) if each)
+        sequence.scheduled = hit * PAGE_TOKENS
+
+    def _forget(self, node: PrefixNode) -> None:
+        for kind in self._kinds:
+            kind.forget(node)
 
     def _known(self, sequence: ScheduledSequence) -> list[PrefixNode]:
-        """Its nodes that the tree has already. Only sliding layers ask."""
-        rows = sequence.reusable if self._slides else 0
+        """Its nodes that the tree has already. Only the kinds beside the pages ask."""
+        rows = sequence.reusable if self._kinds else 0
         return list(self.cache.known(sequence.page_table.scope, sequence.tokens, rows))
 
     def _let_go(self, sequence: ScheduledSequence, window: WindowTable) -> None:
@@ -144,11 +184,11 @@ class RunningSet:
 
     def _cover(self, sequence: ScheduledSequence, window: WindowTable) -> bool:
         """Lengthen a run, and say whether it holds the next row. Only that row may take a spare page."""
-        nodes, tokens = sequence.page_table.nodes, len(sequence.tokens)
+        tokens = len(sequence.tokens)
         while window.end < tokens:
             position = sequence.scheduled
-            self.windows.extend(window, nodes, position + 1, 0)
-            self.windows.extend(window, nodes, tokens, len(self.sequences) - 1)
+            self.windows.extend(window, position + 1, 0)
+            self.windows.extend(window, tokens, len(self.sequences) - 1)
             self._let_go(sequence, window)
             if sequence.scheduled == position:  # or else the new pages were cached ones
                 return window.end > position or not sequence.pending
@@ -195,7 +235,8 @@ class RunningSet:
             return False
         if not self._slides:
             return True
-        self._asked = sequence, self.windows.needed(self._known(sequence), len(tokens))
+        known = self._known(sequence)
+        self._asked = sequence, self.windows.needed(known, common_hit(self._kinds, known), len(tokens))
         return self._asked[1] + spare <= self.windows.free
 
     def _preempt_for(self, sequence: ScheduledSequence) -> bool:

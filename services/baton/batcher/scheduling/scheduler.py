@@ -2,7 +2,8 @@
 
 `RunningSet` says which sequences hold pages, and `BatchBuilder` whose rows run. A *suspect* is a sequence
 that may have ended earlier epochs. Until its next token, its steps have the pipeline to themselves, and take
-turns with the others'. A rejected draft token leaves only KV past the sequence's end, which is overwritten.
+turns with the others'. A rejected draft token leaves only KV past the sequence's end, which is overwritten,
+and a tentative row in its state slot, which the next chunk does not keep.
 """
 
 from collections import Counter, deque
@@ -116,6 +117,8 @@ class Scheduler:
             "pages_cached": self.running.cache.cached,
             "window_pages_used": self.running.windows.used,
             "window_pages_cached": self.running.windows.cached,
+            "state_slots_used": self.running.states.used,
+            "state_slots_cached": self.running.states.cached,
             "steps": self._steps,
             "preemptions": self._accounts.preemptions + self.running.preemptions,
             "fast_slots": self._fast_slots(),
@@ -218,7 +221,7 @@ class Scheduler:
         sequence, propose = part.sequence, 0
         if proposes and part.rows == sequence.pending:
             end = len(sequence.tokens) + part.drafted
-            furthest = min(end + MAX_DRAFT_TOKENS, sequence.end - 1)
+            furthest = min(end + MAX_DRAFT_TOKENS, end + sequence.most_drafted, sequence.end - 1)
             propose = max(0, self.running.reserve_for_drafts(sequence, furthest) - end)
         chunk = sequence.advance(part.rows, part.drafted, propose)
         part.wanted = chunk.wanted

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+from baton.batcher.cache.kinds import StateTable
 from baton.batcher.cache.pages import pages_for
 from baton.batcher.cache.prefixes import PageTable
+from baton.batcher.cache.slots import SlotTable
 from baton.batcher.cache.windows import WindowTable
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.messages import Admission, Chunk, SequenceOutcome, Submit
 from baton.protocol.sampling import LANES
+from baton.protocol.state import MAX_TENTATIVE_ROWS
 from baton.protocol.tokens import TOKEN_BYTES, unpack
 
 
@@ -45,6 +48,9 @@ class ScheduledSequence:
         self.prediction = submit.prediction  # packed
         self.page_table = PageTable(submit.scope)
         self.window: WindowTable | None = None  # while it runs, if any layer slides
+        self.state: SlotTable | None = None  # likewise, if any layer is recurrent
+        # Those of the two that it has. The last can pass over the fewest rows, so it says which are computed.
+        self.tables: tuple[StateTable, ...] = ()
         self.report_from = submit.report_from  # the first position that no step has been asked for
         self.suspect = submit.alone  # until its next token, no step holds it and another
         self.starved = False  # it was shut out or set back too far, so no higher tier displaces it
@@ -55,7 +61,9 @@ class ScheduledSequence:
         self.announced = False  # the sampler knows the slot
         self.computed = 0  # rows that it has given to steps itself, over all its admissions
         self.reached = 0  # what `scheduled` was when it last gave up its pages
-        self.set_back = 0  # rows that it has had to compute again, only because their window was evicted
+        self.set_back = (
+            0  # rows that it has had to compute again, because their window or snapshot was evicted
+        )
         self.in_flight = 0  # steps that name it and have not returned
         self.decoding = False  # it has had a token, or been deferred, since its admission
         self.evicting = False  # it gives up its pages as soon as no step names them
@@ -88,8 +96,20 @@ class ScheduledSequence:
 
     @property
     def step_rows(self) -> int:
-        """Of the pending rows, those that its sliding layers can take in one step."""
-        return min(self.pending, self.window.rows_ahead(self.scheduled)) if self.window else self.pending
+        """Of the pending rows, those that every kind of state can take in this step."""
+        if not self.tables:
+            return self.pending
+        return min(self.pending, self.covered - self.scheduled, self.tables[-1].rows_ahead(self.scheduled))
+
+    @property
+    def deferrable(self) -> bool:
+        """Whether the sampler may ask for its last row again."""
+        return bool(self.sampling.grammar)
+
+    @property
+    def most_drafted(self) -> int:
+        """A recurrent state can take back only so many rows."""
+        return MAX_TENTATIVE_ROWS - self.deferrable if self.state else self.end
 
     @property
     def covered(self) -> int:
@@ -116,13 +136,19 @@ class ScheduledSequence:
 
     def skip_cached(self) -> None:
         """Pass over the rows that others have computed, or are about to."""
-        self.scheduled = (self.window or self.page_table).filled_from(self.scheduled)
+        self.scheduled = (self.tables[-1] if self.tables else self.page_table).filled_from(self.scheduled)
+
+    def move(self, hit: int) -> None:
+        """Go on after `hit` of its nodes, where every kind of state can resume."""
+        self.scheduled = hit * PAGE_TOKENS
+        for table in self.tables:
+            table.move(hit)
 
     def fill(self, rows: int) -> None:
         """Let others pass over its next `rows` rows."""
         self.page_table.fill(self.scheduled, self.scheduled + rows)
-        if self.window:
-            self.window.fill(self.scheduled, self.scheduled + rows)
+        for table in self.tables:
+            table.fill(self.scheduled, self.scheduled + rows)
 
     def announce(self) -> Admission:
         self.announced = True
@@ -141,6 +167,10 @@ class ScheduledSequence:
     def advance(self, rows: int, drafted: int, propose: int) -> Chunk:
         """Hand its next `rows` rows to a step, and then the first `drafted` of its draft."""
         end = self.scheduled + rows
+        state = None
+        if self.state:
+            tentative = drafted + (self.deferrable and end == len(self.tokens))
+            state = self.state.advance(self.scheduled, end + drafted, tentative)
         chunk = Chunk(
             slot=self.slot,
             position=self.scheduled,
@@ -151,6 +181,7 @@ class ScheduledSequence:
             propose=propose,
             window_pages=self.window.pages(end + drafted) if self.window else (),
             window_start=self.window.start if self.window else 0,
+            state=state,
         )
         self.scheduled, self.draft = end, ()
         self.computed += rows
@@ -169,5 +200,5 @@ class ScheduledSequence:
         self.scheduled, self.report_from = len(self.tokens) - 1, len(self.tokens)
         self.decoding, self.suspect = True, False
         if outcome.draft:
-            most = max(0, min(self.covered, self.end - 1) - len(self.tokens))
+            most = max(0, min(min(self.covered, self.end - 1) - len(self.tokens), self.most_drafted))
             self.draft = tuple(zip(outcome.draft, outcome.acceptance, strict=True))[:most]
