@@ -167,6 +167,18 @@ def mistral_template(call):
 
 MISTRAL_SPECIAL = ("</s>", "[INST]", "[/INST]", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]")
 
+LFM = each_message(
+    "<|im_start|>{{ m.role }}\n{{ '<think>' ~ m.thinking ~ '</think>' if m.thinking }}{{ m.content }}"
+    "{% if m.tool_calls %}<|tool_call_start|>["
+    + each_call(
+        "{{ ', ' if not loop.first }}{{ c.name }}({% for k, v in c.arguments | items %}"
+        "{{ ', ' if not loop.first }}{{ k }}={{ v | tojson if v is string else v }}{% endfor %})"
+    )
+    + "]<|tool_call_end|>{% endif %}<|im_end|>",
+    listing("<|im_start|>system\nList of tools: ", "<|im_end|>"),
+    "<|im_start|>assistant\n",
+)
+
 TOKEN_FAMILIES = {
     "gpt-oss": TokenFamily(
         "harmony",
@@ -246,6 +258,15 @@ TOKEN_FAMILIES = {
             for n, (name, arguments) in enumerate(CALLS)
         )
         + "<|tool_calls_section_end|>",
+        "<|im_end|>",
+    ),
+    "lfm2.5": TokenFamily(
+        "lfm2",
+        LFM,
+        ("<|im_end|>", "<|im_start|>", "<|tool_call_start|>", "<|tool_call_end|>"),
+        THINK,
+        f"<|tool_call_start|>[weather(city={json.dumps(CITY, ensure_ascii=False)}, days=2, note=None, "
+        "spot=[True]), now()]<|tool_call_end|>",
         "<|im_end|>",
     ),
     "mistral-small-3.2": TokenFamily(

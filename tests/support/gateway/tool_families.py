@@ -131,6 +131,25 @@ FAMILIES = {
     ),
 }
 
+# Those that the pinned digest of `FAMILIES`' grammars does not cover.
+HYBRID_FAMILIES = {
+    "qwen3.5": Family(
+        "qwen3.5",
+        "{# enable_thinking, else args_value | string #}"
+        + refuse("'user' not in messages | map(attribute='role')")
+        + CODER,
+        (),
+        ELEMENTS.replace("null", "None"),
+        ("<tool_call>", "</tool_call>", "<think>", "</think>"),
+    ),
+    "nemotron": Family(
+        "nemotron",
+        template(f"<TOOLCALL>[{OBJECT}]</TOOLCALL>") + "{# <SPECIAL_11> #}",
+        (),
+        f"<TOOLCALL>[{', '.join(objects())}]</TOOLCALL>",
+    ),
+}
+
 
 def load_family(folder, family, source=None):
     write_style(folder, "unmarked", (*family.special, *family.added), chat_template=source or family.template)

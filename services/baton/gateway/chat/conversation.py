@@ -75,6 +75,7 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
     end = str(secrets.randbits(96))  # digits pass unchanged through a template's filters
     if conversation.continue_final:
         messages[-1]["content"] += end
+    last = messages[-1]["content"].lstrip()
     messages = [place_reasoning(capabilities, turn) for turn in messages]
     opens_turn = conversation.add_generation_prompt and not conversation.continue_final
     try:
@@ -91,6 +92,14 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
         final = conversation.messages[-1]
         own = "".join(text for text, quoted in final.pieces() if not quoted)
         inside = final.role == "assistant" and not form.thought and own.rfind(think) > own.rfind(end_think)
+        before, _, _ = text.rpartition(last)
+        if (
+            final.role == "assistant"
+            and before.rstrip().endswith(think)
+            and end_think not in own
+            and not inside
+        ):
+            text = f"{before}\n{end_think}\n\n{last}"  # the template would make the answer a thought
         return text[: text.rindex(end)], "open" if inside else "over"
     if not opens_turn or text.rstrip().endswith(end_think):
         return text, "over"

@@ -1,4 +1,4 @@
-"""A tool's schema as a rule for its arguments: an object, in JSON or with fences, or an element for each."""
+"""A tool's schema as a rule for its arguments: an object, in JSON or with fences, keywords, or elements."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from baton.gateway.chat.tools.arguments import ArgumentKind
 from baton.gateway.chat.tools.syntax import ElementSyntax, ToolFormat
 from baton.gateway.grammar.fenced import FencedValueRules
+from baton.gateway.grammar.keywords import KeywordValueRules, python_words
 from baton.gateway.grammar.patterns import PatternRules
 from baton.gateway.grammar.probe import NO_TEXT
 from baton.gateway.grammar.rules import TEXT, TooComplex, Unenforceable, either
@@ -81,11 +82,12 @@ def _arguments(
     lexicon: Lexicon, schema: CleanSchema, form: ToolFormat, tokens: Mapping[str, int]
 ) -> ArgumentsRule:
     patterns, parts = PatternRules(lexicon.rules, tokens, apart=True), schema.in_place(schema.root)
-    values = (
-        FencedValueRules(lexicon, schema, patterns, form.fence)
-        if form.fence
-        else ValueRules(lexicon, schema, ordered=False)
-    )
+    if form.fence:
+        values: ValueRules = FencedValueRules(lexicon, schema, patterns, form.fence)
+    elif form.keywords:
+        values = KeywordValueRules(lexicon, schema)
+    else:
+        values = ValueRules(lexicon, schema, ordered=False)
     clauses = values.options((schema.root, _OBJECT)).objects
     if any("properties" in part for part, is_condition in parts if not is_condition):
         names = [name for part, _ in parts for name in part.get("properties", ())]
@@ -100,7 +102,7 @@ def _arguments(
             values.members(clause, marks, lexicon.bare, writer.note)
         ways = [values.members(clause, marks, lexicon.bare, writer.write) for clause in clauses]
     else:
-        ways = list(map(values.object, clauses))
+        ways = list(map(values.call if isinstance(values, KeywordValueRules) else values.object, clauses))
     values.finish()
     return ArgumentsRule(lexicon.rules.rule(either(ways)), kinds, values.loose)
 
@@ -150,12 +152,16 @@ class _Elements:
         return f"{element} {patterns.pattern(syntax.gap)}" if syntax.gap else element
 
     def _json(self, schemas: Schemas) -> str:
-        return f"{self._values.rule(schemas)} {self._patterns.marker(self._syntax.closing)}"
+        value = self._values.rule(schemas)
+        if self._syntax.python_words and (words := python_words(self._values.options(schemas).listed)):
+            value = f"({either([value, *words])})"
+        return f"{value} {self._patterns.marker(self._syntax.closing)}"
 
     def _bare(self, schemas: Schemas, nullable: bool) -> str | None:
         bare, closing = self._lexicon.bare, self._syntax.closing
         ways = [text] if (text := self._values.texts(schemas, bare)) else []
-        ways += ['"null"'] * (nullable and None in self._values.options(schemas).listed)
+        if nullable and None in self._values.options(schemas).listed:
+            ways += ['"null"', *['"None"'] * self._syntax.python_words]
         if not ways:
             return None
         whole = either(ways) if text == bare.anything else self._patterns.without(either(ways), closing)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 
 import jsonschema
@@ -75,7 +76,7 @@ def test_the_grammar_holds_calls_to_their_schema_and_to_the_choice(model, family
     assert not allows(model, text, tool_choice="required", **ON)
     assert not allows(model, calls, tool_choice="none", **ON)
     assert not allows(model, calls, tool_choice=named, **ON)
-    for wrong in (calls.replace("true]", "3]"), calls.replace("days", "city"), calls + " And then text."):
+    for wrong in (re.sub("[tT]rue]", "3]", calls), calls.replace("days", "city"), calls + " And then text."):
         assert not allows(model, wrong, **ON)
 
 
@@ -109,6 +110,7 @@ def test_any_walk_through_the_grammar_reads_as_valid_calls(model, family):
     start, rng, names = matcher(model, planned), random.Random(7), []
     # Closing marks and markers are likelier, so that walks end, and so that markers come within values.
     likely = [*map(model.vocabulary.encode, ('"', "}", "]", ":", "</\uff5cDSML\uff5c", "a.b:1"))]
+    likely += [model.vocabulary.encode(each) for each in "')" if model.capabilities.format.keywords]
     likely += [[token] for token in range(256, model.vocab)]
     for _ in range(10):
         grammar, tokens = start.deep_copy(), []

@@ -19,12 +19,12 @@ from baton.gateway.chat.tools.parser import ReplyParser, add_piece
 from baton.gateway.chat.tools.parser_config import MarkerSymbols
 from tests.support.gateway.rig import HELLO
 from tests.support.gateway.tool_calls import allows, matcher, plan, read, said
-from tests.support.gateway.tool_families import CALLS, FAMILIES, TOOLS, WEATHER, load_family
+from tests.support.gateway.tool_families import CALLS, FAMILIES, HYBRID_FAMILIES, TOOLS, WEATHER, load_family
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=FAMILIES | HYBRID_FAMILIES)
 def family(request):
-    return FAMILIES[request.param]
+    return (FAMILIES | HYBRID_FAMILIES)[request.param]
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +103,7 @@ def test_arguments_come_in_any_order_and_once_each(model, family):
 def test_a_json_call_may_have_its_name_last_any_spacing_and_the_other_layout(model, family):
     form, values = FORMATS[family.format], {"days": 2, "city": "a, b:  c"}
     key = "parameters" if form.bare else "arguments"
-    end = "</tool_call>" * ("</tool_call>" in form.markers)
+    end = "".join(marker for marker in form.markers if marker.startswith("</"))
     calls = [{key: values, "name": "weather"}, {"name": "weather", key: values}] if form.is_json else []
     for call, layout in product(calls, ({"indent": 4}, {"separators": (",", ":")})):
         for written in (call, [call]):

@@ -12,6 +12,7 @@ from baton.gateway.chat.tools.syntax import ElementSyntax, as_regex
 # How an element's value is written: as it is, as it is unless it is `null`, in JSON, or in either way.
 ArgumentKind = Literal["text", "nullable", "json", "any"]
 
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _ESCAPE_BEGUN, _ASCII_ESCAPE = re.compile(r"\\(u(0(0[3-7]?)?)?)?"), re.compile(r"\\u00[3-7][0-9a-fA-F]")
 
 
@@ -74,6 +75,7 @@ class ElementArguments:
         self._next = re.compile("|".join(map(as_regex, ways)).replace("KEY", r"([^>\n]*?)"))
         self._begun = False
         self._kind: ArgumentKind | None = None  # of the value being read
+        self._words: list[str] = []  # Python's, that it may yet prove to be
         self._json = JsonText()  # follows a value in JSON, within whose strings a closing tag is text
 
     def take(self, text: str) -> tuple[str, str]:
@@ -88,6 +90,12 @@ class ElementArguments:
                     self.done = True
                     return made + ("}" if self._begun else "{}"), text
                 made += self._open(match[match.lastindex], tagged_json=match.lastindex == 2)
+            for word in self._words:
+                if text.startswith(word + closing):
+                    text = _PYTHON_WORDS[word] + text.removeprefix(word)
+                elif (word + closing).startswith(text):
+                    return made, text
+            self._words = []
             if self._kind == "nullable":
                 null = "null" + closing
                 if len(text) < len(null) and null.startswith(text):
@@ -118,6 +126,8 @@ class ElementArguments:
             self._kind = "json" if tagged_json else "text"
         else:
             self._kind = self._kinds.get(key, "text")
+        if self._syntax.python_words and self._kind != "text":
+            self._words = ["None"] if self._kind == "nullable" else list(_PYTHON_WORDS)
         made = f'{", " if self._begun else "{"}"{_escape(key)}": '
         self._begun, self._json = True, JsonText()
         return made + '"' * (self._kind == "text")
@@ -165,6 +175,65 @@ class FencedArguments:
             self.done = not self._brackets
         self._at_key = character in "{," and self._brackets[-1:] == ["{"]
         return character + " " * (character in ",:")
+
+
+class KeywordArguments:
+    """Makes JSON of a Python call's keyword arguments, from one parenthesis to the other."""
+
+    def __init__(self) -> None:
+        self._json = JsonText()
+        self._depth = 0  # of the brackets within the parentheses
+        self._quote = ""  # that opened the string being read
+        self._escaping = False
+        self._at_key = self._in_key = False
+        self._skipped = 0  # letters of a word that has been written whole
+
+    @property
+    def done(self) -> bool:
+        return self._json.done
+
+    def take(self, text: str) -> tuple[str, str]:
+        """The JSON that `text` settles, and the text that is left."""
+        made: list[str] = []
+        for at, character in enumerate(text):
+            translated = self._within_string(character) if self._quote else self._translated(character)
+            made.append(self._json.take(translated)[0])
+            if self.done:
+                return "".join(made), text[at + 1 :]
+        return "".join(made), ""
+
+    def _within_string(self, character: str) -> str:
+        if self._escaping:
+            self._escaping = False
+            return {"'": "'", "x": "\\u00"}.get(character, "\\" + character)
+        if character == self._quote:
+            self._quote = ""
+            return '"'
+        self._escaping = character == "\\"
+        return "" if self._escaping else _escape(character)
+
+    def _translated(self, character: str) -> str:
+        if self._skipped:
+            self._skipped -= 1
+            return ""
+        if character in " \t\r\n":
+            return ""
+        if character == "=":
+            was_bare, self._in_key = self._in_key, False
+            return '"' * was_bare + ":"
+        at_key, self._at_key = self._at_key, character in "(," and not self._depth
+        if self._in_key or (at_key and character not in "'\")"):
+            self._in_key = True
+            return '"' * at_key + _escape(character)
+        if character in "'\"":
+            self._quote = character
+            return '"'
+        for word, in_json in _PYTHON_WORDS.items():
+            if character == word[0]:
+                self._skipped = len(word) - 1
+                return in_json
+        self._depth += (character in "[{") - (character in "]}")
+        return {"(": "{", ")": "}"}.get(character, character)
 
 
 def _is_json(text: str) -> bool:

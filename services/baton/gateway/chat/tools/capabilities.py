@@ -34,6 +34,8 @@ class TemplateCapabilities:
     wants_argument_text: bool = False  # a call's arguments as JSON text, and not as an object
     takes_lone_result: bool = True  # one that follows no call
     numbers_by_turn: bool = False  # it numbers calls itself, from 0 in each turn
+    needs_question: bool = False  # it refuses a conversation in which the user never speaks
+    takes_lone_system: bool = True  # with no other turn
 
 
 def find_capabilities(
@@ -115,4 +117,6 @@ def find_capabilities(
         takes_lone_result=not own.by_tokens or shows("PROBE", user, result),
         numbers_by_turn=bool(own.call_id)
         and shows(filled(own.call_id, "g", 0), user, calling("f"), result, calling("g")),
+        needs_question=not (written(system) or written(reply) or written(calling("f"), result)),
+        takes_lone_system=bool(written(system)),
     )

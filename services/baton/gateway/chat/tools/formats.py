@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 from baton.gateway.chat.tools.syntax import ChannelSyntax, ElementSyntax, ToolFormat
 
@@ -154,6 +155,51 @@ _MISTRAL_IDS = ToolFormat(
     by_tokens=True,
 )
 
+_LFM2 = ToolFormat(
+    "lfm2",
+    ("List of tools: ",),  # not all of its templates write calls
+    ("<|tool_call_start|>", "<|tool_call_end|>"),
+    "NAME",
+    "",
+    ",~",
+    before="[",
+    after="]<|tool_call_end|>",
+    space=" ",
+    keywords=True,
+    by_tokens=True,
+    commits=True,
+)
+
+_QWEN3_CODER = ToolFormat(
+    "qwen3-coder",
+    ("<tool_call>", "<function=", "<parameter="),
+    _TAGS,
+    "<function=NAME>\n",
+    "~</tool_call>",
+    "~<tool_call>~",
+    lead="<function=",
+    space="\n",
+    elements=ElementSyntax(PARAMETER, END_PARAMETER, END_FUNCTION),
+)
+# Its templates write a boolean or a null as Python prints it, so that is how the models learnt them.
+_QWEN35 = replace(
+    _QWEN3_CODER,
+    name="qwen3.5",
+    signs=(*_QWEN3_CODER.signs, "enable_thinking", "else args_value | string"),
+    elements=ElementSyntax(PARAMETER, END_PARAMETER, END_FUNCTION, python_words=True),
+)
+
+_NEMOTRON = ToolFormat(
+    "nemotron",
+    ("<TOOLCALL>", "<SPECIAL_11>"),
+    ("<TOOLCALL>", "</TOOLCALL>"),
+    _OBJECT,
+    "}",
+    ", ~",
+    "~[~",
+    "~]~</TOOLCALL>~",
+)
+
 # A template has the first of these whose signs it shows.
 FORMATS: Mapping[str, ToolFormat] = {
     each.name: each
@@ -166,17 +212,10 @@ FORMATS: Mapping[str, ToolFormat] = {
         _DEEPSEEK_V31,
         _KIMI,
         _MISTRAL_IDS,
-        ToolFormat(
-            "qwen3-coder",
-            ("<tool_call>", "<function=", "<parameter="),
-            _TAGS,
-            "<function=NAME>\n",
-            "~</tool_call>",
-            "~<tool_call>~",
-            lead="<function=",
-            space="\n",
-            elements=ElementSyntax(PARAMETER, END_PARAMETER, END_FUNCTION),
-        ),
+        _LFM2,
+        _QWEN35,
+        _QWEN3_CODER,
+        _NEMOTRON,
         ToolFormat("hermes", ("<tool_call>",), _TAGS, _OBJECT, "}~</tool_call>", "~<tool_call>~", space="\n"),
         ToolFormat(
             "granite",

@@ -72,6 +72,10 @@ def arranged(capabilities: TemplateCapabilities, turns: Sequence[tuple[Json, boo
             turn["content"] = "" if capabilities.takes_empty_reply else "..."
     if made and made[0]["role"] == "system" and made[-1]["role"] != "user" and not capabilities.keeps_system:
         return _system_in_last_question(made)
+    roles = [turn["role"] for turn in made]
+    refused = not capabilities.takes_lone_system if roles == ["system"] else capabilities.needs_question
+    if roles and refused and "user" not in roles:
+        made.insert(roles[0] == "system", {"role": "user", "content": ""})
     return made
 
 

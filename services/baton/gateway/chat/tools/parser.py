@@ -10,7 +10,13 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from baton.gateway.chat.tools.arguments import ElementArguments, FencedArguments, JsonText, overlap
+from baton.gateway.chat.tools.arguments import (
+    ElementArguments,
+    FencedArguments,
+    JsonText,
+    KeywordArguments,
+    overlap,
+)
 from baton.gateway.chat.tools.formats import FORMATS, name_starts
 from baton.gateway.chat.tools.parser_config import MarkerSymbols, ParserConfig
 from baton.gateway.chat.tools.syntax import as_regex
@@ -66,7 +72,7 @@ class ReplyParser:
         self._separator = ""  # before the next thought
         self._json = JsonText()  # of an answer
         self._answered = False  # a message has given some of the answer
-        self._arguments: JsonText | ElementArguments | FencedArguments = JsonText()
+        self._arguments: JsonText | ElementArguments | FencedArguments | KeywordArguments = JsonText()
         self._nameless: list[str] | None = None  # arguments that wait for their tool's name
         states = {"possible": self._before_reasoning, "open": self._reasoning, "over": self._before_answer}
         self._state: Callable[[ParsedText], bool] = states[config.thought]
@@ -252,6 +258,8 @@ class ReplyParser:
         assert form
         if form.elements:
             self._arguments = ElementArguments(form.elements, self._config.tools.get(name, {}), spell)
+        elif form.keywords:
+            self._arguments = KeywordArguments()
         else:
             self._arguments = FencedArguments(spell(form.fence)) if form.fence else JsonText()
         self._held, self._state = self._held[match.end() :], self._call

@@ -15,6 +15,8 @@ OBJECT_START = '{~"'
 PLACEHOLDERS = {"#": "[0-9]{1,6}", "@": "[a-zA-Z0-9]{9}"}
 # A key that needs no fence.
 BARE_KEY = r'[^\s:,{}<"]{1,64}( [^\s:,{}<"]{1,64}){0,7}'
+# One that needs no quotes in a Python call.
+KEYWORD = r"""[^\s=,()'"]{1,64}"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,7 @@ class ElementSyntax:
     end: str  # after the last element
     gap: str = ""  # after each element
     json_tag: str = ""  # before a value in JSON. Without one, only the schema tells the two apart
+    python_words: bool = False  # a whole value that need not be a string may be `True`, `False` or `None`
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +78,10 @@ class ToolFormat:
     other_heads: tuple[str, ...] = ()  # those that models also write
     space: str = ""  # what the model writes for `~`
 
-    # The arguments are a JSON object, unless one of these two is given.
+    # The arguments are a JSON object, unless one of these three is given.
     elements: ElementSyntax | None = None
     fence: str = ""  # stands on each side of a string, which has no escapes; keys are bare
+    keywords: bool = False  # as in a Python call, with its parentheses
 
     # Only a model that has a token for each marker has the format, and only such a format has what follows.
     by_tokens: bool = False
@@ -120,7 +124,7 @@ class ToolFormat:
         if not self.is_json:
             return (own,)
         if "[" in self.before:
-            return own, CallSyntax("~", own.between, tail + "~")
+            return own, CallSyntax("~", own.between, tail + "~" + self.after.partition("]")[2])
         return own, CallSyntax("~[~", "~},~", "~}~]" + self.tail.removeprefix("}") + self.after)
 
     @property
@@ -150,6 +154,9 @@ class ToolFormat:
         return pattern.replace("~", self.space)
 
     def _arguments(self, values: Mapping[str, Any]) -> str:
+        if self.keywords:
+            keys = (key if re.fullmatch(KEYWORD, key) else _python(key) for key in values)
+            return "(" + ", ".join(map("{}={}".format, keys, map(_python, values.values()))) + ")"
         if not (syntax := self.elements):
             return self._fenced(values) if self.fence else json.dumps(values, ensure_ascii=False)
         made = ""
@@ -166,6 +173,15 @@ class ToolFormat:
         if isinstance(value, list):
             return "[" + ",".join(map(self._fenced, value)) + "]"
         return self.fence + value + self.fence if isinstance(value, str) else json.dumps(value)
+
+
+def _python(value: Any) -> str:
+    """With JSON's strings, since `repr` would escape the characters that shield a client's text."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_python(key)}: {_python(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_python, value)) + "]"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
 def as_regex(pattern: str) -> str:

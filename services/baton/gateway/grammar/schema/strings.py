@@ -111,18 +111,44 @@ class StringTerminals:
 
     def _one_of(self, characters: CharacterClass) -> str:
         if characters not in self._terminals:
-            regex = "|".join(_spellings(characters)) if self._escaped else characters.source
+            regex = "|".join(self._ways(characters)) if self._escaped else characters.source
             self._terminals[characters] = self._rules.terminal(f"/{regex}/")
         return self._terminals[characters]
 
+    def _ways(self, characters: CharacterClass) -> Iterator[str]:
+        return _spellings(characters, _BARE)
 
-def _spellings(characters: CharacterClass) -> Iterator[str]:
+
+class PythonStrings(StringTerminals):
+    """Between two of `quote`, with JSON's escapes too. A line break may be bare, as templates write it."""
+
+    def __init__(self, rules: LarkRules, quote: str) -> None:
+        self._quote, at = quote, ord(quote)
+        self._bare = ((0x09, 0x0A), (0x0D, 0x0D), (0x20, at - 1), (at + 1, 0x5B), (0x5D, LAST))
+        super().__init__(rules, escaped=True)
+
+    def word(self, text: str, brief: bool = False) -> str:
+        if not brief or self._quote == '"':
+            return super().word(text, brief)
+        return literal(json.dumps(text, ensure_ascii=False)[1:-1].replace('\\"', '"').replace("'", "\\'"))
+
+    def quoted(self, inside: str) -> str:
+        return self._rules.terminal(f"{literal(self._quote)} ({inside}) {literal(self._quote)}")
+
+    def _ways(self, characters: CharacterClass) -> Iterator[str]:
+        yield from _spellings(characters, self._bare)
+        ranges = ANY.ranges if characters.properties else characters.ranges
+        yield from [r"\\'"] * bool(within(ranges, ord("'"), ord("'")))
+        yield from (r"\\x" + digits_between(low, high, 2, 16) for low, high in within(ranges, 0, 0xFF))
+
+
+def _spellings(characters: CharacterClass, bare: Ranges) -> Iterator[str]:
     ranges = characters.ranges
     if characters.properties:  # only the engine knows which they are, so any escape passes
-        yield f"[{characters.source}&&{CharacterClass(merged(_BARE)).source}]"
+        yield f"[{characters.source}&&{CharacterClass(merged(bare)).source}]"
         ranges = ANY.ranges
     else:
-        yield CharacterClass(tuple(span for low, high in _BARE for span in within(ranges, low, high))).source
+        yield CharacterClass(tuple(span for low, high in bare for span in within(ranges, low, high))).source
     yield from (rf"\\{name}" for each, name in _SHORT.items() if within(ranges, ord(each), ord(each)))
     yield from (_units(low, high) for low, high in within(ranges, 0, _ASTRAL - 1))
     yield from _pairs(within(ranges, _ASTRAL, LAST))
