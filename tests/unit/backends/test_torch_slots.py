@@ -1,4 +1,4 @@
-"""At real sizes of state, the torch back end takes no more memory than `footprint` counts."""
+"""What recurrent layers ask of a torch device, at real sizes of state: memory as counted, and no waits."""
 
 import json
 import mmap
@@ -7,11 +7,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from torch.profiler import ProfilerActivity, profile
 
 from baton.backends.footprint import activation_bytes, slot_bytes
 from baton.backends.interface import Runtime, Span
-from baton.backends.torch.layers import TorchLayers
+from baton.backends.torch.layers import TorchBlock, TorchLayers
+from baton.backends.torch.slots.batches import state_batches
+from baton.backends.torch.slots.store import TorchSlots
+from baton.backends.torch.state import BlockOptions, TorchStep
 from baton.model.blocks import RmsNorm
 from baton.model.errors import ModelError
 from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
@@ -38,16 +42,18 @@ def spec(request):
     return spec_of([[body]] * 2, body.hidden, 512)
 
 
-@pytest.fixture
-def stage(spec):
-    """The second layer, with constant weights."""
-
+def constant_block(spec):
     def constant(shape):
         return SimpleNamespace(dtype="f32", shape=shape, read=lambda: np.full(shape, 0.01, np.float32))
 
     (block,) = spec.layers[1]
-    stored = BlockTensors(block, {role: constant(each.shape) for role, each in block.weights().items()})
-    checkpoint = SimpleNamespace(spec=spec, layer=lambda _: [stored])
+    return BlockTensors(block, {role: constant(each.shape) for role, each in block.weights().items()})
+
+
+@pytest.fixture
+def stage(spec):
+    """The second layer, which takes a residual."""
+    checkpoint = SimpleNamespace(spec=spec, layer=lambda _: [constant_block(spec)])
     return TorchLayers(checkpoint, range(1, 2), Runtime(backend="torch", threads=1))
 
 
@@ -89,3 +95,19 @@ def test_slots_that_cannot_be_had_are_refused(stage):
         stage.reserve(1, state_slots=-1)
     with pytest.raises(ModelError, match=f"{1 << 40} state slots do not fit on cpu. Lower --kv-memory"):
         stage.reserve(1, state_slots=1 << 40)
+
+
+def test_a_block_reads_nothing_back_from_its_device_and_batches_a_decode_step(spec):
+    """The meta device has no values, so whatever would make a GPU's host wait is an error there."""
+    device, stored = torch.device("meta"), constant_block(spec)
+    slots = TorchSlots(stored.block.body.recurrent_state(), device)
+    slots.reserve(40)
+    block = TorchBlock(stored, BlockOptions(device, "none", 1, 0, {}, {1: slots}))
+    spans = [
+        *STEPS["decode"][:16],
+        Span(32, 90, range(8), 1, state=StateUse(slot=20, kept=3, tentative=4, snapshots=((48, 21),))),
+    ]
+    assert len(state_batches(spans[:16], slots.state, device)) == 1
+    residual = torch.empty(106, spec.hidden, device=device)
+    step = TorchStep(None, {slots.state: state_batches(spans, slots.state, device)}, residual, residual, {})
+    assert block(step).shape == residual.shape
