@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 from tests.support.checkpoints.codings import coded, quantization_config
-from tests.support.checkpoints.configs import MULTIMODAL, multimodal_config, text_config
+from tests.support.checkpoints.configs import HYBRIDS, MULTIMODAL, multimodal_config, text_config
+from tests.support.checkpoints.hybrid_tensors import hybrid_tensors
 from tests.support.checkpoints.shards import write_shard
 from tests.support.checkpoints.tensors import beside_tower, text_tensors
 
@@ -30,7 +31,10 @@ def tiny_checkpoint(
     text_family = config_overrides.get("model_type", MULTIMODAL[family][0]) if is_multimodal else family
     config = text_config(text_family, dtype, config_overrides)
     whole = multimodal_config(family, config) if is_multimodal else config
-    tensors = list(text_tensors(text_family, config))
+    is_hybrid = text_family in HYBRIDS
+    tensors = list(
+        hybrid_tensors(text_family, config, bool(coding)) if is_hybrid else text_tensors(text_family, config)
+    )
     if coding:
         whole = {"quantization_config": quantization_config(coding, tensors)} | whole
         tensors = list(coded(coding, tensors, whole["quantization_config"]))

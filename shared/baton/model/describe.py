@@ -34,12 +34,14 @@ class ConfigHeading(QuantizationKeys):
 
     def names(self, kind: type[Family] | Multimodal) -> bool:
         # The first Llama conversions spell it LLaMAForCausalLM, and transformers writes Kimi_K25.
-        named = kind.ARCHITECTURE.lower() in (
-            str(name).lower().replace("_", "") for name in self.architectures
-        )
+        named = _folded(kind.ARCHITECTURE) in map(_folded, self.architectures)
         if self.model_type is None:
             return named
         return self.model_type == kind.TYPE and (named or not self.architectures)
+
+
+def _folded(name: object) -> str:
+    return str(name).lower().replace("_", "")
 
 
 def _definitions() -> list[Any]:

@@ -1,6 +1,7 @@
 """A stored matrix seen in another arrangement. Like any `Tensor`, a view reads nothing until it is asked."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -94,3 +95,61 @@ def every_other(tensor: Tensor, first: int) -> Tensor:
     if isinstance(tensor, CodedMatrix):
         return replace(tensor, outputs=tensor.outputs[first::2])
     return Strided(tensor, range(first, tensor.shape[0], 2))
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The rows of `pieces`, or the entries of such vectors, one after another. Only they are read."""
+
+    pieces: tuple[Tensor, ...]
+
+    @staticmethod
+    def of(pieces: Sequence[Tensor]) -> Tensor:
+        """Pieces of one coded matrix stay coded."""
+        if len(pieces) == 1:
+            return pieces[0]
+        coded = tuple(each for each in pieces if isinstance(each, CodedTensor))
+        return JoinedCodes(coded) if coded else Joined(tuple(pieces))
+
+    @property
+    def dtype(self) -> DType:
+        return self.pieces[0].dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return sum(each.shape[0] for each in self.pieces), *self.pieces[0].shape[1:]
+
+    def read(self) -> NDArray[Any]:
+        return np.concatenate([each.read() for each in self.pieces])
+
+    def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
+        """Of whole rows."""
+        return self.rows(start // math.prod(self.shape[1:]), shape[0])
+
+    def rows(self, first: int, count: int) -> Tensor:
+        taken = []
+        for piece in self.pieces:
+            height, *row = piece.shape
+            if (start := max(first, 0)) < (stop := min(first + count, height)):
+                taken.append(piece.part(start * math.prod(row), (stop - start, *row)))
+            first -= height
+        return Joined.of(taken)
+
+
+@dataclass(frozen=True)
+class JoinedCodes(Joined):
+    pieces: tuple[CodedTensor, ...]
+
+    @property
+    def coding(self) -> Literal["fp8", "mxfp4"]:
+        return self.pieces[0].coding
+
+    @property
+    def group(self) -> int:
+        return self.pieces[0].group
+
+    def codes(self) -> NDArray[np.uint8]:
+        return np.concatenate([each.codes() for each in self.pieces])
+
+    def scales(self) -> NDArray[np.float32]:
+        return np.concatenate([each.scales() for each in self.pieces])

@@ -9,7 +9,8 @@ from tests.support.checkpoints.shards import RandomTensor
 CODINGS = ("mxfp4", "fp8-block", "fp8-ue8m0", "fp8-channel", "fp8-tensor")
 TILE = [48, 32]  # so that tiny matrices have partial tiles at their edges
 PROJECTION = re.compile(
-    r"layers\.\d+\.(self_attn|mlp|block_sparse_moe)\..*(_proj|_mqa|\.w[123k]|wq_b)\.weight"
+    r"layers\.\d+\.(self_attn|linear_attn|conv|mamba|mixer|mlp|shared_mlp|feed_forward|block_sparse_moe)\."
+    r"(.*\.)?(\w*(_proj|_mqa|_qkvz?|_z)|w[123k]|wq_b|(?<=shared_mlp\.)\w+)\.weight"
 )
 CODE_SPREAD, NIBBLE_SPREAD = 128, 2.9  # the deviations of the codes' values
 

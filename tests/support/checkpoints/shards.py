@@ -22,11 +22,12 @@ class RandomTensor(NamedTuple):
     mean: float
     deviation: float
     dtype: str | None = None  # where it is not the checkpoint's
+    evenly: bool = False  # the values rise through their range in equal steps, whatever the seed
 
 
 def write_shard(path, tensors, seed, usual_dtype):
     header, end = {"__metadata__": {"format": "pt"}}, 0
-    for name, shape, _, _, dtype in tensors:
+    for name, shape, _, _, dtype, _ in tensors:
         stored, width = DTYPES[dtype or usual_dtype]
         start, end = end, end + math.prod(shape) * width
         header[name] = {"dtype": stored, "shape": shape, "data_offsets": [start, end]}
@@ -34,14 +35,20 @@ def write_shard(path, tensors, seed, usual_dtype):
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for name, shape, mean, deviation, dtype in tensors:
+        for name, shape, mean, deviation, dtype, evenly in tensors:
             key = int.from_bytes(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:4], "little")
             size = math.prod(shape)
             for start in range(0, size, BLOCK):
-                values = _uniform(key, start, min(start + BLOCK, size))
+                stop = min(start + BLOCK, size)
+                values = _steps(size)[start:stop] if evenly else _uniform(key, start, stop)
                 values *= np.float32(deviation * math.sqrt(3))
                 values += np.float32(mean)
                 file.write(_stored(values, dtype or usual_dtype))
+
+
+def _steps(size):
+    """The middles of `size` equal parts of [-1, 1]."""
+    return np.arange(1 - size, size, 2, dtype=np.float32) / np.float32(size)
 
 
 def _uniform(key, start, stop):

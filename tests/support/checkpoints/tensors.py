@@ -20,47 +20,48 @@ def text_tensors(family, config):
         for each in (_gemma_layer if is_gemma else _layer)(family, config, layer):
             yield each._replace(name=f"model.layers.{layer}.{each.name}")
     if config.get("num_nextn_predict_layers"):  # a part of the layer that predicts a further token
-        yield _matrix(f"model.layers.{count}.eh_proj", hidden, 2 * hidden)
-        yield _norm(f"model.layers.{count}.input_layernorm", hidden)
+        yield random_matrix(f"model.layers.{count}.eh_proj", hidden, 2 * hidden)
+        yield random_norm(f"model.layers.{count}.input_layernorm", hidden)
     if width := config.get("hidden_size_per_layer_input"):
         shape = config["vocab_size_per_layer_input"], count * width
         yield RandomTensor("model.embed_tokens_per_layer.weight", shape, 0, 1 / math.sqrt(width))
-        yield _matrix("model.per_layer_model_projection", count * width, hidden)
-        yield _norm("model.per_layer_projection_norm", width)
-    yield _norm("model.norm", hidden, (1 + is_gemma * tied) - (family == "gemma3_text"))
+        yield random_matrix("model.per_layer_model_projection", count * width, hidden)
+        yield random_norm("model.per_layer_projection_norm", width)
+    yield random_norm("model.norm", hidden, (1 + is_gemma * tied) - (family == "gemma3_text"))
     if not tied:
         yield RandomTensor("lm_head.weight", (vocab, hidden), 0, head_spread)
 
 
 def beside_tower(family, tensors):
     """A text model's tensors within a multimodal checkpoint, and last one that belongs to a tower."""
-    if family.startswith("gemma4"):
+    if family.startswith(("gemma4", "qwen", "lfm")):
         names, tower = [each.name.replace("model.", "model.language_model.", 1) for each in tensors], "model."
     else:
         names, tower = [f"language_model.{each.name}" for each in tensors], ""
     renamed = [each._replace(name=name) for each, name in zip(tensors, names, strict=True)]
-    return [*renamed, _matrix(f"{tower}vision_tower.layers.0.stray", 16, 16)]
+    tower += "visual" if family.startswith("qwen") else "vision_tower"
+    return [*renamed, random_matrix(f"{tower}.layers.0.stray", 16, 16)]
 
 
-def _matrix(name, outputs, inputs, gain=1):
+def random_matrix(name, outputs, inputs, gain=1):
     return RandomTensor(f"{name}.weight", (outputs, inputs), 0, gain / math.sqrt(inputs))
 
 
-def _linear(name, outputs, inputs, gain, biased):
-    yield _matrix(name, outputs, inputs, gain)
+def random_linear(name, outputs, inputs, gain, biased):
+    yield random_matrix(name, outputs, inputs, gain)
     if biased:
         yield RandomTensor(f"{name}.bias", (outputs,), 0, 0.3)
 
 
-def _norm(name, size, mean=1):
+def random_norm(name, size, mean=1):
     return RandomTensor(f"{name}.weight", (size,), mean, 0.2)
 
 
 def _layer(family, config, layer):
     hidden, ffn = config["hidden_size"], config["intermediate_size"]
     head_dim = config.get("head_dim") or hidden // config["num_attention_heads"]
-    yield _norm("input_layernorm", hidden)
-    yield _norm("post_attention_layernorm", hidden)
+    yield random_norm("input_layernorm", hidden)
+    yield random_norm("post_attention_layernorm", hidden)
     experts = list(_experts(family, config, layer))
     yield from experts
     if "kv_lora_rank" in config:
@@ -68,13 +69,13 @@ def _layer(family, config, layer):
     else:
         yield from _attention(family, config, head_dim, config["num_key_value_heads"])
     if family == "phi3":
-        yield _matrix("mlp.gate_up_proj", 2 * ffn, hidden)
-        yield _matrix("mlp.down_proj", hidden, ffn, 0.75)
+        yield random_matrix("mlp.gate_up_proj", 2 * ffn, hidden)
+        yield random_matrix("mlp.down_proj", hidden, ffn, 0.75)
     elif not experts:
-        yield from _mlp("mlp", hidden, ffn, config.get("mlp_bias"))
+        yield from random_mlp("mlp", hidden, ffn, config.get("mlp_bias"))
     if family in ("qwen3", "qwen3_moe") or config.get("use_qk_norm"):
         for norm in ("q_norm", "k_norm"):
-            yield _norm(f"self_attn.{norm}", head_dim, 1.375)
+            yield random_norm(f"self_attn.{norm}", head_dim, 1.375)
     if family == "gpt_oss":
         yield RandomTensor("self_attn.sinks", (config["num_attention_heads"],), 3, 2)
 
@@ -83,13 +84,15 @@ def _attention(family, config, head_dim, kv_heads, has_values=True):
     hidden, heads, biased = config["hidden_size"], config["num_attention_heads"], config.get("attention_bias")
     queries, keys, qkv_bias = heads * head_dim, (kv_heads or heads) * head_dim, biased or family == "qwen2"
     if family == "phi3":
-        yield _matrix("self_attn.qkv_proj", queries + 2 * keys, hidden, 1.1)
+        yield random_matrix("self_attn.qkv_proj", queries + 2 * keys, hidden, 1.1)
     else:
-        yield from _linear("self_attn.q_proj", queries, hidden, 1 if family == "gpt_oss" else 1.5, qkv_bias)
-        yield from _linear("self_attn.k_proj", keys, hidden, 1.25, qkv_bias)
+        yield from random_linear(
+            "self_attn.q_proj", queries, hidden, 1 if family == "gpt_oss" else 1.5, qkv_bias
+        )
+        yield from random_linear("self_attn.k_proj", keys, hidden, 1.25, qkv_bias)
         if has_values:
-            yield from _linear("self_attn.v_proj", keys, hidden, 1, qkv_bias)
-    yield from _linear("self_attn.o_proj", hidden, queries, 0.75, biased and family != "glm4_moe")
+            yield from random_linear("self_attn.v_proj", keys, hidden, 1, qkv_bias)
+    yield from random_linear("self_attn.o_proj", hidden, queries, 0.75, biased and family != "glm4_moe")
 
 
 def _latent_attention(config, layer):
@@ -97,28 +100,28 @@ def _latent_attention(config, layer):
     rank, query_rank = config["kv_lora_rank"], config["q_lora_rank"]
     still, turned, value = config["qk_nope_head_dim"], config["qk_rope_head_dim"], config["v_head_dim"]
     if query_rank:
-        yield _matrix("self_attn.q_a_proj", query_rank, hidden, 2)
-        yield _norm("self_attn.q_a_layernorm", query_rank)
+        yield random_matrix("self_attn.q_a_proj", query_rank, hidden, 2)
+        yield random_norm("self_attn.q_a_layernorm", query_rank)
     name = "self_attn.q_b_proj" if query_rank else "self_attn.q_proj"
-    yield _matrix(name, heads * (still + turned), query_rank or hidden, 1.25)
-    yield _matrix("self_attn.kv_a_proj_with_mqa", rank + turned, hidden, 1.5)
-    yield _norm("self_attn.kv_a_layernorm", rank)
-    yield _matrix("self_attn.kv_b_proj", heads * (still + value), rank)
-    yield _matrix("self_attn.o_proj", hidden, heads * value, 0.75)
+    yield random_matrix(name, heads * (still + turned), query_rank or hidden, 1.25)
+    yield random_matrix("self_attn.kv_a_proj_with_mqa", rank + turned, hidden, 1.5)
+    yield random_norm("self_attn.kv_a_layernorm", rank)
+    yield random_matrix("self_attn.kv_b_proj", heads * (still + value), rank)
+    yield random_matrix("self_attn.o_proj", hidden, heads * value, 0.75)
     kinds = config.get("indexer_types")
     if "index_topk" in config and (not kinds or kinds[layer] == "full"):
         count, width = config["index_n_heads"], config["index_head_dim"]
-        yield _matrix("self_attn.indexer.wq_b", count * width, query_rank)
-        yield _matrix("self_attn.indexer.wk", width, hidden)
-        yield _norm("self_attn.indexer.k_norm", width)
+        yield random_matrix("self_attn.indexer.wq_b", count * width, query_rank)
+        yield random_matrix("self_attn.indexer.wk", width, hidden)
+        yield random_norm("self_attn.indexer.k_norm", width)
         yield RandomTensor("self_attn.indexer.k_norm.bias", (width,), 0, 0.3)
-        yield _matrix("self_attn.indexer.weights_proj", count, hidden)
+        yield random_matrix("self_attn.indexer.weights_proj", count, hidden)
 
 
-def _mlp(stem, hidden, width, biased=False):
-    yield from _linear(f"{stem}.gate_proj", width, hidden, 1, biased)
-    yield from _linear(f"{stem}.up_proj", width, hidden, 1, biased)
-    yield from _linear(f"{stem}.down_proj", hidden, width, 0.75, biased)
+def random_mlp(stem, hidden, width, biased=False):
+    yield from random_linear(f"{stem}.gate_proj", width, hidden, 1, biased)
+    yield from random_linear(f"{stem}.up_proj", width, hidden, 1, biased)
+    yield from random_linear(f"{stem}.down_proj", hidden, width, 0.75, biased)
 
 
 def _experts(family, config, layer):
@@ -134,31 +137,31 @@ def _experts(family, config, layer):
     if (layer + 1) % config.get("decoder_sparse_step", 1):
         return
     if family == "granitemoe":
-        yield _matrix("block_sparse_moe.router.layer", count, hidden, 1.5)
-        yield _stack("block_sparse_moe.input_linear.weight", (count, 2 * ffn, hidden), hidden)
-        yield _stack("block_sparse_moe.output_linear.weight", (count, hidden, ffn), ffn)
+        yield random_matrix("block_sparse_moe.router.layer", count, hidden, 1.5)
+        yield random_stack("block_sparse_moe.input_linear.weight", (count, 2 * ffn, hidden), hidden)
+        yield random_stack("block_sparse_moe.output_linear.weight", (count, hidden, ffn), ffn)
         return
     if family == "gpt_oss":
-        yield from _linear("mlp.router", count, hidden, 1.5, biased=True)
-        yield _stack("mlp.experts.gate_up_proj", (count, hidden, 2 * ffn), hidden)
+        yield from random_linear("mlp.router", count, hidden, 1.5, biased=True)
+        yield random_stack("mlp.experts.gate_up_proj", (count, hidden, 2 * ffn), hidden)
         yield RandomTensor("mlp.experts.gate_up_proj_bias", (count, 2 * ffn), 0, 0.3)
-        yield _stack("mlp.experts.down_proj", (count, ffn, hidden), ffn)
+        yield random_stack("mlp.experts.down_proj", (count, ffn, hidden), ffn)
         yield RandomTensor("mlp.experts.down_proj_bias", (count, hidden), 0, 0.3)
         return
     mixtral, usual = ("block_sparse_moe", "w1", "w3", "w2"), ("mlp", "gate_proj", "up_proj", "down_proj")
     block, gate, up, down = mixtral if family == "mixtral" else usual
-    yield _matrix(f"{block}.gate", count, hidden, 1.5)
+    yield random_matrix(f"{block}.gate", count, hidden, 1.5)
     for expert in range(count):
-        yield _matrix(f"{block}.experts.{expert}.{gate}", ffn, hidden)
-        yield _matrix(f"{block}.experts.{expert}.{up}", ffn, hidden)
-        yield _matrix(f"{block}.experts.{expert}.{down}", hidden, ffn)
+        yield random_matrix(f"{block}.experts.{expert}.{gate}", ffn, hidden)
+        yield random_matrix(f"{block}.experts.{expert}.{up}", ffn, hidden)
+        yield random_matrix(f"{block}.experts.{expert}.{down}", hidden, ffn)
     if "n_routed_experts" in config:
         yield RandomTensor("mlp.gate.e_score_correction_bias", (count,), 0, 0.15, "f32")
         if shared := config["n_shared_experts"]:
-            yield from _mlp("mlp.shared_experts", hidden, shared * ffn)
+            yield from random_mlp("mlp.shared_experts", hidden, shared * ffn)
 
 
-def _stack(name, shape, inputs):
+def random_stack(name, shape, inputs):
     return RandomTensor(name, shape, 0, 1 / math.sqrt(inputs))
 
 
@@ -171,31 +174,31 @@ def _gemma_layer(family, config, layer):
         kv_heads = (not has_values and config.get("num_global_key_value_heads")) or kv_heads
     shares = layer >= config["num_hidden_layers"] - config.get("num_kv_shared_layers", 0)
     for name in ("input", "post_attention", "pre_feedforward", "post_feedforward"):
-        yield _norm(f"{name}_layernorm", hidden, 1 - is_third)
+        yield random_norm(f"{name}_layernorm", hidden, 1 - is_third)
     yield from _attention(family, config, head_dim, kv_heads, has_values)
     for name in ("q_norm", "k_norm"):  # Gemma 4 does not scale its scores, so its norms do
         size = 1.375 / math.sqrt(math.sqrt(head_dim))
         yield RandomTensor(
             f"self_attn.{name}.weight", (head_dim,), *((0.5, 0.2) if is_third else (size, size / 6))
         )
-    yield from _mlp("mlp", hidden, ffn * (2 if shares and config.get("use_double_wide_mlp") else 1))
+    yield from random_mlp("mlp", hidden, ffn * (2 if shares and config.get("use_double_wide_mlp") else 1))
     if is_third:
         return
     yield RandomTensor("layer_scalar", (1,), 0.75, 0.1)
     if width := config.get("hidden_size_per_layer_input"):
-        yield _matrix("per_layer_input_gate", width, hidden)
-        yield _matrix("per_layer_projection", hidden, width)
-        yield _norm("post_per_layer_input_norm", hidden)
+        yield random_matrix("per_layer_input_gate", width, hidden)
+        yield random_matrix("per_layer_projection", hidden, width)
+        yield random_norm("post_per_layer_input_norm", hidden)
     if config.get("enable_moe_block"):
         count, width = config["num_experts"], config["moe_intermediate_size"]
-        yield _matrix("router.proj", count, hidden, 1.5 * math.sqrt(hidden))
+        yield random_matrix("router.proj", count, hidden, 1.5 * math.sqrt(hidden))
         yield RandomTensor("router.scale", (hidden,), 1, 0.2)
         yield RandomTensor("router.per_expert_scale", (count,), 1, 0.3)
-        yield _stack("experts.gate_up_proj", (count, 2 * width, hidden), hidden)
-        yield _stack("experts.down_proj", (count, hidden, width), width)
+        yield random_stack("experts.gate_up_proj", (count, 2 * width, hidden), hidden)
+        yield random_stack("experts.down_proj", (count, hidden, width), width)
         for name in (
             "pre_feedforward_layernorm_2",
             "post_feedforward_layernorm_1",
             "post_feedforward_layernorm_2",
         ):
-            yield _norm(name, hidden)
+            yield random_norm(name, hidden)

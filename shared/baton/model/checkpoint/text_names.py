@@ -1,5 +1,6 @@
 """The text model's tensors in a checkpoint that may also hold towers for other media."""
 
+import re
 from collections.abc import Collection, Mapping
 
 # How a multimodal checkpoint begins a name, and how a text model alone would. The first that fits counts.
@@ -16,7 +17,7 @@ def text_names(stored: Collection[str]) -> dict[str, str]:
     """From each name as a text model alone would have it to the stored one. The towers' are left out."""
     is_nested = any("language_model." in name for name in stored)
     if not is_nested or any(name.startswith("model.layers.") for name in stored):
-        return {name: name for name in stored}
+        return {re.sub(r"^backbone\.", "model.", name): name for name in stored}  # as Nemotron-H begins them
     fitted = ((name, next(filter(name.startswith, PREFIXES), None)) for name in stored)
     return {PREFIXES[prefix] + name.removeprefix(prefix): name for name, prefix in fitted if prefix}
 

@@ -6,13 +6,13 @@ by name, never ignored.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from baton.model.blocks import Attention, Block, Body, Experts, Mlp, RmsNorm, Rope
+from baton.model.blocks import Attention, Block, Body, Experts, Mlp, RmsNorm, Rope, SigmoidRouting
 from baton.model.config import tensor_names
 from baton.model.config.rope import RopeConfig, attention_scale, read_rope
 from baton.model.fields import BadField, Count, Integer, JsonFields, Positive, Whole
@@ -94,9 +94,34 @@ class ExpertFields(DecoderFields):
         return next(each for each in (self.num_local_experts, self.num_experts, default) if each is not None)
 
     def experts(self, count: int, width: int, renormalise: bool = True) -> Experts:
-        if (chosen := self.num_experts_per_tok) is None or chosen > count:
+        if (chosen := self.num_experts_per_tok) is None or not 0 < chosen <= count:
             raise BadField.wrong("num_experts_per_tok", chosen, f"from 1 to the number of experts ({count})")
         return Experts(Mlp(self.hidden_size, width), count, chosen, renormalise)
+
+
+class GroupedExpertFields(ExpertFields):
+    """For families with DeepSeek's router."""
+
+    n_routed_experts: Annotated[Count, Field(le=MOST)]
+    moe_intermediate_size: Count
+    n_group: Count = 1
+    topk_group: Count = 1
+    norm_topk_prob: bool = False
+    routed_scaling_factor: Positive = 1.0
+
+    def grouped_experts(self) -> Experts:
+        width, groups, kept = self.moe_intermediate_size, self.n_group, self.topk_group
+        experts = self.experts(self.expert_count(self.n_routed_experts), width, self.norm_topk_prob)
+        size, left_over = divmod(experts.count, groups)
+        if left_over or size < 2:
+            raise BadField.wrong(
+                "n_group", groups, f"a number of equal groups of 2 or more of the {experts.count} experts"
+            )
+        if not experts.chosen <= kept * size <= experts.count:
+            raise BadField.wrong(
+                "topk_group", kept, f"from {-(-experts.chosen // size)} to n_group ({groups})"
+            )
+        return replace(experts, sigmoid=SigmoidRouting(groups, kept), routed_gain=self.routed_scaling_factor)
 
 
 class Family(DecoderFields, RopeConfig):
@@ -137,13 +162,14 @@ class Family(DecoderFields, RopeConfig):
             if (value := getattr(self, key, None)) not in (None, *implemented):
                 raise BadField.unsupported(key, value, advice)
         layers = [self.layer(index) for index in range(self.num_hidden_layers)]
-        return self.assemble(self.ARCHITECTURE, self.rope_and_context[1], layers)
+        context = self.rope_and_context[1] if self.has_rope else self.max_position_embeddings
+        return self.assemble(self.ARCHITECTURE, context, layers)
 
     def layer(self, layer: int) -> Layer:
         return Block(self.attention(layer), self.norm), Block(self.feed_forward(layer), self.norm)
 
     def attention(self, layer: int) -> Attention:
-        rope, dim = self.rope_and_context[0], self.head_size
+        rope, dim = self.rope_and_context[0] if self.has_rope else None, self.head_size
         return Attention(
             self.hidden_size, self.num_attention_heads, self.kv_heads, dim, attention_scale(dim), rope
         )
@@ -157,6 +183,11 @@ class Family(DecoderFields, RopeConfig):
     def outer_tensors(self, body: Body, take: tensor_names.Take) -> dict[str, Tensor]:
         """By role, those of a body's weights that are stored outside its layer. `take` has whole names."""
         return {}
+
+    @property
+    def has_rope(self) -> bool:
+        """Without it, the config's keys for rope are not read."""
+        return True
 
     @cached_property
     def rope_and_context(self) -> tuple[Rope, int]:

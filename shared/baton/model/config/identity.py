@@ -5,6 +5,7 @@ fingerprint. Eight architectures have a flat form instead, which is fixed: a new
 be added to that form wherever it is not at its default.
 """
 
+import math
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -44,6 +45,8 @@ def identity(family: Family, spec: ModelSpec) -> list[Any]:
 def _by_name(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(map(_by_name, value))
+    if value == math.inf:  # which JSON lacks
+        return "infinity"
     if not is_dataclass(value):
         return value
     given = [(each, getattr(value, each.name)) for each in fields(value)]

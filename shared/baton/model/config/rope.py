@@ -17,6 +17,7 @@ EXACT = Context(prec=40, rounding=ROUND_HALF_EVEN)
 TURN = Decimal("6.283185307179586476925286766559005768394")  # 2π
 
 USUAL_KINDS = ("default", "linear", "llama3", "yarn")
+FULL, SLIDING = "full_attention", "sliding_attention"
 
 
 class RopeFields(JsonFields):
@@ -68,6 +69,13 @@ class RopeConfig(JsonFields):
         values |= {key: value for key, value in given.items() if value is not None}
         values |= self.model_dump(include={"original_max_position_embeddings"}, exclude_none=True)
         return RopeFields.model_validate(values)
+
+    def rope_table(self, kind: str) -> dict[str, Any]:
+        """The part of `rope_parameters` for one kind of layer."""
+        tables = self.rope_parameters
+        if tables.keys() - {FULL, SLIDING} or not isinstance(table := tables.get(kind) or {}, dict):
+            raise BadField.wrong("rope_parameters", tables, f"an object each for {FULL} and {SLIDING}")
+        return table
 
 
 def attention_scale(head_dim: float) -> float:

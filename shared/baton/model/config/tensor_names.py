@@ -9,8 +9,9 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import accumulate
 
-from baton.model.blocks import Block, Body
-from baton.model.tensor_views import Transposed, every_other
+from baton.model.blocks import Attention, Block, Body
+from baton.model.recurrent import GatedDeltaNet
+from baton.model.tensor_views import Joined, Transposed, every_other
 from baton.model.weights import BlockTensors, Tensor
 
 Naming = Mapping[str, str]
@@ -19,6 +20,10 @@ Take = Callable[[str, tuple[int, ...]], Tensor]  # the tensor of this name, whic
 
 class Alternating(str):
     """Two roles, whose rows take turns."""
+
+
+class ByHead(str):
+    """Roles whose rows lie head by head: the first head's of each role, then the second's, and so on."""
 
 
 class ByInputs(str):
@@ -84,15 +89,24 @@ def find_tensors(
                 if stacked
                 else take(name.format(expert), shape)
             )
-            for role, part in zip(roles, _parts(whole, listed, shapes), strict=True):
+            for role, part in zip(roles, _parts(whole, listed, shapes, block.body), strict=True):
                 tensors[f"{expert}.{role}" if experts else role] = part
     return BlockTensors(block, tensors)
 
 
-def _parts(whole: Tensor, listed: str, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
+def _parts(whole: Tensor, listed: str, shapes: Sequence[tuple[int, ...]], body: Body) -> list[Tensor]:
     if isinstance(listed, ByInputs):
         whole = Transposed.of(whole)
     if isinstance(listed, Alternating):
         return [every_other(whole, 0), every_other(whole, 1)]
+    if isinstance(listed, ByHead):
+        assert isinstance(body, Attention | GatedDeltaNet)
+        heads = body.heads if isinstance(body, Attention) else body.key_heads
+        pieces = _one_after_another(whole, [(each[0] // heads, *each[1:]) for each in shapes] * heads)
+        return [Joined.of(pieces[role :: len(shapes)]) for role in range(len(shapes))]
+    return _one_after_another(whole, shapes)
+
+
+def _one_after_another(whole: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
     starts = accumulate(map(math.prod, shapes), initial=0)
     return [whole.part(start, shape) for shape, start in zip(shapes, starts, strict=False)]

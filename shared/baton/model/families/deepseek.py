@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from baton.model.blocks import Block, Body, Experts, Indexer, LatentAttention, Mlp, Rope, SigmoidRouting
-from baton.model.config.family import MOST, ExpertFields, Family, Multimodal, rope_width
+from baton.model.blocks import Block, Body, Experts, Indexer, LatentAttention, Mlp, Rope
+from baton.model.config.family import MOST, Family, GroupedExpertFields, Multimodal, rope_width
 from baton.model.config.rope import read_rope, yarn_attention_scale
 from baton.model.config.tensor_names import SEPARATE_EXPERTS, STACKED_EXPERTS
-from baton.model.fields import BadField, Count, Positive, Whole
+from baton.model.fields import BadField, Count, Whole
 from baton.model.spec import Layer
 
 BESIDE_EXPERTS = {
@@ -34,7 +34,7 @@ LATENT = {
 INDEXER_EPS = 1e-6
 
 
-class SigmoidExperts(Family, ExpertFields):
+class SigmoidExperts(Family, GroupedExpertFields):
     """A few dense layers, and then DeepSeek's experts."""
 
     DEFAULTS: ClassVar[dict[str, Any]] = {
@@ -53,15 +53,9 @@ class SigmoidExperts(Family, ExpertFields):
         "mlp_bias": ((False,), "This family's MLPs have no biases."),
     }
 
-    n_routed_experts: Annotated[Count, Field(le=MOST)]
     n_shared_experts: Whole = 0
-    moe_intermediate_size: Count
     first_k_dense_replace: Whole = 0
     mlp_layer_types: list[Literal["dense", "sparse"]] | None = None
-    n_group: Count = 1
-    topk_group: Count = 1
-    norm_topk_prob: bool = False
-    routed_scaling_factor: Positive = 1.0
 
     def feed_forward(self, layer: int) -> Body:
         is_dense = layer < self.first_k_dense_replace
@@ -69,23 +63,8 @@ class SigmoidExperts(Family, ExpertFields):
             is_dense = self.entry("mlp_layer_types", self.mlp_layer_types, layer) == "dense"
         if is_dense:
             return super().feed_forward(layer)
-        width, groups, kept = self.moe_intermediate_size, self.n_group, self.topk_group
-        experts = self.experts(self.expert_count(self.n_routed_experts), width, self.norm_topk_prob)
-        size, left_over = divmod(experts.count, groups)
-        if left_over or size < 2:
-            raise BadField.wrong(
-                "n_group", groups, f"a number of equal groups of 2 or more of the {experts.count} experts"
-            )
-        if not experts.chosen <= kept * size <= experts.count:
-            raise BadField.wrong(
-                "topk_group", kept, f"from {-(-experts.chosen // size)} to n_group ({groups})"
-            )
-        return replace(
-            experts,
-            sigmoid=SigmoidRouting(groups, kept),
-            routed_gain=self.routed_scaling_factor,
-            shared=Mlp(self.hidden_size, width * self.n_shared_experts) if self.n_shared_experts else None,
-        )
+        width = self.moe_intermediate_size * self.n_shared_experts
+        return replace(self.grouped_experts(), shared=Mlp(self.hidden_size, width) if width else None)
 
 
 class DeepseekV3(SigmoidExperts):

@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 
 from baton.model.blocks import Attention, Block, Body, Mlp, RmsNorm, Rope
 from baton.model.config.family import QKV, Family, Multimodal, WindowFields, rope_width
-from baton.model.config.rope import RopeFields, attention_scale, read_rope
+from baton.model.config.rope import FULL, SLIDING, RopeFields, attention_scale, read_rope
 from baton.model.config.tensor_names import ATTENTION, projections
-from baton.model.fields import BadField, Count, Positive
+from baton.model.fields import Count, Positive
 from baton.model.spec import Layer, ModelSpec
 
-FULL, SLIDING = "full_attention", "sliding_attention"
 GEMMA_ATTENTION = ATTENTION | {"post_attention_layernorm.weight": "after_norm"}
 GEMMA_NORMS = {"pre_feedforward_layernorm.weight": "norm", "post_feedforward_layernorm.weight": "after_norm"}
 GEMMA_MLP = GEMMA_NORMS | projections(gate="mlp.gate_proj", up="mlp.up_proj", down="mlp.down_proj")
@@ -54,13 +53,6 @@ class Gemma(Family, WindowFields):
     @property
     def biased(self) -> tuple[str, ...]:
         return (*QKV, "output") if self.attention_bias else ()
-
-    def rope_table(self, kind: str) -> dict[str, Any]:
-        """The part of `rope_parameters` for one kind of layer."""
-        tables = self.rope_parameters
-        if tables.keys() - {FULL, SLIDING} or not isinstance(table := tables.get(kind) or {}, dict):
-            raise BadField.wrong("rope_parameters", tables, f"an object each for {FULL} and {SLIDING}")
-        return table
 
 
 class Gemma3(Gemma):

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from baton.model.blocks import Attention, Block, Body, Experts, LayerEmbedding, Mlp, Rope
 from baton.model.config.family import MOST, Multimodal, rope_width
-from baton.model.config.rope import USUAL_KINDS, attention_scale, read_rope
+from baton.model.config.rope import FULL, SLIDING, USUAL_KINDS, attention_scale, read_rope
 from baton.model.config.tensor_names import Take
-from baton.model.families.gemma3 import FULL, GEMMA_ATTENTION, GEMMA_MLP, GEMMA_NORMS, SLIDING, Gemma
+from baton.model.families.gemma3 import GEMMA_ATTENTION, GEMMA_MLP, GEMMA_NORMS, Gemma
 from baton.model.fields import BadField, Count, JsonFields, Whole
 from baton.model.spec import Layer
 from baton.model.weights import Tensor
