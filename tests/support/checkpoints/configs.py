@@ -176,6 +176,7 @@ HYBRIDS = {
     "lfm3": LFM
     | {
         "conv_L_cache": 7,
+        "pad_token_id": 0,
         "head_dim": 32,
         "sliding_window": 24,
         "rope_parameters": {
