@@ -1,6 +1,6 @@
-"""Compares Baton with llama.cpp on SmolLM3-3B, and on the layer shapes of Gemma 4, gpt-oss and DeepSeek V3.
+"""Compares Baton with llama.cpp on SmolLM3-3B, and on random weights with the shapes of other families.
 
-It runs on Linux. The files that it makes take about 36 GB, and are kept for the next run. The exit status
+It runs on Linux. The files that it makes take about 46 GB, and are kept for the next run. The exit status
 is 1 if a case could not be measured.
 """
 
@@ -10,14 +10,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 
+from baton.cli.bench.load import Workload
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
+from ops.bench.families import snapshots
 from ops.bench.families.agreement import TOP, check_agreement
 from ops.bench.families.files import FamilyPeer, make_files
 from ops.bench.families.shapes import FamilyModel, all_models
-from ops.bench.suite.cases.catalog import DECODE, PREFILL, against_peer
+from ops.bench.suite.cases.catalog import CROWD, DECODE, PREFILL, against_peer
 from ops.bench.suite.command import common_parser, describe_run, main, select
 from ops.bench.suite.noise import Noise
 from ops.bench.suite.report import machine_note, peer_table
@@ -26,8 +27,7 @@ from ops.bench.suite.rounds import Case, Effort
 from ops.bench.suite.servers import Servers
 from ops.bench.support.pages import write_regions
 
-# With checkpoints, llama-server cuts the prompt of a model with sliding layers into several batches.
-PEER_FLAGS = ("--ctx-checkpoints", "0")
+TABLES = {"families": peer_table, "hybrids": peer_table, snapshots.TABLE: snapshots.snapshot_table}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -39,36 +39,50 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def all_cases(work: Path) -> list[Case]:
+def model_cases(model: FamilyModel) -> list[Case]:
+    def speed(title: str, load: Workload, servers: Servers, effort: Effort) -> Result:
+        result = against_peer(title, load, servers, effort)
+        return replace(result, table="hybrids" if model.is_hybrid else "families")
+
     return [
-        Case(model, title.lower(), partial(against_peer, title, load))
-        for model in all_models(work)
-        for title, load in (("Decode", DECODE), ("Prefill", PREFILL))
+        Case(model, "decode", partial(speed, "Decode", DECODE)),
+        Case(model, "prefill", partial(speed, "Prefill", PREFILL)),
+        *([Case(model, "clients", partial(speed, "16 clients", CROWD))] if model.is_hybrid else []),
+        *(snapshots.cases(model) if model.key == "qwen35-int8" else []),
     ]
 
 
 def measure(
     model: FamilyModel, cases: Sequence[Case], peer: FamilyPeer, arguments: argparse.Namespace
-) -> Iterator[tuple[str, Result]]:
+) -> Iterator[tuple[str, Result | SetupError]]:
     """The cases of one model, each by its key."""
-    run, peer_flags = describe_run(), [*PEER_FLAGS, *arguments.peer_flags]
-    with Servers(model, peer, arguments.baton_flags, peer_flags, packed=model.work / "packed") as servers:
+    run, packed = describe_run(), model.work / "packed"
+    with Servers(model, peer, arguments.baton_flags, arguments.peer_flags, packed) as servers:
         shared = check_agreement(servers.baton, servers.peer_alone, model.prompt_vocab)
-        details = {"note": f"{shared:.0%} of the top {TOP} tokens shared"}
+        note = {"note": f"{shared:.0%} of the top {TOP} tokens shared"}
         for case in cases:
             noise = Noise()
-            result = case.run(servers, Effort(arguments.rounds, math.inf))
+            try:
+                result = case.run(servers, Effort(arguments.rounds, math.inf))
+            except SetupError as error:
+                yield case.key, error
+                continue
             foreign = {"foreign_cores": round(noise.cores(), 3)}
-            yield case.key, replace(result, table="families", details=details, run=run | foreign)
+            yield case.key, replace(result, details=result.details | note, run=run | foreign)
 
 
-def report(results: Mapping[str, Result]) -> str:
-    return f"{peer_table(results.values())}\n\n{machine_note(results)}"
+def regions(results: Mapping[str, Result]) -> dict[str, str]:
+    """The tables that have any results."""
+    found = {}
+    for name, make_table in TABLES.items():
+        if own := {key: result for key, result in results.items() if result.table == name}:
+            found[name] = f"{make_table(own.values())}\n\n{machine_note(own)}"
+    return found
 
 
 def compare(arguments: argparse.Namespace) -> None:
     peer, stored = FamilyPeer(arguments.cache), arguments.docs / "performance.json"
-    known = all_cases(peer.cache)
+    known = [case for model in all_models(peer.cache) for case in model_cases(model)]
     cases = select(known, arguments.cases, [])
     if arguments.list:
         print(*(case.key for case in cases), sep="\n")
@@ -86,18 +100,22 @@ def compare(arguments: argparse.Namespace) -> None:
     for model in models:
         try:
             for key, result in measure(model, by_model[model], peer, arguments):
-                print(f"{key:<24}{result}", flush=True)
+                if isinstance(result, SetupError):
+                    print(f"{key:<26}FAILED: {result}", flush=True)
+                    failed.append(key)
+                    continue
+                print(f"{key:<26}{result}", flush=True)
                 results[key] = result
                 if arguments.write:
                     merge_result(stored, key, result)
         except (SetupError, ModelError) as error:
-            print(f"{model.key:<24}FAILED: {error}", flush=True)
+            print(f"{model.key:<26}FAILED: {error}", flush=True)
             failed.append(model.key)
-    print(f"\n{report(results)}")
+    print("", *regions(results).values(), sep="\n\n")
     if arguments.write:
         kept = read_results(stored)
-        table = report({case.key: kept[case.key] for case in known if case.key in kept})
-        write_regions(arguments.docs / "performance.md", {"families": table})
+        tables = regions({case.key: kept[case.key] for case in known if case.key in kept})
+        write_regions(arguments.docs / "performance.md", tables)
     if failed:
         raise SetupError(f"not measured, so any stored figures are from before: {' '.join(failed)}")
 

@@ -15,6 +15,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
+from ops.bench.families import chat_format
 from ops.bench.families.shapes import FamilyModel, all_models
 from ops.bench.suite.models import Model
 from ops.bench.suite.peer import Peer
@@ -30,7 +31,8 @@ class FamilyPeer(Peer):
 
     def converter(self, model: Model) -> list[str | Path]:
         if isinstance(model, FamilyModel) and model.shape:
-            return [sys.executable, Path(__file__).with_name("convert.py"), self.source]
+            options = ["--no-mtp"] if "mtp_num_hidden_layers" in model.shape else []
+            return [sys.executable, Path(__file__).with_name("convert.py"), self.source, *options]
         return super().converter(model)
 
     def rounding(self, model: Model) -> tuple[list[str], str]:
@@ -64,19 +66,23 @@ def _make_checkpoint(whole: FamilyModel, peer: Peer) -> None:
         if model.size == whole.size:
             peer.gguf_path(model).unlink(missing_ok=True)
     tiny.tiny_checkpoint(folder, **whole.shape)
-    _write_vocabulary(folder, whole.shape["vocab_size"])
+    _write_vocabulary(folder, whole.shape["vocab_size"], chat_format.WORDS if whole.is_hybrid else ())
+    if whole.is_hybrid:
+        tiny.edit_json(folder / "tokenizer_config.json", chat_template=chat_format.TEMPLATE)
     if whole.size == "gemma4":
         _fill_tensors(folder / "model.safetensors", STEADY_GEMMA)
     stamp.write_text(wanted)
 
 
-def _write_vocabulary(folder: Path, size: int) -> None:
+def _write_vocabulary(folder: Path, size: int, whole_words: Sequence[str]) -> None:
     """Gives each token a text of its own in ASCII, so that a server can send it as soon as it is sampled."""
     pieces = [*tiny.CONTROL_TOKENS, *tiny.byte_alphabet()[:128]]
     words = ("".join(word) for length in count(2) for word in product(ascii_lowercase, repeat=length))
-    merges = [(word[:-1], word[-1]) for word in islice(words, size - len(pieces))]
-    model = tiny.bpe([*pieces, *map("".join, merges)], merges)
-    tiny.edit_json(folder / "tokenizer.json", model=model)
+    merges = [(word[:-1], word[-1]) for word in islice(words, size - len(pieces) - len(whole_words))]
+    model = tiny.bpe([*pieces, *map("".join, merges), *whole_words], merges)
+    added = [tiny.added_token(*each) for each in enumerate(tiny.CONTROL_TOKENS)]
+    added += [tiny.added_token(model["vocab"][word], word, special=False) for word in whole_words]
+    tiny.edit_json(folder / "tokenizer.json", model=model, added_tokens=added)
 
 
 def _fill_tensors(path: Path, values: Mapping[str, float]) -> None:

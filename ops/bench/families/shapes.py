@@ -1,7 +1,8 @@
 """The models of the comparison: SmolLM3-3B, and random ones whose layers have the shapes of published models.
 
-A random model has fewer layers, experts or tokens than the published one, so that it fits, and is otherwise
-the same. Its vocabulary is cut with its layers, so that the head has no larger a share of a token's bytes.
+The hybrids are whole. Each other random model has fewer layers, experts or tokens than the published one, so
+that it fits, and is otherwise the same. Its vocabulary is cut with its layers, so that the head has no larger
+a share of a token's bytes.
 """
 
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from typing import Any
 from ops.bench.suite.models import Model
 
 SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
-SLIDING, FULL = "sliding_attention", "full_attention"
+SLIDING, FULL, LINEAR = "sliding_attention", "full_attention", "linear_attention"
 
 # The arguments of tiny_checkpoint. A comment gives the published value.
 GEMMA4_E2B = {
@@ -103,12 +104,63 @@ DEEPSEEK_V3 = {
     },
     "max_position_embeddings": 163840,
 }
+QWEN35_0_8B = {
+    "family": "qwen3_5_text",
+    "num_hidden_layers": 24,
+    "mtp_num_hidden_layers": 0,  # 1, which neither server runs
+    "vocab_size": 248320,
+    "layer_types": [LINEAR, LINEAR, LINEAR, FULL] * 6,
+    "full_attention_interval": 4,
+    "hidden_size": 1024,
+    "intermediate_size": 3584,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1e7,
+        "partial_rotary_factor": 0.25,
+        "mrope_interleaved": True,
+        "mrope_section": [11, 11, 10],
+    },
+    "rms_norm_eps": 1e-6,
+    "max_position_embeddings": 262144,
+    "tie_word_embeddings": True,
+}
+LFM2_1_2B = {
+    "family": "lfm2",
+    "num_hidden_layers": 16,
+    "vocab_size": 65536,
+    "layer_types": [FULL if layer in (2, 5, 8, 10, 12, 14) else "conv" for layer in range(16)],
+    "hidden_size": 2048,
+    "intermediate_size": 12288,  # which the next three make 8192
+    "block_auto_adjust_ff_dim": True,
+    "block_ffn_dim_multiplier": 1.0,
+    "block_multiple_of": 256,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "conv_L_cache": 3,
+    "conv_bias": False,
+    "rope_theta": 1e6,
+    "norm_eps": 1e-5,
+    "max_position_embeddings": 128000,
+    "tie_word_embeddings": True,
+}
 SHAPES: Mapping[str, Mapping[str, Any]] = {
     "gemma4": GEMMA4_E2B,
     "gpt-oss": GPT_OSS_20B,
     "deepseek": DEEPSEEK_V3,
+    "qwen35": QWEN35_0_8B,
+    "lfm2": LFM2_1_2B,
 }
+HYBRIDS = {"qwen35": "Qwen3.5-0.8B", "lfm2": "LFM2-1.2B"}
 TITLES = {"smollm3": "SmolLM3-3B", "gemma4": "Gemma 4", "gpt-oss": "gpt-oss", "deepseek": "DeepSeek V3"}
+TITLES |= HYBRIDS
 
 
 @dataclass(frozen=True)
@@ -119,6 +171,10 @@ class FamilyModel(Model):
     def shape(self) -> Mapping[str, Any]:
         """Empty for a model with trained weights."""
         return SHAPES.get(self.size, {})
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.size in HYBRIDS
 
     @property
     def title(self) -> str:

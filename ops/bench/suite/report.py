@@ -14,12 +14,12 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
 
 
-def _marked(figure: str, result: Result) -> str:
+def marked(figure: str, result: Result) -> str:
     return f"{figure} (**{result.disturbance}**)" if result.disturbance else figure
 
 
 def _ratio(result: Result) -> str:
-    return _marked(f"{result.ratio:.2f}×", result)
+    return marked(f"{result.ratio:.2f}×", result)
 
 
 def peer_table(results: Iterable[Result]) -> str:
@@ -37,7 +37,7 @@ def _bandwidth(results: Iterable[Result]) -> str:
             continue
         read, limit = r.details["bytes_per_token"], median(r.details["read_bytes_per_second"])
         figures = (read / 1e6, read * r.ours.value / 1e9, limit / 1e9)
-        rows.append([r.model, *map(_number, figures), _marked(f"{share:.0%}", r)])
+        rows.append([r.model, *map(_number, figures), marked(f"{share:.0%}", r)])
     return table(["Model", "MB read for a token", "Baton, GB/s", "Machine, GB/s", "Share"], rows)
 
 

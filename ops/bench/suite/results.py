@@ -1,6 +1,7 @@
 """A case's result, and the file that keeps the latest of each. Both sides of a ratio come from one run."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
@@ -37,7 +38,7 @@ class Result:
 
     @property
     def ratio(self) -> float:
-        return self.ours.value / self.other.value
+        return self.ours.value / self.other.value if self.other.value else math.nan
 
     @property
     def bandwidth_share(self) -> float | None:

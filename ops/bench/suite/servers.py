@@ -35,6 +35,8 @@ DRAFT = Model("135m", "int8")
 # The quickest of the settings tried on the speculation cases; docs/results/performance.md lists them.
 PEER_LOOKUP = "--spec-type ngram-map-k --spec-ngram-map-k-size-n 2 --spec-ngram-map-k-size-m 15"
 PEER_DRAFT = "--spec-type draft-simple --spec-draft-n-max 7"
+# With checkpoints, llama-server cuts a prompt into more batches if the model has sliding or recurrent layers.
+PEER_NO_CACHE = "--no-cache-prompt --cache-ram 0 --ctx-checkpoints 0"
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,11 @@ class Servers(ExitStack):
     @cached_property
     def peer_crowd(self) -> Side:
         return self._llama(["-np", "16", "-c", "16384"])
+
+    @cached_property
+    def peer_caching(self) -> Side:
+        """Its default cache and checkpoints. One slot is its best, since slots share no prefix."""
+        return self._llama(["-np", "1", "-c", "4608"], caches=True)
 
     @cached_property
     def looking_up(self) -> Side:
@@ -192,9 +199,9 @@ class Servers(ExitStack):
         program = self._start(argv, self._environment())
         return self._ready(name, shlex.join(flags), port, [program]), program
 
-    def _llama(self, own: list[str], draft: Model | None = None) -> Side:
+    def _llama(self, own: list[str], draft: Model | None = None, caches: bool = False) -> Side:
         port = free_port()
-        flags = ["-t", str(usable_cores()), *own, "-fa", "on", "--no-cache-prompt", "--cache-ram", "0"]
+        flags = ["-t", str(usable_cores()), *own, "-fa", "on", *([] if caches else PEER_NO_CACHE.split())]
         flags += self._peer_flags
         files = ["-md", str(self.peer.gguf(draft))] if draft else []
         argv = [str(self.peer.program("llama-server")), "-m", str(self.peer.gguf(self.model))]

@@ -44,7 +44,8 @@ class Stream:
             self.prompt_tokens = usage.get("prompt_tokens", 0)
             self.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         for choice in event.get("choices") or ():
-            text = choice.get("text") or choice.get("delta", {}).get("content") or ""
+            delta = choice.get("delta", {})
+            text = choice.get("text") or delta.get("content") or delta.get("reasoning_content") or ""
             self.text += text
             if logprobs := choice.get("logprobs"):
                 self.logprobs.append(logprobs)

@@ -75,7 +75,7 @@ def _salted(bodies: Sequence[Body]) -> list[Body]:
     return [{**body, **salt} for body in bodies]
 
 
-def _first_tokens_ms(streams: Sequence[Stream]) -> float:
+def first_tokens_ms(streams: Sequence[Stream]) -> float:
     return 1000 * (max(stream.arrivals[0] for stream in streams) - min(stream.sent for stream in streams))
 
 
@@ -91,7 +91,7 @@ def cached_prefix(sizes: Sizes, servers: Servers, effort: Effort) -> Result:
         bodies = _salted(_on_one_prefix(side, sizes.prefix, 1, 1, logprobs=5))
         cold, cached = _ask(side, bodies, 0), _ask(side, bodies, sizes.prefix)
         check_same(cached, cold)
-        return _first_tokens_ms(cold), _first_tokens_ms(cached)
+        return first_tokens_ms(cold), first_tokens_ms(cached)
 
     sides = _series(side, ["cold", "cached"], repeat(one_round, effort))
     title = f"First token after a {sizes.prefix:,}-token prefix, cold against cached"
@@ -137,7 +137,7 @@ def fan_out(sizes: Sizes, servers: Servers, effort: Effort) -> Result:
         check_same(together[-1:], alone)
         if min(stream.cached_tokens for stream in together) >= sizes.prefix:
             raise SetupError("the prefix was in the cache already")
-    sides = _series(side, [f"{AT_ONCE} at once", "one"], [list(map(_first_tokens_ms, r)) for r in rounds])
+    sides = _series(side, [f"{AT_ONCE} at once", "one"], [list(map(first_tokens_ms, r)) for r in rounds])
     title = f"First tokens on one cold {sizes.prefix:,}-token prefix, {AT_ONCE} at once against one"
     return Result("reuse", servers.model.title, title, "ms", *sides)
 
@@ -223,7 +223,7 @@ def typing(sizes: Sizes, servers: Servers, effort: Effort) -> Result:
 
     whole, typed = alternate([partial(timer, 0), partial(timer, sizes.typing_seconds)], effort)
     check_same(typed, whole)
-    waits = [[_first_tokens_ms([stream]) for stream in pair] for pair in zip(whole, typed, strict=True)]
+    waits = [[first_tokens_ms([stream]) for stream in pair] for pair in zip(whole, typed, strict=True)]
     left = [median(s.prompt_tokens - s.cached_tokens for s in streams) for streams in (whole, typed)]
     details = {"note": "{:.0f} against {:.0f} tokens left to compute".format(*left)}
     title = (
