@@ -19,6 +19,7 @@ from baton.protocol.messages import Delivery, Step, StepResult
 from baton.sampler.core import Sampler
 from baton.sampler.drafting.compatibility import check_draft
 from baton.sampler.drafting.draft_model import DraftModel
+from baton.sampler.drafting.draft_slots import STATE_SLOTS, draft_state_bytes
 from baton.sampler.grammar.compiler import GrammarCache
 from baton.sampler.options import SamplerOptions
 from baton.worker.reopening import open_like, versions_of
@@ -96,7 +97,7 @@ class _DraftWeights:
     def __init__(self, name: str, target: Checkpoint, options: SamplerOptions) -> None:
         self._source = source = open_checkpoint(name)
         check_draft(target.name, name, target.commit)
-        self.bytes = source.spec.weight_bytes(options.draft_quant).total
+        self.bytes = source.spec.weight_bytes(options.draft_quant).total + draft_state_bytes(source.spec)
         self._runtime = resolve(replace(runtime_of(options), quant=options.draft_quant, sparse=0))
         # Its sliding layers go by the full layers' page numbers, and so keep every position.
         self.page_bytes = sum(page_bytes(source.spec, torch=self._runtime.backend == "torch"))
@@ -108,5 +109,5 @@ class _DraftWeights:
 
     def begin(self, placement: Placement, target_vocab: int) -> DraftModel:
         layers, head = self._loaded
-        layers.reserve(placement.pages)
+        layers.reserve(placement.pages, state_slots=STATE_SLOTS)
         return DraftModel(layers, head, self._source.spec, target_vocab, time.perf_counter)

@@ -12,12 +12,14 @@ from baton.gateway.mesh.interface import Job
 from baton.model.checkpoint.reader import Checkpoint
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.sampling import Finish, Token
+from baton.protocol.state import StateUse
 from baton.sampler.core import PICK_ROWS
 from baton.sampler.grammar.compiler import GrammarCache
 from baton.sampler.grammar.guide import GrammarFault, GrammarGuide
 from baton.verify.verdicts import CannotTell, Mismatch
 
 STEP_ROWS = 512  # bounds the activations held; no bit depends on it
+REPLY_SLOT, PROMPT_SLOT = _SLOTS = range(2)  # of recurrent layers
 
 
 class Recomputer:
@@ -28,7 +30,7 @@ class Recomputer:
         self._pages = range(0)
         self._window = checkpoint.spec.window
         self._ring = (self._window + STEP_ROWS) // PAGE_TOKENS + 2  # pages, that any step's rows can see
-        self._prompt: tuple[int, ...] = ()  # whose KV is in the pages
+        self._prompt: tuple[int, ...] = ()  # whose KV is in the pages, and whose state is in `PROMPT_SLOT`
 
     def run(self, job: Job, claimed: Sequence[int]) -> tuple[list[Token], Finish | None]:
         """Any scored prompt tokens, then the model's own, up to the first that is not as claimed.
@@ -65,17 +67,23 @@ class Recomputer:
             raise Mismatch(f"The request's grammar allows no reply: {fault}.") from fault
 
     def _forward(self, prompt: tuple[int, ...], history: Ints, first: int) -> Iterator[Floats]:
-        """The residuals of the rows from `first` to the last but one. Choices share their prompt's KV."""
+        """The residuals of the rows from `first` to the last but one. Choices share their prompt's work."""
         if len(history) > len(self._pages) * PAGE_TOKENS:
             self._pages, self._prompt = range(-(-len(history) // PAGE_TOKENS)), ()
-            self._layers.reserve(len(self._pages), 2 * self._ring if self._window else None)
+            self._layers.reserve(len(self._pages), 2 * self._ring if self._window else None, len(_SLOTS))
         begin = first if prompt == self._prompt else 0
         self._prompt = ()
         for start in range(begin, len(history) - 1, STEP_ROWS):
             end = min(start + STEP_ROWS, len(history) - 1)
-            span = Span(start, end - start, self._pages, max(0, end - max(start, first)))
+            shared = len(prompt) - 1  # each choice runs the prompt's last row again
+            state = StateUse(
+                slot=REPLY_SLOT,
+                source=PROMPT_SLOT if 0 < begin == start else None,
+                snapshots=((shared, PROMPT_SLOT),) if start < shared <= end else (),
+            )
+            span = Span(start, end - start, self._pages, max(0, end - max(start, first)), state=state)
             residual = self._layers.forward([self._with_window(span, len(prompt))], history[start:end])
-            self._prompt = prompt if end >= len(prompt) - 1 else ()
+            self._prompt = prompt if end >= shared else ()
             yield residual
 
     def _with_window(self, span: Span, prompt_length: int) -> Span:

@@ -1,22 +1,26 @@
 """What a draft model's KV cache holds. It uses the target's page numbers, but may lag far behind.
 
-A page that is full of accepted tokens is recorded with a hash of all tokens up to its end, and a write wipes
-the record. So a sequence can trust a page whoever filled it, and never one that was filled for another text.
+A page that is full of accepted tokens is recorded with a hash of all tokens up to its end, and a write for
+another text wipes the record. So a sequence can trust a page whoever filled it, and never one that was filled
+for another text. Recurrent layers can skip such pages only as far as a snapshot.
 """
 
 import numpy as np
 
-from baton.backends.interface import Span
+from baton.backends.interface import FIRST_SLOT, Span
 from baton.model.spec import PAGE_TOKENS
+from baton.sampler.drafting.draft_slots import DraftSlot, DraftSlotPool
 from baton.sampler.sequence import SampledSequence
 
 PageHashes = dict[int, int]  # by page
 
 
 class DraftCacheState:
-    """One sequence as the draft model has it."""
+    """One sequence as the draft model has it. `slots` is for a model with recurrent layers."""
 
-    def __init__(self, sequence: SampledSequence, vocab: int, page_hashes: PageHashes) -> None:
+    def __init__(
+        self, sequence: SampledSequence, vocab: int, page_hashes: PageHashes, slots: DraftSlotPool | None
+    ) -> None:
         self._sequence = sequence
         self._vocab = vocab
         self._page_hashes = page_hashes
@@ -26,6 +30,15 @@ class DraftCacheState:
         self._pages: tuple[int, ...] = ()
         self._hashes: list[int] = []  # for each full page
         self._recorded = 0  # pages
+        self._slot = DraftSlot(slots, sequence.prompt_length, self._hashes) if slots else None
+
+    def claim(self) -> bool:
+        """Whether it has the state slot that it needs, if any. It keeps that until `release`."""
+        return self._slot is None or self._slot.claim()
+
+    def release(self) -> None:
+        if self._slot:
+            self._slot.release()
 
     def follow(self, pages: tuple[int, ...]) -> None:
         """Take the sequence's new tokens and its pages. The last token is left to compute."""
@@ -38,27 +51,36 @@ class DraftCacheState:
                 self.computed = position
                 break
         self.tokens[known:length], self._length = new, length
-        used = -(-self.computed // PAGE_TOKENS)
-        if pages[:used] != self._pages[:used]:
-            self.computed = self._recorded = 0
-        self._pages = pages
         for page in range(len(self._hashes), length // PAGE_TOKENS):
             own = self.tokens[page * PAGE_TOKENS : (page + 1) * PAGE_TOKENS].tobytes()
             self._hashes.append(hash((self._hashes[-1] if page else 0, own)))
+        before, self._pages = self._pages, pages
+        used = -(-self.computed // PAGE_TOKENS)
+        if pages[:used] != before[:used]:
+            lost = (page for page in range(used) if pages[page] != before[page] and not self._holds(page))
+            self.computed = min(self.computed, next(lost, used) * PAGE_TOKENS)
+            self._recorded = 0
         self._record_hashes()
-        for page in range(self.computed // PAGE_TOKENS, (length - 1) // PAGE_TOKENS):
-            if self._page_hashes.get(pages[page]) != self._hashes[page]:
+        stored = self.computed
+        for page in range(stored // PAGE_TOKENS, (length - 1) // PAGE_TOKENS):
+            if not self._holds(page):
                 break
-            self.computed = (page + 1) * PAGE_TOKENS
+            stored = (page + 1) * PAGE_TOKENS
+        self.computed = self._slot.resume(self.computed, stored) if self._slot else stored
 
     def span(self, end: int, wanted: int) -> Span:
         """The rows from `computed` up to `end`, which the caller must now compute."""
-        span = Span(self.computed, end - self.computed, self._pages, wanted)
-        for page in self._pages[self.computed // PAGE_TOKENS : -(-end // PAGE_TOKENS)]:
-            self._page_hashes.pop(page, None)
-        self.computed = end
+        start, self.computed = self.computed, end
+        for page in range(start // PAGE_TOKENS, -(-end // PAGE_TOKENS)):
+            if not self._holds(page):
+                self._page_hashes.pop(self._pages[page], None)
         self._record_hashes()
-        return span
+        state = self._slot.use(start, end, self._length) if self._slot else FIRST_SLOT
+        return Span(start, end - start, self._pages, wanted, state=state)
+
+    def _holds(self, page: int) -> bool:
+        """Whether the sequence's page of this index is recorded as full of its own text."""
+        return page < len(self._hashes) and self._page_hashes.get(self._pages[page]) == self._hashes[page]
 
     def _record_hashes(self) -> None:
         full = min(self.computed // PAGE_TOKENS, len(self._hashes))

@@ -15,8 +15,10 @@ import numpy as np
 from baton.backends.interface import Head, Layers, Pick, Span
 from baton.model.spec import PAGE_TOKENS, ModelSpec
 from baton.protocol.sampling import Sampling
+from baton.protocol.state import MAX_TENTATIVE_ROWS
 from baton.sampler.acceptance import AcceptanceRates, Draft
 from baton.sampler.drafting.draft_cache import DraftCacheState, PageHashes
+from baton.sampler.drafting.draft_slots import DraftSlotPool
 from baton.sampler.sequence import SampledSequence
 
 # A draft token is bucketed by the draft model's own probability of it.
@@ -33,9 +35,9 @@ CATCH_UP_STEPS = 64  # at most, over which catching up must repay its time
 class DraftState:
     """The draft model's state for one sequence."""
 
-    def __init__(self, sequence: SampledSequence, vocab: int, page_hashes: PageHashes) -> None:
+    def __init__(self, sequence: SampledSequence, vocab: int, cache: DraftCacheState) -> None:
         self.sequence = sequence
-        self.cache = DraftCacheState(sequence, vocab, page_hashes)
+        self.cache = cache
         bias = tuple(each for each in sequence.sampling.logit_bias if each[0] < vocab)
         self.sampling = sequence.sampling.model_copy(update={"logprobs": 0, "logit_bias": bias})
         self.rates = AcceptanceRates(PRIORS)
@@ -102,7 +104,7 @@ class RoundCost:
 
 @dataclass
 class DraftModel:
-    """Lives for one epoch. `layers` is the whole model, with as many pages as the target has."""
+    """Lives for one epoch. `layers` is the whole model, with the target's pages and `STATE_SLOTS` slots."""
 
     layers: Layers
     head: Head
@@ -110,16 +112,20 @@ class DraftModel:
     target_vocab: int
     clock: Callable[[], float]
     _page_hashes: PageHashes = field(default_factory=dict, init=False)
+    _slots: DraftSlotPool = field(default_factory=DraftSlotPool, init=False)
     _cost: RoundCost | None = field(default=None, init=False)
 
     def new_state(self, sequence: SampledSequence) -> DraftState:
-        return DraftState(sequence, self.spec.vocab, self._page_hashes)
+        vocab, slots = self.spec.vocab, self._slots if self.spec.recurrent else None
+        return DraftState(sequence, vocab, DraftCacheState(sequence, vocab, self._page_hashes, slots))
 
     def grow(self, drafts: list[GrowingDraft], min_acceptance: float, token_rate: float) -> None:
         """Fill the drafts with tokens that reach `min_acceptance`. A second costs `token_rate` tokens."""
         for draft in drafts:
             room = min(self.spec.context, len(draft.pages) * PAGE_TOKENS)
             draft.limit = min(draft.limit, room - draft.end + 1)
+            if self.spec.recurrent:  # the last token needs no row
+                draft.limit = min(draft.limit, MAX_TENTATIVE_ROWS + 1)
         drafts = [draft for draft in drafts if draft.limit > 0 and draft.next_acceptance > min_acceptance]
         if not drafts:
             return
@@ -133,6 +139,8 @@ class DraftModel:
         if not pays(drafts, token_rate, len(drafts)):
             cost.decay()
             return
+        self._slots.begin_round()
+        drafts = [draft for draft in drafts if draft.state.cache.claim()]
         drafts, rows = self._affordable(cost, drafts, min_acceptance, token_rate)
         if not pays(drafts, token_rate, rows):
             cost.decay()
@@ -141,6 +149,7 @@ class DraftModel:
         while True:
             spent += cost.seconds(len(drafts))
             drafts = self._round(cost, drafts, min_acceptance)
+            self._slots.begin_round()
             drafts = [draft for draft in drafts if draft.next_acceptance > min_acceptance]
             # The drafts so far have raised the step's tokens a second, and with them the price of time.
             gained = sum(sum(draft.acceptance) for draft in everyone)

@@ -20,7 +20,8 @@ class DraftProposer:
 
     def release(self, slot: int) -> None:
         self._copiers.pop(slot, None)
-        self._states.pop(slot, None)
+        if state := self._states.pop(slot, None):
+            state.cache.release()
 
     def propose(
         self, wanted: list[tuple[Chunk, SampledSequence]], min_acceptance: float, token_rate: float
