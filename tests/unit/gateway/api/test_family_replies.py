@@ -8,16 +8,26 @@ from baton.gateway.grammar import pool
 from tests.support.gateway.anthropic_client import both_ways, connect
 from tests.support.gateway.histories import prompt
 from tests.support.gateway.rig import HELLO, NAME, serve
-from tests.support.gateway.token_families import TOKEN_FAMILIES, load_token_family
-from tests.support.gateway.tool_families import CALLS, TOOLS
+from tests.support.gateway.token_families import TOKEN_FAMILIES, TokenFamily, load_token_family
+from tests.support.gateway.tool_families import CALLS, HYBRID_FAMILIES, TOOLS
 from tests.support.grammars import run_here
 
 FUNCTIONS = [{"parameters": {"type": "object"}} | tool["function"] for tool in TOOLS]
 
 
-@pytest.fixture(params=["gpt-oss", "gemma-4", "glm-4.7", "deepseek-v3.2", "kimi-k2", "mistral-small-3.2"])
+WITH_TOKENS = ["gpt-oss", "gemma-4", "glm-4.7", "deepseek-v3.2", "kimi-k2", "mistral-small-3.2", "lfm2.5"]
+
+
+@pytest.fixture(params=[*WITH_TOKENS, *HYBRID_FAMILIES])
 def family(request):
-    return TOKEN_FAMILIES[request.param]
+    if request.param in WITH_TOKENS:
+        return TOKEN_FAMILIES[request.param]
+    each = HYBRID_FAMILIES[request.param]
+    template = each.template.replace("{{ m.content }}", "{{ m.reasoning_content }}{{ m.content }}")
+    opened = template.replace("<|assistant|>", "<|assistant|><think>\n")
+    return TokenFamily(
+        each.format, opened, ("<|end|>",), each.added, each.reply, "<|end|>", "TEXT\n</think>\n"
+    )
 
 
 @pytest.fixture
