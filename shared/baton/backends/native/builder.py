@@ -21,7 +21,7 @@ class LayerTarget:
     stack: _native.Stack
     packer: Packer
     index: int
-    is_last: bool  # of the model's layers that keep any state
+    is_last: bool  # of the model's layers that keep any state, and in its last stage
     runtime: Runtime
     attentions: dict[int, _native.Block]  # of the stage's layers so far, for those that borrow from one
 

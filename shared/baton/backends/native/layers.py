@@ -27,12 +27,14 @@ class NativeLayers:
             embedding(checkpoint.embedding(), spec.embedding_gain) if layers.start == 0 else None
         )
         packer = Packer(self._engine, checkpoint.fingerprint)
-        last = max(
-            index for index, layer in enumerate(spec.layers) if states_of(layer) or recurrent_states_of(layer)
-        )
+        keeping = [
+            each for each in layers if states_of(spec.layers[each]) or recurrent_states_of(spec.layers[each])
+        ]
+        # The layer that drops the rows which are not wanted. An earlier stage must hand on every row.
+        self._last = max(keeping, default=None) if self._ends_model else None
         attentions: dict[int, _native.Block] = {}
         for index in layers:
-            target = LayerTarget(self._stack, packer, index, index == last, runtime, attentions)
+            target = LayerTarget(self._stack, packer, index, index == self._last, runtime, attentions)
             add_layer(target, checkpoint.layer(index))
 
     def kernel_seconds(self) -> dict[str, float]:
@@ -65,9 +67,12 @@ class NativeLayers:
             if self._embedding is None
             else self._embed(self._embedding, inputs)
         )
-        shape = (sum(span.wanted for span in spans), spec.hidden) if self._ends_model else rows.shape
+        shape = (sum(span.wanted for span in spans), spec.hidden) if self._last is not None else rows.shape
         out = np.empty(shape, np.float32)
         self._stack.forward(flat, windows, states, rows, out)
+        if self._ends_model and self._last is None:
+            wanted = [row >= span.count - span.wanted for span in spans for row in range(span.count)]
+            return out[np.array(wanted, bool), : spec.hidden]
         return out
 
     def _embed(self, table: _native.Embedding, tokens: Ints | Floats) -> Floats:
