@@ -26,7 +26,7 @@ Revision = Annotated[
     Field(title="REV", description="a hub model's branch, tag or commit (default: the cached main)"),
 ]
 KernelSet = Annotated[
-    Literal["scalar", "avx2", "avx512", "neon"] | None,
+    Literal["scalar", "avx2", "avx2-vnni", "avx512", "avx512-vnni", "neon", "neon-dot"] | None,
     Field(description="the kernel set (default: the fastest that this CPU runs)"),
 ]
 
