@@ -34,9 +34,12 @@ class ConfigHeading(QuantizationKeys):
 
     def names(self, kind: type[Family] | Multimodal) -> bool:
         # The first Llama conversions spell it LLaMAForCausalLM, and transformers writes Kimi_K25.
-        named = _folded(kind.ARCHITECTURE) in map(_folded, self.architectures)
+        given = set(map(_folded, self.architectures))
+        named = _folded(kind.ARCHITECTURE) in given
         if self.model_type is None:
             return named
+        if isinstance(kind, Multimodal) and kind.text_architecture:
+            named |= _folded(kind.text_architecture) in given
         return self.model_type == kind.TYPE and (named or not self.architectures)
 
 

@@ -37,6 +37,8 @@ def test_a_preset_has_its_published_size(name, total, active, within):
 @pytest.mark.parametrize("family", sorted(known_families().keys() - {"kimi_k2"}))
 def test_a_family_has_exactly_the_matrices_of_its_reference(family):
     own = {"head_dim": 128} if family in ("glm4_moe", "ministral") else {}  # whose defaults cannot run
+    if family == "lfm2_moe":
+        own = {"layer_types": ["conv", "full_attention"] * 2}
     config = transformers.AutoConfig.for_model(family, num_hidden_layers=4, **own)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)

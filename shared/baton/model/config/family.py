@@ -201,6 +201,7 @@ class Multimodal:
     TYPE: str
     ARCHITECTURE: str
     text_types: tuple[str, ...]  # the first is meant where the text config names none
+    text_architecture: str | None = None  # what `architectures` may say instead, in a copy with no towers
 
 
 def rope_width(channels: int, key: str = "head_dim") -> int:

@@ -9,7 +9,8 @@ from baton.model.config.family import ExpertFields, WindowFields
 from baton.model.fields import BadField, Count, JsonFields, Whole
 from baton.model.spec import Layer, ModelSpec
 
-RECURRENT = ("mamba", "ssm_", "linear_conv", "state_size", "hybrid_override")
+# How the keys of recurrent layers begin. Their sizes mean different things in each family.
+RECURRENT = ("mamba", "ssm_", "state_size", "hybrid_override", "linear_conv", "linear_attn", "conv_L", "lru_")
 
 
 class LatentFields(JsonFields):

@@ -152,5 +152,7 @@ class Qwen3Next(GatedSharedExpert):
         return self.sparse(count)
 
 
-QWEN3_5 = Multimodal("qwen3_5", "Qwen3_5ForConditionalGeneration", (Qwen35.TYPE,))
-QWEN3_5_MOE = Multimodal("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", (Qwen35Moe.TYPE,))
+QWEN3_5 = Multimodal("qwen3_5", "Qwen3_5ForConditionalGeneration", (Qwen35.TYPE,), Qwen35.ARCHITECTURE)
+QWEN3_5_MOE = Multimodal(
+    "qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", (Qwen35Moe.TYPE,), Qwen35Moe.ARCHITECTURE
+)

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
 import transformers
 
 from baton.model.checkpoint.reader import open_checkpoint
@@ -18,6 +17,10 @@ RESAVED = {
     **{family: {} for family in (*MULTIMODAL, "gpt_oss", "glm4_moe", "glm_moe_dsa", "phi3")},
     "gemma4_text": EXPERTS | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
     "glm4_moe_lite": {"q_lora_rank": None},
+    **{family: {} for family in ("qwen3_next", "lfm2_moe", "granitemoehybrid")},
+    # Their published layout has some tensors in float32, which transformers would round to the rest's dtype.
+    **{family: {"dtype": "f32"} for family in ("qwen3_5", "qwen3_5_moe")},
+    "nemotron_h": {"moe_latent_size": 32, "mlp_bias": True, "use_bias": True},
 }
 
 
@@ -39,7 +42,7 @@ def test_a_model_that_transformers_saves_again_is_the_same(tmp_path, family):
     folder = tiny_checkpoint(tmp_path / "model", family, tokenizer=False, **RESAVED[family])
     published = open_checkpoint(folder)
     kind = getattr(transformers, ARCHITECTURES[family].replace("KimiK25", "Kimi_K25"))
-    model = kind.from_pretrained(folder, dtype=torch.bfloat16)
+    model = kind.from_pretrained(folder, dtype="auto")
     for is_original in (True, False):
         model.save_pretrained(tmp_path / str(is_original), save_original_format=is_original)
         saved = open_checkpoint(tmp_path / str(is_original))
@@ -62,6 +65,9 @@ def test_a_shard_that_holds_only_a_tower_is_never_needed(tmp_path):
         ("deepseek_v3", {"num_hidden_layers": 3}, "model.layers.3."),  # no predictor, as layer 4 is
         ("deepseek_v3", {"n_shared_experts": 0}, "shared_experts"),
         ("gemma4_text", {"attention_k_eq_v": True}, "layers.1.self_attn.v_proj"),
+        ("lfm2_moe", {"conv_bias": False}, "conv.in_proj.bias"),
+        ("lfm3", {"use_attention_gate": False}, "self_attn.gate_proj"),
+        ("nemotron_h", {"hybrid_override_pattern": "M*EM"}, "backbone.layers.4."),
         ("gemma4_text", {"hidden_size_per_layer_input": 0}, "per_layer_input_gate"),
     ],
 )

@@ -62,6 +62,14 @@ CONFIGS = {
     "deepseek_v3, in fp8": {"coding": "fp8-block"},
     "qwen3, in fp8": {"coding": "fp8-block"},
     "llama, in fp8": {"coding": "fp8-channel"},
+    "qwen3_5": {},
+    "qwen3_5_moe": {},
+    "qwen3_next": {},
+    "lfm2": {},
+    "lfm2_moe": {},
+    "lfm3": {},
+    "granitemoehybrid": {},
+    "nemotron_h": {},
 }
 FINGERPRINTS = {
     "llama": "ac88f249e67623941f6c08b66c56add7",
@@ -102,6 +110,14 @@ FINGERPRINTS = {
     "deepseek_v3, in fp8": "792232befc8ab780cd03e2d7aa46a306",
     "qwen3, in fp8": "8656f2b70331173de249e1b6f1d2734b",
     "llama, in fp8": "56129c2ec5e7d8317ff4a65981a594d4",
+    "qwen3_5": "c1665501e6c34d07fd55f596cdc89caf",
+    "qwen3_5_moe": "c4396dcd5372a4c931a96b67646d6995",
+    "qwen3_next": "7ac860f607b260cb92262fc079be4391",
+    "lfm2": "a8d3e69d62dc2be38a82aed2b9caf62f",
+    "lfm2_moe": "76f2d9f8ceeda51c5d6920406d92d361",
+    "lfm3": "ab59f44bbfeddf816625b0aa8ed85806",
+    "granitemoehybrid": "fea7d6661654948f5588446000561e61",
+    "nemotron_h": "edc1034e7e184565e38c505d4544d523",
 }
 PACKED = {
     ("llama, with biases", "int8"): "e7b79eb730b509fd",

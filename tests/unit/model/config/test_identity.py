@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from baton.model import blocks
+from baton.model import blocks, recurrent
 from baton.model.quants import Coding
 from baton.model.spec import ModelSpec
 
@@ -15,15 +15,18 @@ REVIEWED = {
     blocks.Rope: "frequencies magnitude interleaved",
     blocks.QueryGrowth: "beta period",
     blocks.Attention: "hidden heads kv_heads head_dim scale rope window head_norm biased value_norm "
-    "value_from_key sinks growth kv_layer",
+    "value_from_key sinks growth kv_layer gate",
     blocks.Indexer: "heads head_dim chosen rope eps",
     blocks.LatentAttention: "hidden heads kv_rank query_rank rope_dim key_dim value_dim window scale rope "
     "eps indexer indexer_layer",
     blocks.Mlp: "hidden width biased activation limit",
-    blocks.SigmoidRouting: "groups kept_groups",
+    blocks.SigmoidRouting: "groups kept_groups biased eps",
     blocks.Experts: "expert count chosen renormalise sigmoid router_bias router_gain routed_gain "
-    "expert_gains shared branch_norm",
+    "expert_gains shared branch_norm shared_gate outer",
     blocks.LayerEmbedding: "hidden width vocab layer eps",
+    recurrent.ShortConv: "hidden taps biased",
+    recurrent.GatedDeltaNet: "hidden key_heads value_heads key_dim value_dim taps norm",
+    recurrent.Mamba2: "hidden key_heads value_heads key_dim value_dim taps norm biased step_limits",
 }
 
 

@@ -7,7 +7,10 @@ import pytest
 from baton.model.describe import describe
 from baton.model.spec import weights_of
 from baton.roofline.models import size_model
-from tests.unit.model.families.published import MODELS
+from tests.unit.model.families import published
+from tests.unit.model.families.published_hybrids import HYBRID_MODELS
+
+MODELS = published.MODELS | HYBRID_MODELS
 
 
 def spec_of(name):
@@ -16,11 +19,11 @@ def spec_of(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_published_model_has_its_published_size(name):
-    spec, (config, published) = spec_of(name), MODELS[name]
+    spec, (config, size) = spec_of(name), MODELS[name]
     weights = (weight for layer in spec.layers for weight in weights_of(layer))
     count = sum(math.prod(each.shape) * (each.experts or 1) for each in weights)
     count += spec.hidden + spec.vocab * spec.hidden * (1 if spec.tied_head else 2)
-    assert count == (published if isinstance(published, int) else pytest.approx(published, rel=0.01))
+    assert count == (size if isinstance(size, int) else pytest.approx(size, rel=0.01))
     planned = size_model(config, name, name)
     assert (planned.parameters, planned.refusal) == (pytest.approx(count, rel=0.001), None)
 
