@@ -2,8 +2,11 @@ from collections import Counter
 
 import pytest
 
+from baton.batcher.cache.slots import SlotTable
+from baton.batcher.cache.snapshots import SnapshotPool
 from baton.batcher.cache.windows import WindowCache
 from baton.batcher.scheduling.running import RunningSet
+from baton.batcher.scheduling.sequence import ScheduledSequence
 from baton.model.spec import PAGE_TOKENS
 from tests.support.world import POISON, World, expected
 
@@ -47,6 +50,25 @@ def test_every_interleaving_gives_the_plain_output_and_leaves_nothing_behind(sli
             evictions=load.tiers["standard"].prompt_tokens > 2 * PAGE_TOKENS * pool,
         )
     assert min(seen.values()) > seeds / 20, seen
+
+
+@pytest.mark.parametrize("slides", [False, True], ids=["full", "sliding"])
+def test_every_row_of_a_recurrent_layer_goes_on_from_the_state_of_its_own_text(slides):
+    seen, seeds = Counter(), SEEDS // 32
+    for seed in range(seeds):
+        try:
+            check(world := World(seed, slides=slides, recurs=True).run())
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+        load = world.scheduler.load()
+        seen.update(
+            world.state_uses,
+            preemptions=world.preemptions,
+            replays=world.epochs - 1,
+            rejected=load.drafted - load.accepted,
+        )
+    assert len(seen) == 6 and min(seen.values()) > seeds / 20, seen
 
 
 class KeepsNoKV(RunningSet):
@@ -131,3 +153,31 @@ def test_the_simulation_catches_a_faulty_window_cache(monkeypatch, method, fault
     with pytest.raises(AssertionError, match=complaint):
         for seed in range(SEEDS):
             World(seed, slides=True).run()
+
+
+def hangs_a_page_early(self, first):
+    for each in self._taken:
+        if not each.node and 1 < each.pages <= len(self.nodes) and each in self._pool:
+            each.pages -= 1
+            self._pool.hang(each, self.nodes[each.pages - 1])
+
+
+def keeps_its_slot(self, position):
+    del self._cache.tables[self]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "complaint"),
+    [
+        (SlotTable, "publish", hangs_a_page_early, "a state of another text"),
+        (SlotTable, "rows_ahead", lambda *_: 512, "two rows of a step"),
+        (SlotTable, "release", keeps_its_slot, "slots are not conserved"),
+        (SnapshotPool, "named", property(lambda _: set(), lambda *_: None), "names elsewhere"),
+        (ScheduledSequence, "deferrable", False, "kept"),
+    ],
+)
+def test_the_simulation_catches_a_faulty_slot_cache(monkeypatch, owner, name, fault, complaint):
+    monkeypatch.setattr(owner, name, fault, raising=False)
+    with pytest.raises((AssertionError, ValueError), match=complaint):
+        for seed in range(SEEDS // 4):
+            World(seed, recurs=True).run()

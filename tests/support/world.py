@@ -205,7 +205,7 @@ class World:
         self.row_seconds = rng.choice([0.0001, 0.02])
         self.make_running = running
         self.jobs = []
-        for _ in range(rng.randint(5 if slides or recurs else 1, 8)):
+        for _ in range(12 if recurs else rng.randint(5 if slides else 1, 8)):
             self.jobs.append(self._random_job())
         if rng.random() < 0.15:
             self.jobs[rng.randrange(len(self.jobs))] = Job((1, POISON, 2), Sampling(max_tokens=3))
@@ -259,10 +259,11 @@ class World:
 
     def _with_slots(self, limits):
         rng = self.random
+        self.lateness = rng.choice([0, 0.8, 0.95])  # so that a sequence finds others half way
         if not limits.window:
-            pages = rng.choice([4, 10, 20, 40, 80])
-            limits = replace(limits, pages=pages, context=min(160, pages * PAGE_TOKENS))
-        return replace(limits, state_slots=rng.choice([1, 2, 3, 4, 6, 12, 40]))
+            pages = rng.choice([4, 6, 8, 10, 14, 40])
+            limits = replace(limits, pages=pages, context=min(128, pages * PAGE_TOKENS))
+        return replace(limits, state_slots=rng.choice([1, 2, 3, 4, 5, 8, 40]))
 
     def _random_job(self):
         rng, context = self.random, self.limits.context
@@ -309,6 +310,8 @@ class World:
         if (index := len(self.requests)) == len(self.jobs):
             return False
         rng = self.random
+        if self.limits.state_slots and rng.random() < self.lateness:
+            return True
         terms = RoutingTerms("m", "fake", rng.choice("aab"), rng.choice("cccd"), idle=rng.random() < 0.1)
         request = self.ledger.open(
             RequestState(str(index), terms, rng.choice(self.tiers), [self.jobs[index]], self.ledger)

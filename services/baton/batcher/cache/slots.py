@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from baton.batcher.cache.prefixes import PrefixNode
-from baton.batcher.cache.snapshots import SHARED_HITS, Snapshot, SnapshotPool
+from baton.batcher.cache.snapshots import SHARED_HITS, Need, Needs, Snapshot, SnapshotPool
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.state import StateUse
 
@@ -59,15 +59,11 @@ class SlotTable:
         self.fork = 0  # where it leaves the tree
         self.is_branch = False  # another text goes its own way from there
         self.places: dict[int, bool] = {}  # to take snapshots at, and whether each is an end
-        self._taken: list[Snapshot] = []  # but for the rolling ones that it has let go
+        self._taken: list[Snapshot] = []  # its own, except the rolling ones that it has let go
 
     @property
     def is_stranded(self) -> bool:
         return self.source is not None and self.source not in self._pool
-
-    @property
-    def is_before_fork(self) -> bool:
-        return self.settled < self.fork * PAGE_TOKENS
 
     def filled_from(self, position: int) -> int:
         return position
@@ -78,6 +74,12 @@ class SlotTable:
             if index < min(stop, len(self.nodes)) and self.nodes[index] is others[index]:
                 return 0
         return sys.maxsize
+
+    def trim(self, position: int, rows: int) -> int:
+        """Rows that stop inside a shared page are lost if another sequence goes on, so stop before it."""
+        index, past = divmod(position + rows, PAGE_TOKENS)
+        is_shared = index < len(self.nodes) and self.nodes[index].ref_count > 1
+        return rows - past if is_shared and past < rows else rows
 
     def fill(self, start: int, end: int) -> None:
         stop = min(len(self.nodes), (end - 1) // PAGE_TOKENS + 1)
@@ -126,7 +128,7 @@ class SlotTable:
         self._roll(rolling.start)
         forks = self._cache.forks(self.nodes, crossed)
         own = (place for place in self.places if place in crossed)
-        awaited = self._cache.awaited()
+        needs = self._cache.needs()
         # The most needed first, in case there are too few slots.
         for place in dict.fromkeys((*forks, *own, *(each for each in rolling[::-1] if each in crossed))):
             lasts = place in forks or place in self.places
@@ -134,16 +136,16 @@ class SlotTable:
                 place,
                 self._serial,
                 self.request,
-                is_end=place in forks or self.places.get(place, True),
+                is_end=self.places.get(place, place not in forks),
                 is_rolling=not lasts,
                 hits=SHARED_HITS * forks.get(place, False),
+                readers=int(place in forks),
             )
             node = self.nodes[place - 1] if place <= len(self.nodes) else None
+            need = Need.FORK if node and place in forks and node.ref_count > 1 else Need.NONE
             if node and (present := self._pool.by_node.get(node)):
                 self._pool.merge(present, snapshot)
-            elif self._pool.add(
-                snapshot, awaited, urgent=bool(node and place in forks and node.ref_count > 1)
-            ):
+            elif self._pool.add(snapshot, need, needs):
                 self._taken.append(snapshot)
                 if node:
                     self._pool.hang(snapshot, node)
@@ -200,10 +202,8 @@ class SlotCache:
             table.places.setdefault(each, False)
         pool.clock += len(table.places) + 2  # and two for its reply
         self.tables[table] = None
-        if victim := pool.victim(self.awaited()):
-            pool.drop(victim)
-        (table.slot,) = pool.slots.allocate(1)
-        if victim is table.source and victim and victim.slot == table.slot:
+        table.slot = pool.take(self.needs())
+        if table.is_stranded:
             table.source = None  # it goes on in the snapshot's own slot
         return table
 
@@ -216,7 +216,10 @@ class SlotCache:
                 found[fork] = table.is_branch or found.get(fork, False)
         return found
 
-    def awaited(self) -> set[PrefixNode | None]:
-        """The nodes whose snapshots a running sequence is about to read."""
-        sources = {each.source.node for each in self.tables if each.source}
-        return sources | {each.nodes[each.fork - 1] for each in self.tables if each.is_before_fork}
+    def needs(self) -> Needs:
+        needs = {each.source.node: Need.SOURCE for each in self.tables if each.source}
+        for each in self.tables:
+            fork = each.fork * PAGE_TOKENS
+            if each.settled < fork or (each.settled == fork and each.source):
+                needs[each.nodes[each.fork - 1]] = Need.FORK
+        return needs

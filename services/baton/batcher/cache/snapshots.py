@@ -4,13 +4,16 @@ A snapshot *expires* some time after its last use, on a clock that counts the sn
 Nothing happens at that time: it only orders eviction, so that old worth gives way to new in the end.
 
 - One that is taken just in case expires at once, and so does one that a chat has left two turns behind.
-- The end of a prompt or a reply lasts for one turnover of the pool.
-- Each request that starts from it, after the first, adds two more.
+- The end of a prompt or a reply lasts for one turnover of the pool, like any that has been read.
+- A second sequence that starts from it adds one more, and each request after the first adds two.
 - A *passed* one, which its sequence has replaced, is reused even before untouched memory.
+
+What running sequences need comes before all that.
 """
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from math import inf
 
 from baton.batcher.cache.pages import PageAllocator
@@ -21,17 +24,32 @@ MOST_HITS = 8  # that count
 FULL_WORTH_PAGES = 16  # a snapshot that saves fewer lasts less long
 
 
+class Need(IntEnum):
+    """What running sequences would lose with a snapshot."""
+
+    NONE = 0
+    SOURCE = 1  # one has moved to it, but a later one on its way would do
+    FORK = 2  # one leaves the tree there
+
+
+Needs = Mapping[PrefixNode | None, Need]
+
+
 @dataclass(eq=False, slots=True)
 class Snapshot:
     pages: int  # before it
     taker: int  # stands for the admission that took it
     request: str  # the last to use it, so that its choices and its preemptions count once
-    is_end: bool = False  # of a text, or it has been used like one
+    is_end: bool = False  # of its taker's prompt or reply
     is_rolling: bool = False  # only until its sequence takes the next
-    hits: int = 0
+    hits: int = 0  # requests that have started from it
+    readers: int = 0  # and their sequences. One that leaves the tree here counts in both
     slot: int = -1
     node: PrefixNode | None = None  # None until its page is in the tree
     expires: float = 0.0
+
+    def worth(self, needs: Needs) -> tuple[Need, float]:
+        return needs.get(self.node, Need.NONE), self.expires
 
     def lies_on(self, nodes: Sequence[PrefixNode]) -> bool:
         return self.pages <= len(nodes) and nodes[self.pages - 1] is self.node
@@ -58,26 +76,21 @@ class SnapshotPool:
     def on_path(self, nodes: Sequence[PrefixNode]) -> Iterator[Snapshot]:
         return (each for each in self._all if each.lies_on(nodes))
 
-    def victim(self, awaited: Container[PrefixNode | None]) -> Snapshot | None:
-        """The snapshot whose slot is the next to be used, or None for a free slot or if all are named."""
-        if passed := next((each for each in self._passed if each.slot not in self.named), None):
-            return passed
-        if self.slots.free:
-            return None
-        unnamed = (each for each in self._all if each.slot not in self.named)
-        return min(unnamed, key=lambda each: (each.node in awaited, each.expires), default=None)
+    def take(self, needs: Needs) -> int:
+        """A slot for a running sequence, between steps. Fewer run than there are slots, so there is one."""
+        victim = self._victim(needs)
+        return self._evict(victim) if victim else self.slots.allocate(1)[0]
 
-    def add(self, snapshot: Snapshot, awaited: Container[PrefixNode | None], *, urgent: bool) -> bool:
-        """Give it a slot, if one is free or holds less. An urgent one is worth any that nobody awaits."""
+    def add(self, snapshot: Snapshot, need: Need, needs: Needs) -> bool:
+        """Give it a slot, if one is free or holds no more worth."""
         snapshot.expires = self._expiry(snapshot)
-        if victim := self.victim(awaited):
-            is_better = victim.node in awaited or (victim.expires > snapshot.expires and not urgent)
-            if is_better and victim not in self._passed:
-                return False
-            self.drop(victim)
-        if not self.slots.free:
+        victim = self._victim(needs)
+        if victim and (victim in self._passed or victim.worth(needs) <= (need, snapshot.expires)):
+            snapshot.slot = self._evict(victim)
+        elif self.slots.free:
+            (snapshot.slot,) = self.slots.allocate(1)
+        else:
             return False
-        (snapshot.slot,) = self.slots.allocate(1)
         self.named.add(snapshot.slot)
         self._all[snapshot] = None
         return True
@@ -93,7 +106,7 @@ class SnapshotPool:
     def merge(self, present: Snapshot, wanted: Snapshot) -> None:
         present.is_rolling &= wanted.is_rolling
         present.is_end |= wanted.is_end
-        present.hits = max(present.hits, wanted.hits)
+        present.hits, present.readers = max(present.hits, wanted.hits), max(present.readers, wanted.readers)
         self.touch(present)
 
     def touch(self, snapshot: Snapshot) -> None:
@@ -103,7 +116,8 @@ class SnapshotPool:
     def use(self, snapshot: Snapshot, request: str, nodes: Sequence[PrefixNode]) -> None:
         """A request along `nodes` starts from the snapshot, and so has no need of those before it."""
         snapshot.hits += request != snapshot.request
-        snapshot.request, snapshot.is_end = request, True
+        snapshot.readers += 1
+        snapshot.request = request
         self.touch(snapshot)
         left = set()
         for each in self.on_path(nodes):
@@ -121,12 +135,25 @@ class SnapshotPool:
             self._passed[snapshot] = None
 
     def drop(self, snapshot: Snapshot) -> None:
+        self.slots.release([self._evict(snapshot)])
+
+    def _victim(self, needs: Needs) -> Snapshot | None:
+        """The snapshot whose slot is the next to be used, or None for a free slot or if all are named."""
+        if passed := next((each for each in self._passed if each.slot not in self.named), None):
+            return passed
+        if self.slots.free:
+            return None
+        unnamed = (each for each in self._all if each.slot not in self.named)
+        return min(unnamed, key=lambda each: each.worth(needs), default=None)
+
+    def _evict(self, snapshot: Snapshot) -> int:
         del self._all[snapshot]
         self._passed.pop(snapshot, None)
         if snapshot.node:
             del self.by_node[snapshot.node]
-        self.slots.release([snapshot.slot])
+        return snapshot.slot
 
     def _expiry(self, snapshot: Snapshot) -> float:
-        turnovers = snapshot.is_end + 2 * max(0, min(snapshot.hits, MOST_HITS) - 1)
+        turnovers = max(snapshot.is_end, min(2, snapshot.readers))
+        turnovers += 2 * max(0, min(snapshot.hits, MOST_HITS) - 1)
         return self.clock + turnovers * self.slots.total * min(1, snapshot.pages / FULL_WORTH_PAGES)

@@ -161,6 +161,8 @@ class BatchBuilder:
             offered = sequence.step_rows
             limit = min(offered, most)
             rows = min(limit, max(least, self._rows_within(batch, sequence, limit, seconds)))
+            if sequence.state:
+                rows = sequence.state.trim(sequence.scheduled, rows)
             if rows > 0:
                 batch.add(sequence, rows)
                 rotation.served(sequence.tenant)
