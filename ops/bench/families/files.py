@@ -7,13 +7,14 @@ its GGUF files.
 import json
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice, product
 from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ops.bench.families import chat_format
 from ops.bench.families.shapes import FamilyModel, all_models
@@ -21,9 +22,26 @@ from ops.bench.suite.models import Model
 from ops.bench.suite.peer import Peer
 from tests.support import tiny
 
-# With the random values of these tensors, Gemma's 25 layers magnify a small error nearly 40 times, and two
-# servers that round differently have no output in common.
-STEADY_GEMMA = {"layer_scalar": 1.0, "q_norm.weight": 0.125}
+TensorEdit = Callable[[np.ndarray], ArrayLike]
+EDIT_BLOCK = 1 << 20  # values at a time
+GAIN = 64
+
+
+def _by_turns(first: float, second: float) -> TensorEdit:
+    return lambda values: np.resize([first, second], len(values))
+
+
+# Random layers magnify a small error, Gemma's nearly 40 times, until two servers that round differently have
+# no output in common. These edits, each of the tensors whose names have that ending, steady the models. In a
+# hybrid the embedding grows to about the size of what the layers add. The final norm takes that gain back,
+# with signs that keep the tied head from always naming the last token.
+LARGER_EMBEDDING = {"embed_tokens.weight": lambda values: values * GAIN}
+STEADY: Mapping[str, Mapping[str, TensorEdit]] = {
+    "gemma4": {"layer_scalar": lambda _: 1.0, "q_norm.weight": lambda _: 0.125},
+    "qwen35": LARGER_EMBEDDING
+    | {"model.norm.weight": _by_turns(1 / GAIN - 1, -1 / GAIN - 1)},  # used as 1 + w
+    "lfm2": LARGER_EMBEDDING | {"embedding_norm.weight": _by_turns(1 / GAIN, -1 / GAIN)},
+}
 
 
 class FamilyPeer(Peer):
@@ -69,8 +87,7 @@ def _make_checkpoint(whole: FamilyModel, peer: Peer) -> None:
     _write_vocabulary(folder, whole.shape["vocab_size"], chat_format.WORDS if whole.is_hybrid else ())
     if whole.is_hybrid:
         tiny.edit_json(folder / "tokenizer_config.json", chat_template=chat_format.TEMPLATE)
-    if whole.size == "gemma4":
-        _fill_tensors(folder / "model.safetensors", STEADY_GEMMA)
+    _edit_tensors(folder / "model.safetensors", STEADY.get(whole.size, {}))
     stamp.write_text(wanted)
 
 
@@ -85,13 +102,15 @@ def _write_vocabulary(folder: Path, size: int, whole_words: Sequence[str]) -> No
     tiny.edit_json(folder / "tokenizer.json", model=model, added_tokens=added)
 
 
-def _fill_tensors(path: Path, values: Mapping[str, float]) -> None:
-    """Gives one value to all of each bf16 tensor whose name has that ending."""
+def _edit_tensors(path: Path, edits: Mapping[str, TensorEdit]) -> None:
+    """The tensors are in bf16."""
     with path.open("r+b") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         body = file.tell()
-        for name, (ending, value) in product(header, values.items()):
+        for name, (ending, edit) in product(header, edits.items()):
             if name.endswith(ending):
                 start, end = header[name]["data_offsets"]
-                file.seek(body + start)
-                file.write(np.array(value, "<f4").tobytes()[2:] * ((end - start) // 2))
+                stored = np.memmap(file, "<u2", "r+", body + start, (end - start) // 2)
+                for block in np.split(stored, range(EDIT_BLOCK, len(stored), EDIT_BLOCK)):
+                    values = (block.astype(np.uint32) << 16).view(np.float32)
+                    block[:] = np.asarray(edit(values), np.float32).view(np.uint32) >> 16
