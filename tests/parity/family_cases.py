@@ -1,8 +1,9 @@
-"""Tiny models of Gemma, gpt-oss, GLM, DeepSeek, Kimi, Phi and Ministral, as options of `tiny_checkpoint`.
+"""Tiny models of Gemma, gpt-oss, GLM, DeepSeek, Kimi, Phi, Ministral and the hybrids, for `tiny_checkpoint`.
 
 Every window and every indexer's budget is shorter than the prompt.
 """
 
+from tests.parity.hybrid_cases import HYBRID_CASES
 from tests.support.checkpoints.configs import FULL, SLIDING, YARN
 from tests.support.reference import AWKWARD
 from tests.support.tiny import tiny_checkpoint
@@ -115,6 +116,7 @@ CASES = {
     "gemma4-fp8-channel": {"family": "gemma4", "coding": "fp8-channel"},
     "llama-awkward-fp8-channel": AWKWARD | {"coding": "fp8-channel", "attention_bias": True},
     "qwen3_moe-fp8-block": {"family": "qwen3_moe", "coding": "fp8-block"},
+    **HYBRID_CASES,
 }
 # Rounding the KV cache to fp16 can tip a near-tie in a router or an indexer, and that row then moves far.
 # With seed 0 it does so in these cases, which therefore take another.
@@ -125,6 +127,7 @@ SEEDS = {
     "gemma4-everything": 2,
     "deepseek_v3-large-eps": 1,
     "deepseek_v32-fp8-ue8m0": 2,
+    "qwen3_5_moe-fp8-block": 1,
 }
 
 

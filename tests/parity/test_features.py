@@ -24,10 +24,11 @@ from baton.model.blocks import (
     SigmoidRouting,
 )
 from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
 from baton.model.spec import ModelSpec
 from baton.model.weights import BlockTensors
 from tests.parity.family_cases import case_checkpoint
-from tests.support.checkpoints.configs import FAMILY_OPTIONS, FULL, YARN
+from tests.support.checkpoints.configs import FAMILY_OPTIONS, FULL, SLIDING, YARN
 from tests.support.reference import PROMPT, WORST, is_close, reference_logprobs, whole_logprobs
 from tests.support.tiny import edit_json
 
@@ -90,6 +91,15 @@ def first_everywhere(scales):
 
 def other_pairs(rope):
     return replace(rope, interleaved=not rope.interleaved)
+
+
+def without_oldest_tap(taps):
+    return taps.index_fill(2, torch.tensor(0), 0)
+
+
+def other_order(parts, *order):
+    """Of a fused matrix's equal parts."""
+    return lambda fused: torch.unflatten(fused, 0, (parts, -1))[list(order)].flatten(0, 1)
 
 
 GEMMA4_ROPES = FAMILY_OPTIONS["gemma4_text"]["rope_parameters"]
@@ -191,6 +201,82 @@ FEATURES = {
     "deepseek_v3-fp8-block": {"a scale for each tile": in_tensors("scale_inv", first_everywhere)},
     "glm4_moe-fp8-channel": {"a scale for each row": in_tensors("weight_scale", first_everywhere)},
     "mistral3-fp8-tensor": {"a scale for each matrix": in_tensors(r"[qkv]_proj.weight_scale_inv", 1 / 1024)},
+    "qwen3_5_text": {
+        "norms of 1 + w": in_spec(RmsNorm, offset=0.0),
+        "the heads' norm of w alone": in_spec(GatedDeltaNet, norm=lambda norm: replace(norm, offset=1.0)),
+        "that norm's weights": in_tensors(r"linear_attn\.norm", 1),
+        "the attention gate": in_spec(Attention, gate=None),
+        "query and key norms": in_spec(Attention, head_norm=None),
+        "rope on a quarter of a head": in_spec(Rope, frequencies=lambda some: (*some, *[0.0] * 12)),
+        "the convolution's oldest tap": in_tensors("conv1d", without_oldest_tap),
+        "decay": in_tensors("A_log", -30),
+        "the state": in_tensors("A_log", 30),
+        "the slowest head's memory": in_tensors("A_log", lambda rates: rates.clamp(min=-3)),
+        "a row's own step": in_tensors("in_proj_a", 0),
+        "the step's bias": in_tensors("dt_bias", 0),
+        "a row's own strength": in_tensors("in_proj_b", 0),
+    },
+    "qwen3_5_moe_text": {
+        "the shared expert": in_tensors(r"shared_expert\.down_proj", 0),
+        "its gate": in_spec(Experts, shared_gate=False),
+        "normalised weights": in_spec(Experts, renormalise=False),
+    },
+    "qwen3_next": {
+        "projections in the order of key heads": in_tensors("in_proj_qkvz", other_order(2, 1, 0)),
+        "strengths before steps": in_tensors("in_proj_ba", other_order(4, 1, 0, 3, 2)),
+    },
+    "lfm2": {
+        "the convolution's oldest tap": in_tensors(r"conv\.conv", without_oldest_tap),
+        "the order of taps": in_tensors(r"conv\.conv", lambda taps: taps.flip(2)),
+        "the order of the two gates": in_tensors("in_proj", other_order(3, 1, 0, 2)),
+        "query and key norms": in_spec(Attention, head_norm=None),
+    },
+    "lfm2_moe": {
+        "the convolution's bias": in_tensors(r"conv\.conv\.bias", 0),
+        "its projections' biases": in_spec(ShortConv, biased=("conv",)),
+        "sigmoids": in_spec(Experts, sigmoid=None),
+        "the bias on the choice": in_spec(SigmoidRouting, biased=False),
+        "normalised weights": in_spec(Experts, renormalise=False),
+        "the routed experts' gain": in_spec(Experts, routed_gain=1.0),
+    },
+    "lfm3": {
+        "the seventh tap": in_tensors(r"conv\.conv", without_oldest_tap),
+        "norms after blocks": in_spec(Block, after=None),
+        "the attention gate": in_spec(Attention, gate=None),
+        "windows": in_spec(Attention, window=0),
+        "the last position of a window": in_config(sliding_window=23),
+        "each kind of layer's own rope": in_config(
+            rope_parameters=dict.fromkeys((SLIDING, FULL), FAMILY_OPTIONS["lfm3"]["rope_parameters"][FULL])
+        ),
+    },
+    "granitemoehybrid": {
+        "attention without rope": in_config(position_embedding_type="rope"),
+        "the shared MLP": in_spec(Experts, shared=None),
+        "the blocks' gain": in_spec(Block, gain=1.0),
+        "the convolution's bias": in_spec(Mamba2, biased=()),
+        "its oldest tap": in_tensors(r"conv1d\.weight", without_oldest_tap),
+        "decay": in_tensors("A_log", -30),
+        "the state": in_tensors("A_log", 30),
+        "the step's bias": in_tensors("dt_bias", 0),
+        "the skip": in_tensors(r"\.D$", 0),
+        "the gated norm's weights": in_tensors(r"mamba\.norm", 1),
+    },
+    "granite4-dense-rope": {"rope": in_spec(Attention, rope=None)},
+    "nemotron_h": {
+        "a norm for each group": in_spec(Mamba2, norm=lambda norm: replace(norm, size=2 * norm.size)),
+        "groups of experts": in_spec(SigmoidRouting, groups=1, kept_groups=1),
+        "the bias on the choice": in_spec(SigmoidRouting, biased=False),
+        "the shared expert": in_spec(Experts, shared=None),
+        "the sign that ReLU keeps": in_tensors("up_proj", torch.neg),
+    },
+    "nemotron_h-biases-limits": {
+        "the least step": in_spec(Mamba2, step_limits=lambda limits: (0.0, limits[1])),
+        "the greatest step": in_spec(Mamba2, step_limits=lambda limits: (limits[0], np.inf)),
+        "the Mamba projections' biases": in_spec(Mamba2, biased=("conv",)),
+        "the MLPs' biases": in_tensors(r"(up|down)_proj\.bias", 0),
+        "the latent experts": in_tensors(r"fc1_latent_proj\.weight", 0),
+        "the latent projections' biases": in_tensors(r"latent_proj\.bias", 0),
+    },
 }
 
 

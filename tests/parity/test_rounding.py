@@ -87,6 +87,9 @@ MODELS = {
     "granitemoe": {"num_experts_per_tok": 8},
     "gpt_oss": {"num_experts_per_tok": 6, "coding": "mxfp4"},
     "glm4_moe_lite": {"num_experts_per_tok": 8, "coding": "fp8-block"},
+    "qwen3_next": {"num_experts_per_tok": 6},
+    "lfm3": {},
+    "nemotron_h": {"num_experts_per_tok": 8, "topk_group": 4, "moe_latent_size": 32},
 }
 
 

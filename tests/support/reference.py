@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,7 @@ AWKWARD = {
     "num_key_value_heads": 1,
     "head_dim": 24,
 }
+TOWER_WEIGHT = re.compile("vision|visual|projector")
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 
@@ -64,7 +66,7 @@ def _from_pretrained(folder, **options):
         folder, experts_implementation="eager", trust_remote_code=False, output_loading_info=True, **options
     )
     # transformers makes up what it does not find, which only an image tower may leave it to do.
-    assert not [name for name in report["missing_keys"] if "vision" not in name and "projector" not in name]
+    assert not [name for name in report["missing_keys"] if not TOWER_WEIGHT.search(name)]
     return model
 
 
@@ -75,7 +77,9 @@ def reference_model(folder):
 
 def reference_logprobs(folder, tokens):
     with torch.inference_mode():
-        return reference_model(folder)(torch.tensor([tokens])).logits[0].log_softmax(-1).numpy()
+        # With a cache, transformers fails on a Nemotron-H that begins with an MLP or has no attention.
+        logits = reference_model(folder)(torch.tensor([tokens]), use_cache=False).logits
+        return logits[0].log_softmax(-1).numpy()
 
 
 def _narrow_errors(folder, device, tokens, expected):
@@ -86,7 +90,7 @@ def _narrow_errors(folder, device, tokens, expected):
     if model.dtype == torch.float32:
         return None
     with torch.inference_mode():
-        logits = model.to(device)(torch.tensor([tokens], device=device)).logits[0]
+        logits = model.to(device)(torch.tensor([tokens], device=device), use_cache=False).logits[0]
     return np.abs(logits.float().log_softmax(-1).cpu().numpy() - expected)
 
 
