@@ -20,6 +20,7 @@ from baton.host.hardware import canonical_device, worker_hardware
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.spec import ModelSpec
 from baton.protocol.errors import SetupError
+from baton.sampler.drafting.draft_slots import draft_state_bytes
 
 SHORT_CONTEXT = 128  # beyond it, activations grow in step with the context
 PROCESS_BYTES = {"native": 128 << 20, "torch": 512 << 20}  # a worker before it loads any weights
@@ -43,7 +44,8 @@ class PipelineDevices:
         weights = self.spec.weight_bytes(settings.quant)
         sampler = weights.head
         if settings.draft:
-            sampler += open_checkpoint(settings.draft).spec.weight_bytes(settings.draft_quant).total
+            draft = open_checkpoint(settings.draft).spec
+            sampler += draft.weight_bytes(settings.draft_quant).total + draft_state_bytes(draft)
         layers = weights.resident(native=settings.backend == "native", paged=paged)
         stage = (sum(layers) + (settings.kv_memory or 0)) // stages
         stage += weights.embedding if rank == 0 else 0

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from baton.backends.footprint import activation_bytes, page_bytes
+from baton.backends.footprint import activation_bytes, page_bytes, slot_bytes
 from baton.cli.config.flags import UsageError
 from baton.cli.config.settings import GatewaySettings, to_environment
 from baton.cli.main import parse
@@ -13,6 +13,7 @@ from baton.cli.serve import memory_shares
 from baton.cli.serve.layout import decide_defaults, lay_out
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.errors import SetupError
+from baton.sampler.drafting.draft_slots import STATE_SLOTS
 from baton.text.toml_file import read_toml
 from tests.support.servers import ROOT
 from tests.support.tiny import tiny_checkpoint
@@ -267,6 +268,20 @@ def test_replicas_whose_experts_do_not_fit_get_room_for_those_that_a_row_reads(t
     assert workers["stage 0 of replica 1"].memory == read_by_a_row + 99 < sum(weights.layers)
     with pytest.raises(SetupError, match="2 pipelines"):
         lay_out(decide_defaults(read(*flags, "torch")))
+
+
+def test_replicas_leave_room_for_the_state_slots_of_their_draft_models(tmp_path, monkeypatch):
+    model, draft = (str(tiny_checkpoint(tmp_path / family, family)) for family in ("llama", "lfm2"))
+    monkeypatch.setattr(memory_shares, "free_memory", lambda device: 8 << 30)
+    monkeypatch.setattr(memory_shares, "activation_bytes", lambda *_, **__: 0)
+
+    def limit(*flags):
+        workers = lay_out(decide_defaults(read(model, "--port", "0", "--replicas", "2", *flags))).workers
+        return workers["stage 0 of replica 0"].memory
+
+    spec = open_checkpoint(draft).spec
+    slots = limit() - limit("--draft", draft) - spec.weight_bytes("int8").total
+    assert slots == STATE_SLOTS * sum(slot_bytes(spec)) > 0
 
 
 def test_models_that_do_not_fit_together_are_refused(pair, monkeypatch):
