@@ -7,11 +7,13 @@ from unittest.mock import patch
 
 from baton.backends.interface import Runtime
 from baton.batcher import service as batcher
+from baton.batcher.cache.pools import PagePools
 from baton.batcher.forming import placement
 from baton.batcher.options import BatcherOptions
 from baton.gateway.errors import MeshError
 from baton.gateway.mesh.client import MeshClient
 from baton.gateway.mesh.interface import RoutingTerms
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.keys import new_id
 from baton.sampler import service as sampler
 from baton.sampler.options import SamplerOptions
@@ -49,6 +51,13 @@ class LocalMesh:
             work = stage.run(self.bus, StageOptions(**compute, **options), stop)
         self.services[name] = (asyncio.create_task(work), stop)
 
+    def small_cache(self, pages, slots):
+        """The `kv_memory` for so many pages. Recurrent layers get `slots` state slots with them."""
+        spec = open_checkpoint(self.model).spec
+        if spec.recurrent:
+            self.patches.enter_context(patch.object(PagePools, "state_slots", return_value=slots))
+        return PagePools(spec, spec.context).size(pages)
+
     async def stop(self, name):
         task, stop = self.services.pop(name)
         stop.set()
@@ -67,10 +76,11 @@ class LocalMesh:
     async def ready(self):
         return await self.until(lambda status: status["ready"])
 
-    async def generate(self, jobs, on_update=None, scope=""):
+    async def generate(self, jobs, on_update=None, scope="", tier="standard"):
         """Run the jobs as one request. Returns each one's tokens and finish."""
         tokens, finishes = [[] for _ in jobs], [None] * len(jobs)
-        async with self.link.generate(new_id(), RoutingTerms(self.model, scope=scope), jobs) as generation:
+        terms = RoutingTerms(self.model, scope=scope)
+        async with self.link.generate(new_id(), terms, jobs, tier) as generation:
             async for updates in generation:
                 for update in updates:
                     if finishes[update.job] is not None:

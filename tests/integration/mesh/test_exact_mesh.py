@@ -13,7 +13,6 @@ import pytest
 
 from baton import kernels
 from baton.backends.interface import Runtime
-from baton.batcher.cache.pools import PagePools
 from baton.batcher.scheduling import scheduler
 from baton.bus import connect
 from baton.gateway.mesh.interface import Job
@@ -78,6 +77,7 @@ class Variant:
     runtime: dict = field(default_factory=dict)
     batcher: dict = field(default_factory=dict)
     pages: int | None = None  # so few that sequences are preempted
+    slots: int = 4  # of recurrent state, beside those pages
     predicted: bool = False  # each job is given its plain output, with some tokens wrong
     again: bool = False  # the jobs have run before, so their prompts are cached
     drafted: bool = False  # the model's own int4 copy guesses
@@ -131,7 +131,7 @@ MODELS = {
         "coding": "fp8-block",
     },  # an indexer, and a layer that shares it
 }
-# These are made of blocks that `MODELS` have, and run only in the `COMBINED` ways.
+# These run only in the `COMBINED` ways. All but the last three are made of blocks that `MODELS` have.
 RELATED_MODELS = {
     "gemma3_text": {"family": "gemma3_text"},
     "gemma3-int4": {"family": "gemma3", "quant": "int4"},
@@ -148,6 +148,9 @@ RELATED_MODELS = {
     "ministral": {"family": "ministral"},
     "ministral3-int4": {"family": "ministral3", "quant": "int4"},
     "mistral3-fp8": {"family": "mistral3", "coding": "fp8-tensor"},
+    "qwen3_5_moe_text": {"family": "qwen3_5_moe_text"},
+    "lfm3-int8": {"family": "lfm3", "quant": "int8"},  # recurrent state beside sliding windows
+    "nemotron_h-int4": {"family": "nemotron_h", "quant": "int4"},
 }
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason="only the native back end is bit-exact")
@@ -155,14 +158,13 @@ pytestmark = pytest.mark.skipif(not kernels.available(), reason="only the native
 
 async def run(folder, quant, variant, url="memory", jobs=JOBS):
     options = {"stages": 1} | variant.batcher
-    if variant.pages:
-        spec = open_checkpoint(str(folder)).spec
-        options["kv_memory"] = PagePools(spec, spec.context).size(variant.pages)
     # All the services share this process. If a pause of it ended their leases, the cache would be emptied.
     lease = {} if variant.killed else {"lease_seconds": 30}
     bus = await connect(url)
     try:
         async with empty_mesh(bus, folder, Runtime(quant=quant, **variant.runtime)) as mesh:
+            if variant.pages:
+                options["kv_memory"] = mesh.small_cache(variant.pages, variant.slots)
             mesh.start("batcher", **options, **lease)
             draft = {"draft": str(folder), "draft_quant": "int4"} if variant.drafted else {}
             mesh.start("sampler", **draft, **lease)

@@ -116,6 +116,21 @@ async def test_output_equals_that_without_speculation(model, case, shape):
     assert 5 <= counts["accepted"] < counts["drafted"]
 
 
+@pytest.mark.parametrize("drafter", ["lookup", "prediction", "grammar"])
+async def test_recurrent_state_takes_back_the_guesses_that_are_rejected(tmp_path, drafter):
+    model, jobs = tiny_checkpoint(tmp_path, "qwen3_5_text"), jobs_for(drafter)[:2]
+    if drafter == "grammar":  # the text is forced in stretches, but not how it is cut into tokens
+        grammar = "start: /([0-9] the keeper counts the ships )+/"
+        terms = {"grammar": grammar, "stop_tokens": (2,), "logit_bias": ((2, -100.0),)}
+        jobs = [replace(job, sampling=job.sampling.model_copy(update=terms)) for job in jobs]
+    plain, _ = await run(model, jobs, speculate="off")
+    if drafter == "prediction":
+        jobs = [edited(job, tokens) for job, (tokens, _) in zip(jobs, plain, strict=True)]
+    outputs, counts = await run(model, jobs, stages=2, depth=2)
+    assert outputs == plain
+    assert 5 <= counts["accepted"] < counts["drafted"]
+
+
 async def test_a_wholly_wrong_prediction_and_draft_model_change_nothing(model, tmp_path):
     jobs = jobs_for("prediction")
     plain, _ = await run(model, jobs, speculate="off")
