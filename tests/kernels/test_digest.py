@@ -35,6 +35,14 @@ DIGESTS = {
         ("glm_moe_dsa", "bf16", "none"): "16d0a1eac735483c",
         ("phi3", "bf16", "none"): "6cc415bc41afad9e",
         ("ministral3", "fp8-tensor", "int8"): "a850d5313b73a820",
+        ("qwen3_5_text", "bf16", "none"): "78ba7b930c95d6db",
+        ("qwen3_5_moe_text", "fp8-block", "none"): "4b34e79f0e90ed62",
+        ("qwen3_next", "bf16", "int4"): "33eb0a04e83bbf60",
+        ("lfm2", "bf16", "int8"): "ea6823aefdf9737b",
+        ("lfm2_moe", "f16", "none"): "317a111f3832483f",
+        ("lfm3", "bf16", "none"): "b753a0b008eeb709",
+        ("granitemoehybrid", "bf16", "int8"): "e02a024c3e4be005",
+        ("nemotron_h", "bf16", "none"): "ff22e8b4a46e13d4",
     }
 }[ARITHMETIC_VERSION]
 OPTIONS = {
@@ -43,7 +51,8 @@ OPTIONS = {
         "num_experts": 6,
         "top_k_experts": 2,
         "moe_intermediate_size": 32,
-    }
+    },
+    "nemotron_h": {"moe_latent_size": 40},
 }
 
 PROMPT = [(11 * i * i + 3) % 317 for i in range(270)]

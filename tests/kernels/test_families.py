@@ -1,4 +1,4 @@
-"""The blocks of Gemma, gpt-oss and DeepSeek on the native engine: nothing but the request decides a bit."""
+"""The blocks beyond Llama's on the native engine: nothing but the request decides a bit."""
 
 import re
 from pathlib import Path
@@ -35,14 +35,22 @@ MODELS = {
     ),
     "ministral": ({"family": "ministral3", "coding": "fp8-channel"}, {}),
 }
+# Each has another kind of layer as its last with state, where the unwanted rows are dropped.
+RECURRENT_MODELS = {
+    "qwen3.5": ({"family": "qwen3_5_moe_text", "linear_value_head_dim": 88}, {"quant": "int4"}),
+    "qwen3-next": ({"family": "qwen3_next", "num_hidden_layers": 3, "coding": "fp8-block"}, {}),
+    "qwen3.5, sparse": ({"family": "qwen3_5_text", "num_hidden_layers": 4}, {"sparse": 128}),
+    "lfm3": ({"family": "lfm3", "num_hidden_layers": 3}, {"quant": "int8"}),
+    "nemotron": ({"family": "nemotron_h", "moe_latent_size": 40}, {"quant": "mxfp4"}),
+}
 PROMPT = [(7 * i * i + i) % 300 for i in range(300)]
 PAGES = range(-(-len(PROMPT) // PAGE_TOKENS))
 SAMPLING = Sampling(max_tokens=3, temperature=1, logprobs=2, score_prompt=True)
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=MODELS | RECURRENT_MODELS)
 def model(request, tmp_path_factory):
-    options, runtime = MODELS[request.param]
+    options, runtime = (MODELS | RECURRENT_MODELS)[request.param]
     return tiny_checkpoint(tmp_path_factory.mktemp("tiny"), tokenizer=False, **options), runtime
 
 
@@ -56,6 +64,7 @@ def test_chunks_threads_stages_and_unwanted_rows_change_no_bit(model):
     assert generate(stages, head, PROMPT, unscored, 140) == expected[-3:]
 
 
+@pytest.mark.parametrize("model", MODELS, indirect=True)
 def test_sequences_that_share_a_prefix_in_one_step_get_their_own_bits(model):
     folder, runtime = model
     stages, _ = load(folder, threads=2, **runtime)
