@@ -47,8 +47,8 @@ groups:
           summary: "One {{ $labels.tier }} request in twenty waits over 10 s for its first token. Add a replica."
 
       - alert: BatonKvCacheFull
-        expr: max by (job, pipeline, batcher) (baton_used_pages / baton_pages > 0.9 or baton_used_window_pages / baton_window_pages > 0.9 or baton_used_state_slots / baton_state_slots > 0.9)
+        expr: max by (job, pipeline, batcher) (baton_used_pages / baton_pages > 0.9 or baton_used_window_pages / baton_window_pages > 0.9 or baton_used_state_slots / baton_state_slots > 0.8)
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Sequences hold over 90% of pipeline {{ $labels.pipeline }}'s KV cache. Raise --kv-memory."
+          summary: "Sequences hold most of pipeline {{ $labels.pipeline }}'s KV cache. Raise --kv-memory."

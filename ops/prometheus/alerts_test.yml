@@ -82,7 +82,7 @@ tests:
         eval_time: 26m
         exp_alerts:
           - exp_labels: {severity: warning, job: baton, pipeline: main, batcher: x}
-            exp_annotations: {summary: "Sequences hold over 90% of pipeline main's KV cache. Raise --kv-memory."}
+            exp_annotations: {summary: "Sequences hold most of pipeline main's KV cache. Raise --kv-memory."}
 
   - name: the state slots fill while pages are free
     interval: 1m
@@ -90,11 +90,11 @@ tests:
       - {series: 'baton_pages{job="baton", pipeline="main", batcher="x"}', values: 100x30}
       - {series: 'baton_used_pages{job="baton", pipeline="main", batcher="x"}', values: 10x30}
       - {series: 'baton_state_slots{job="baton", pipeline="main", batcher="x"}', values: 48x30}
-      - {series: 'baton_used_state_slots{job="baton", pipeline="main", batcher="x"}', values: 32x14 48x15}
+      - {series: 'baton_used_state_slots{job="baton", pipeline="main", batcher="x"}', values: 32x14 42x15}
     alert_rule_test:
       - {alertname: BatonKvCacheFull, eval_time: 20m}
       - alertname: BatonKvCacheFull
         eval_time: 26m
         exp_alerts:
           - exp_labels: {severity: warning, job: baton, pipeline: main, batcher: x}
-            exp_annotations: {summary: "Sequences hold over 90% of pipeline main's KV cache. Raise --kv-memory."}
+            exp_annotations: {summary: "Sequences hold most of pipeline main's KV cache. Raise --kv-memory."}
