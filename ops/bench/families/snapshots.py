@@ -25,6 +25,11 @@ SYSTEM_TOKENS, TURNS, TAIL_TOKENS = 2000, 10, 16
 # A turn adds one token more than whole pages, so the prompts end at ten places in a page, on both sides of
 # its edge. Just past the edge, a snapshot would hold the tokens that the next turn drops.
 QUESTION_TOKENS, REPLY_TOKENS = 29, 74
+FAN_OUT_ROWS = {
+    "together_ms": "The wait for all, ms",
+    "alone_ms": "The wait for one, ms",
+    "computed": "Prompt tokens computed for all",
+}
 
 
 def ask(
@@ -70,26 +75,32 @@ def chat(is_thinking: bool, servers: Servers, _: Effort) -> Result:
     return Result(TABLE, servers.model.title, title, "tokens", *series, details={"turns": repeats})
 
 
-def _wait_ms(side: Side, count: int) -> float:
-    """Until the last first token of `count` requests on one new system prompt."""
+def computed_tokens(streams: Sequence[Stream]) -> int:
+    return sum(stream.prompt_tokens - stream.cached_tokens for stream in streams)
+
+
+def _on_new_system_prompt(side: Side, count: int) -> list[Stream]:
     system = random_message("system", SYSTEM_TOKENS)
     chats = [[system, random_message("user", TAIL_TOKENS)] for _ in range(count)]
     time.sleep(PAUSE_SECONDS)
     streams = ask(side, chats, max_tokens=1, **fresh_salt())
-    if sum(stream.prompt_tokens - stream.cached_tokens for stream in streams) < SYSTEM_TOKENS:
+    if computed_tokens(streams) < SYSTEM_TOKENS:
         raise SetupError(f"{side.name} had a new system prompt in its cache")
-    return first_tokens_ms(streams)
+    return streams
 
 
 def fan_out(servers: Servers, effort: Effort) -> Result:
     sides = [servers.baton, servers.peer_caching]
-    waits = alternate([partial(_wait_ms, side, count) for side in sides for count in (AT_ONCE, 1)], effort)
+    timers = [partial(_on_new_system_prompt, side, count) for side in sides for count in (AT_ONCE, 1)]
+    rounds = alternate(timers, effort)
+    waits = [list(map(first_tokens_ms, own)) for own in rounds]
     together, alone = waits[::2], waits[1::2]
     series = (
         Series(side.name, [many / one for many, one in zip(*own, strict=True)], side.flags)
         for side, *own in zip(sides, together, alone, strict=True)
     )
-    details = {"together_ms": together, "alone_ms": alone}
+    computed = [list(map(computed_tokens, own)) for own in rounds[::2]]
+    details = {"together_ms": together, "alone_ms": alone, "computed": computed}
     title = f"{AT_ONCE} requests at once"
     return Result(TABLE, servers.model.title, title, "times one request's wait", *series, details=details)
 
@@ -111,6 +122,5 @@ def snapshot_table(results: Iterable[Result]) -> str:
             continue
         ratios = (marked(median_and_range(own, "{:.2f}×".format), r) for own in samples)
         rows.append([r.title, "The wait for all, against one's", *ratios])
-        rows.append(["", "The wait for all, ms", *map(median_and_range, r.details["together_ms"])])
-        rows.append(["", "The wait for one, ms", *map(median_and_range, r.details["alone_ms"])])
+        rows += [["", name, *map(median_and_range, r.details[key])] for key, name in FAN_OUT_ROWS.items()]
     return table(["Case", "Measure", "Baton", "llama.cpp"], rows)

@@ -98,7 +98,7 @@ def test_a_turn_repeats_what_it_shares_with_the_last_and_did_not_find_cached():
 
 def test_only_the_tables_that_have_results_are_written():
     run = {"cpu": "A CPU", "threads": 2, "kernel_set": "avx2", "peer": "def", "foreign_cores": 0.5}
-    waits = {"together_ms": [[1100], [2400]], "alone_ms": [[1000], [2000]]}
+    waits = {"together_ms": [[1100], [2400]], "alone_ms": [[1000], [2000]], "computed": [[2200], [2300]]}
     results = {
         "chat": Result("snapshots", "Q", "A chat", "tokens", Series("a", [15]), Series("b", [0]), {}, run),
         "many": Result("snapshots", "Q", "Many", "times", Series("a", [1.1]), Series("b", [1.2]), waits, run),
