@@ -58,7 +58,7 @@ def measure(
     """The cases of one model, each by its key."""
     run, packed = describe_run(), model.work / "packed"
     with Servers(model, peer, arguments.baton_flags, arguments.peer_flags, packed) as servers:
-        shared = check_agreement(servers.baton, servers.peer_alone, model.prompt_vocab)
+        shared = check_agreement(servers.baton, servers.peer_alone, model)
         note = {"note": f"{shared:.0%} of the top {TOP} tokens shared"}
         for case in cases:
             noise = Noise()

@@ -11,11 +11,14 @@ from typing import Any
 
 from baton.cli.bench.load import FIRST_ID
 from baton.protocol.errors import SetupError
+from ops.bench.families.shapes import FamilyModel
 from ops.bench.suite.servers import Side
 
 TOP = 10
 PROMPT_TOKENS = (8, 16, 32)
 LEAST_SHARED = 0.4
+# A random hybrid owes much of its output to its embedding: with wrong convolutions it still shares 0.43.
+LEAST_SHARED_BY_HYBRIDS = 0.7
 
 
 def top_tokens(logprobs: Mapping[str, Any]) -> set[str]:
@@ -25,21 +28,22 @@ def top_tokens(logprobs: Mapping[str, Any]) -> set[str]:
     return set(logprobs["top_logprobs"][0])
 
 
-def shared_share(ours: Sequence[set[str]], theirs: Sequence[set[str]]) -> float:
+def shared_share(ours: Sequence[set[str]], theirs: Sequence[set[str]], least: float) -> float:
     """The mean share of the likeliest tokens that both sides name. Too small a share is an error."""
     share = mean(len(one & other) / TOP for one, other in zip(ours, theirs, strict=True))
-    if share < LEAST_SHARED:
+    if share < least:
         raise SetupError(
             f"the servers do not compute the same model: they share {share:.0%} of their {TOP} likeliest "
-            f"tokens, and {LEAST_SHARED:.0%} is the least that rounding explains."
+            f"tokens, and {least:.0%} is the least that rounding explains."
         )
     return share
 
 
-def check_agreement(ours: Side, theirs: Side, vocab: int) -> float:
+def check_agreement(ours: Side, theirs: Side, model: FamilyModel) -> float:
     rng = random.Random(0)
-    prompts = [rng.choices(range(FIRST_ID, vocab), k=length) for length in PROMPT_TOKENS]
-    return shared_share(*([_ask(side, prompt) for prompt in prompts] for side in (ours, theirs)))
+    prompts = [rng.choices(range(FIRST_ID, model.prompt_vocab), k=length) for length in PROMPT_TOKENS]
+    tops = ([_ask(side, prompt) for prompt in prompts] for side in (ours, theirs))
+    return shared_share(*tops, LEAST_SHARED_BY_HYBRIDS if model.is_hybrid else LEAST_SHARED)
 
 
 def _ask(side: Side, prompt: list[int]) -> set[str]:

@@ -11,7 +11,7 @@ from baton.model.spec import PAGE_TOKENS
 from baton.protocol.errors import SetupError
 from ops.bench.families import chat_format, shapes, snapshots
 from ops.bench.families.__main__ import regions
-from ops.bench.families.agreement import shared_share, top_tokens
+from ops.bench.families.agreement import LEAST_SHARED, shared_share, top_tokens
 from ops.bench.families.files import FamilyPeer, make_files
 from ops.bench.suite.results import Result, Series
 from ops.bench.suite.streams import Stream
@@ -54,9 +54,9 @@ def test_servers_that_name_other_tokens_are_not_compared():
         top_tokens({"content": [{"top_logprobs": [{"token": token} for token in tokens]}]})
         for tokens in ("abcdefghyz", "abqrstuvwx")
     )
-    assert shared_share([ours, ours], [near, ours]) == pytest.approx(0.9)
+    assert shared_share([ours, ours], [near, ours], LEAST_SHARED) == pytest.approx(0.9)
     with pytest.raises(SetupError, match="share 20% of their 10 likeliest"):
-        shared_share([ours], [far])
+        shared_share([ours], [far], LEAST_SHARED)
 
 
 @pytest.mark.parametrize("is_thinking", [False, True])
