@@ -76,8 +76,9 @@ struct DecayWeights {
 };
 
 // Some rows of one head of a recurrent layer. Its matrix S is [width / 16][key_dim][16]. For each row:
-//   S = decay * S + outer(key, strength * u), where u is value, or with the delta rule value - decay * key @
-//   S result = query @ S, plus skip * value if there is no delta rule
+//   u = value, less decay * key @ S with the delta rule
+//   S = decay * S + outer(key, strength * u)
+//   result = query @ S, plus skip * value without the delta rule
 struct Scan {
   const float* from;  // S before the rows
   float* to;          // and after them; it may be `from`
