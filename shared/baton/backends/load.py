@@ -72,7 +72,9 @@ def load_layers(checkpoint: Checkpoint, layers: range, runtime: Runtime) -> Laye
         )
     if runtime.backend == "native":
         from baton.backends.native.layers import NativeLayers
+        from baton.backends.native.limits import check_limits
 
+        check_limits(checkpoint.spec, checkpoint.name)
         return NativeLayers(checkpoint, layers, runtime)
     from baton.backends.torch.layers import TorchLayers
 

@@ -12,6 +12,8 @@ from baton.model.fields import BadField, Count
 from baton.model.recurrent import Mamba2
 
 INPUTS = ("gate", "value", "key", "query", "step")  # in the order of in_proj's rows
+MOST_STEP = 1000  # a head's result grows with the step, and the norm squares it in float32
+MOST_BOUND = 1e30  # so that float32 holds it
 
 
 def mamba_naming(stem: str) -> dict[str, str]:
@@ -54,10 +56,15 @@ class MambaFields(DecoderFields):
         if heads % count:
             raise BadField.wrong(key, count, f"a divisor of the number of Mamba heads ({heads})")
         limits = self.time_step_limit
-        if len(limits) != 2 or not 0 <= limits[0] <= limits[1] or limits[0] == math.inf:
-            raise BadField.wrong("time_step_limit", limits, "a least and a greatest step, from 0 up")
+        least, greatest = limits if len(limits) == 2 else (math.nan, math.nan)
+        if not (0 <= least <= MOST_STEP and least <= greatest) or MOST_BOUND < greatest < math.inf:
+            expected = (
+                f"a least step from 0 to {MOST_STEP:,}, and a greatest from there to {MOST_BOUND:g} "
+                "or infinity"
+            )
+            raise BadField.wrong("time_step_limit", limits, expected)
         norm = RmsNorm(heads // count * value_dim, self.rms_norm_eps)
         roles = (*INPUTS, "output") * biased + ("conv",) * conv_biased
         return Mamba2(
-            self.hidden_size, count, heads, key_dim, value_dim, taps, norm, roles, (limits[0], limits[1])
+            self.hidden_size, count, heads, key_dim, value_dim, taps, norm, roles, (least, greatest)
         )
