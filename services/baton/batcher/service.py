@@ -62,7 +62,7 @@ def _read_model(options: BatcherOptions) -> formation.CheckpointSummary:
     checkpoint = open_checkpoint(options.model, options.revision)
     formation.check_options(options, checkpoint.spec)
     versions = versions_of(checkpoint, options.revision)
-    sizes = {quant: checkpoint.spec.weight_bytes(quant) for quant in QUANTS}
+    sizes = {quant: checkpoint.weight_bytes(quant) for quant in QUANTS}
     return formation.CheckpointSummary(checkpoint.spec, checkpoint.fingerprint, sizes, versions)
 
 

@@ -97,8 +97,9 @@ class _DraftWeights:
     def __init__(self, name: str, target: Checkpoint, options: SamplerOptions) -> None:
         self._source = source = open_checkpoint(name)
         check_draft(target.name, name, target.commit)
-        self.bytes = source.spec.weight_bytes(options.draft_quant).total + draft_state_bytes(source.spec)
         self._runtime = resolve(replace(runtime_of(options), quant=options.draft_quant, sparse=0))
+        weights = source.weight_bytes(options.draft_quant).on(native=self._runtime.backend == "native")
+        self.bytes = weights.total + draft_state_bytes(source.spec)
         # Its sliding layers go by the full layers' page numbers, and so keep every position.
         self.page_bytes = sum(page_bytes(source.spec, torch=self._runtime.backend == "torch"))
 

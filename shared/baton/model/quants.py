@@ -6,13 +6,22 @@ never rounded. Matrices that are stored as MXFP4 stay so under every choice, and
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 Quant = Literal["none", "int8", "int4", "mxfp4"]
 QUANTS: tuple[str, ...] = get_args(Quant)
 QUANT_BLOCK = 32  # consecutive inputs of one output, which share a scale
 QUANT_BLOCK_BYTES = {"int8": 34, "int4": 18, "mxfp4": 17}
-FP8_BYTES = 1 + 4 / 512  # a weight, as the native back end holds it: a float32 scale for 16 x 32 codes
+FP8_OUTPUTS = 16  # the native back end holds a float32 scale for a block of each of so many outputs
+FP8_BYTES = 1 + 4 / (FP8_OUTPUTS * QUANT_BLOCK)  # a weight, held so
+
+
+class StorageShares(NamedTuple):
+    """How a quantised checkpoint has a projection, or all experts' ones. Each is a share of the weights."""
+
+    coded: float  # in the files; the rest is plain
+    native_plain: float = 0.0  # that the native back end holds plain, under --quant none
+    native_float32: float = 0.0  # that it widens, since no one format fits their matrix
 
 
 @dataclass(frozen=True)
@@ -21,11 +30,18 @@ class Coding:
 
     kind: Literal["fp8", "mxfp4"]
     tile: tuple[int, int] | None = None  # the outputs and inputs that share a scale; None is a row or more
+    by_output: bool = False  # the config says that each row has a scale of its own
 
-    def kept_bytes(self, shape: tuple[int, ...], quant: str, is_expert: bool) -> int | None:
-        """The size of a matrix that stays as it is coded under `quant`. Only experts are ever MXFP4."""
+    def fits_blocks(self, inputs: int) -> bool:
+        """Whether the native back end has a format for the scales of a matrix with so many inputs."""
+        if self.kind == "mxfp4" or self.tile is None or self.tile[1] >= inputs:
+            return True
+        return self.tile[0] % FP8_OUTPUTS == 0 and self.tile[1] % QUANT_BLOCK == 0
+
+    def kept_bytes(self, shape: tuple[int, ...], quant: str) -> int | None:
+        """The size of a coded matrix, or None where `quant` rounds it."""
         if self.kind == "mxfp4":
-            return matrix_bytes(shape, "mxfp4", 0) if is_expert else None
+            return matrix_bytes(shape, "mxfp4", 0)
         return math.ceil(math.prod(shape) * FP8_BYTES) if quant == "none" else None
 
 

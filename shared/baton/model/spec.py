@@ -1,16 +1,17 @@
 """A model as data: an embedding, layers of blocks, a final norm and an output head."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from baton.model.blocks import Block, Body, LayerEmbedding, PagedState, RecurrentState, RmsNorm, Weight
-from baton.model.quants import Coding, head_quant, matrix_bytes
+from baton.model.quants import Coding, StorageShares, head_quant, matrix_bytes
 
 PAGE_TOKENS = 16
 
 Layer = tuple[Block[Body], ...]  # a pipeline is cut into stages between layers
+Storage = Mapping[tuple[int, int, str], StorageShares]  # by layer, block within it, and role
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class WeightBytes:
     tables: tuple[int, ...]  # the tables among those
     embedding: int
     head: int
+    widened: "WeightBytes | None" = None  # on the native back end, if it holds some FP8 weights in float32
+
+    def on(self, *, native: bool) -> "WeightBytes":
+        return self.widened if native and self.widened else self
 
     @property
     def total(self) -> int:
@@ -31,15 +36,16 @@ class WeightBytes:
 
     @property
     def experts(self) -> int:
-        return sum(self.mapped) - sum(self.tables)
+        return sum(self.on(native=True).mapped) - sum(self.tables)
 
     def resident(self, *, native: bool, paged: bool) -> tuple[int, ...]:
         """What each layer needs in memory. Natively that is no table, and if `paged` one row's experts."""
         if not native:
             return self.layers
+        held = self.on(native=True)
         if paged:
-            return self.active
-        return tuple(whole - table for whole, table in zip(self.layers, self.tables, strict=True))
+            return held.active
+        return tuple(whole - table for whole, table in zip(held.layers, held.tables, strict=True))
 
 
 @dataclass(frozen=True)
@@ -89,14 +95,32 @@ class ModelSpec:
         embeds = any(isinstance(block.body, LayerEmbedding) for layer in self.layers for block in layer)
         return 2 * self.hidden + 1 if embeds else self.hidden
 
-    def weight_bytes(self, quant: str = "none") -> WeightBytes:
-        def size(weight: Weight) -> int:
+    def weight_bytes(self, quant: str = "none", storage: Storage | None = None) -> WeightBytes:
+        """`Checkpoint.weight_bytes` gives the `storage`. Without it, all that may be coded counts so."""
+        compact, native = (self._weight_bytes(quant, storage or {}, each) for each in (False, True))
+        return compact if native == compact else replace(compact, widened=native)
+
+    def _weight_bytes(self, quant: str, storage: Storage, native: bool) -> WeightBytes:
+        def size(weight: Weight, shares: StorageShares | None) -> float:
             if not weight.rounded:
                 return math.prod(weight.shape) * self.stored_bytes
-            kept = self.coding.kept_bytes(weight.shape, quant, bool(weight.experts)) if self.coding else None
-            return kept or matrix_bytes(weight.shape, quant, self.stored_bytes)
+            uncoded = matrix_bytes(weight.shape, quant, self.stored_bytes)
+            if not self.coding or not (kept := self.coding.kept_bytes(weight.shape, quant)):
+                return uncoded
+            # Only experts are ever MXFP4.
+            coded, plain, wide = shares or StorageShares(self.coding.kind == "fp8" or weight.experts > 0)
+            if not (shares and native and quant == "none"):
+                plain, wide = 1 - coded, 0
+            return (1 - plain - wide) * kept + plain * uncoded + wide * 4 * math.prod(weight.shape)
 
-        layers = [[(each, size(each)) for each in weights_of(layer)] for layer in self.layers]
+        layers = [
+            [
+                (weight, size(weight, storage.get((index, position, role))))
+                for position, block in enumerate(layer)
+                for role, weight in block.weights().items()
+            ]
+            for index, layer in enumerate(self.layers)
+        ]
 
         def summed(share: Callable[[Weight], float]) -> tuple[int, ...]:
             return tuple(round(sum(whole * share(each) for each, whole in layer)) for layer in layers)

@@ -17,7 +17,7 @@ from baton.batcher.cache.pools import PagePools
 from baton.batcher.forming.placement import services_bytes
 from baton.cli.config.settings import ServeSettings
 from baton.host.hardware import canonical_device, worker_hardware
-from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.checkpoint.reader import Checkpoint, open_checkpoint
 from baton.model.spec import ModelSpec
 from baton.protocol.errors import SetupError
 from baton.sampler.drafting.draft_slots import draft_state_bytes
@@ -32,8 +32,12 @@ class PipelineDevices:
     devices: tuple[str, ...]  # one a stage; the sampler shares the last
 
     @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        return open_checkpoint(self.settings.model, self.settings.revision)
+
+    @property
     def spec(self) -> ModelSpec:
-        return open_checkpoint(self.settings.model, self.settings.revision).spec
+        return self._checkpoint.spec
 
     def claim(self, rank: int, *, paged: bool) -> tuple[int, int]:
         """The bytes for a stage's weights and KV, and for all else, a sampler beside it included.
@@ -41,12 +45,13 @@ class PipelineDevices:
         With `paged`, the native back end needs room for only those experts that one row reads.
         """
         settings, stages = self.settings, len(self.devices)
-        weights = self.spec.weight_bytes(settings.quant)
+        weights, native = self._checkpoint.weight_bytes(settings.quant), settings.backend == "native"
         sampler = weights.head
         if settings.draft:
-            draft = open_checkpoint(settings.draft).spec
-            sampler += draft.weight_bytes(settings.draft_quant).total + draft_state_bytes(draft)
-        layers = weights.resident(native=settings.backend == "native", paged=paged)
+            draft = open_checkpoint(settings.draft)
+            sampler += draft.weight_bytes(settings.draft_quant).on(native=native).total
+            sampler += draft_state_bytes(draft.spec)
+        layers = weights.resident(native=native, paged=paged)
         stage = (sum(layers) + (settings.kv_memory or 0)) // stages
         stage += weights.embedding if rank == 0 else 0
         working = self._activations(SHORT_CONTEXT) + PROCESS_BYTES[settings.backend]

@@ -19,6 +19,13 @@ ACTIVATION_SCALES = ("input_scale", "activation_scale", ".q_scale", ".k_scale", 
 EXPONENT_DTYPES = ("U8", "F8_E8M0")
 
 
+def has_scales(coding: Coding, name: str, names: Container[str]) -> bool:
+    """Whether a matrix is coded, for those who have only names. Loading refuses one where this misleads."""
+    if coding.kind == "mxfp4":
+        return name.endswith("_blocks")
+    return f"{name}_scale" in names or f"{name}_scale_inv" in names
+
+
 def find_coded(
     coding: Coding, name: str, shape: tuple[int, ...], names: Container[str], locate: Locate
 ) -> CodedMatrix | None:

@@ -26,6 +26,7 @@ from baton.model.checkpoint.file_names import (
 )
 from baton.model.checkpoint.shard import Shard
 from baton.model.checkpoint.sources import open_source
+from baton.model.checkpoint.storage import storage_of
 from baton.model.checkpoint.text_names import text_names, text_shards
 from baton.model.config.identity import identity
 from baton.model.config.quantization import check_modelopt
@@ -33,6 +34,7 @@ from baton.model.config.tensor_names import find_tensors
 from baton.model.describe import describe, is_multimodal
 from baton.model.errors import ModelChanged, ModelError
 from baton.model.fields import BadField, JsonFields, parse_object, read_bytes, reading
+from baton.model.spec import Storage, WeightBytes
 from baton.model.tokenizer.declared import CONFIG
 from baton.model.weights import BlockTensors, Tensor, same_values
 
@@ -112,8 +114,7 @@ class Checkpoint:
         """Whether the embedding is also the head. A stored head with other values outranks the config."""
         if not self._may_tie:
             return False
-        remote = None if self._index else self._source.remote_tensors(SINGLE_SHARD)
-        names = text_names(remote) if remote else self._names
+        names = self._listed_names()
         embedding, head = self._family.EMBEDDING, self._family.HEAD
         if head not in names or embedding not in names:
             return True
@@ -134,6 +135,28 @@ class Checkpoint:
             model=self.name,
         )
         return False
+
+    def weight_bytes(self, quant: str = "none") -> WeightBytes:
+        """With each matrix of a quantised checkpoint counted as it is stored. No shard is downloaded."""
+        return self.spec.weight_bytes(quant, self._storage)
+
+    @cached_property
+    def _storage(self) -> Storage:
+        if self.spec.coding is None:
+            return {}
+        try:
+            names = self._listed_names()
+        except ModelError as error:
+            if self.commit is None:
+                raise
+            # A batcher needs no shard, so it can start with no network on the small files alone.
+            structlog.get_logger().warning(
+                "the tensors' names cannot be read, so the memory budget takes none to be left unquantised",
+                model=self.name,
+                reason=str(error),
+            )
+            return {}
+        return storage_of(self._family, self.spec, names)
 
     def layer(self, index: int) -> list[BlockTensors]:
         """The layer's blocks, with a tensor of the right shape for each weight that they declare."""
@@ -216,6 +239,11 @@ class Checkpoint:
     def _names(self) -> dict[str, str]:
         """The stored name of each of the text model's tensors."""
         return text_names(self._index or self._shard(SINGLE_SHARD).entries)
+
+    def _listed_names(self) -> dict[str, str]:
+        """As `_names`, but of a shard that is not downloaded it fetches only the header."""
+        remote = None if self._index else self._source.remote_tensors(SINGLE_SHARD)
+        return text_names(remote) if remote else self._names
 
     def _locate(self, name: str) -> tuple[Shard, str]:
         stored_name = self._names.get(name, name)

@@ -116,4 +116,4 @@ def _compressed(key: str, table: CompressedFields) -> Coding:
     if len(tiles := {each.tile() for each in groups}) > 1:
         advice = "All groups must have blocks of one size, or none."
         raise BadField.unsupported("config_groups", sorted(table.config_groups), advice)
-    return Coding("fp8", tiles.pop())
+    return Coding("fp8", tiles.pop(), any(each.strategy == "channel" for each in groups))

@@ -63,6 +63,11 @@ STACKED_EXPERTS = MLP_NORM | {
 }
 
 
+def best_naming(namings: Sequence[Naming], is_stored: Callable[[str], bool]) -> Naming:
+    """The one with the most names that are stored, or of equals the first."""
+    return max(namings, key=lambda each: sum(is_stored(name.format(0)) for name in each))
+
+
 def find_tensors(
     block: Block[Body],
     namings: Sequence[Naming],
@@ -70,8 +75,8 @@ def find_tensors(
     take: Take,
     outer: Mapping[str, Tensor] | None = None,
 ) -> BlockTensors:
-    """By the naming that best fits the `stored` names, or of equals the first. `outer` are found already."""
-    naming = max(namings, key=lambda each: sum(name.format(0) in stored for name in each))
+    """By the naming that best fits the `stored` names. `outer` are found already."""
+    naming = best_naming(namings, stored.__contains__)
     weights, tensors = block.weights(), dict(outer or {})
     if unnamed := weights.keys() - tensors.keys() - set(" ".join(naming.values()).split()):
         raise LookupError(f"the family's naming has no tensor for {', '.join(sorted(unnamed))}")

@@ -16,7 +16,7 @@ from baton.protocol.errors import SetupError
 from baton.sampler.drafting.draft_slots import STATE_SLOTS
 from baton.text.toml_file import read_toml
 from tests.support.servers import ROOT
-from tests.support.tiny import tiny_checkpoint
+from tests.support.tiny import edit_json, tiny_checkpoint
 
 TWO = """
 port = 9000
@@ -282,6 +282,16 @@ def test_replicas_leave_room_for_the_state_slots_of_their_draft_models(tmp_path,
     spec = open_checkpoint(draft).spec
     slots = limit() - limit("--draft", draft) - spec.weight_bytes("int8").total
     assert slots == STATE_SLOTS * sum(slot_bytes(spec)) > 0
+
+
+def test_replicas_get_room_for_the_plain_matrices_of_an_fp8_checkpoint(tmp_path, monkeypatch):
+    stages, head = sizes(model := str(tiny_checkpoint(tmp_path)))
+    edit_json(tmp_path / "config.json", quantization_config={"quant_method": "fp8"})
+    monkeypatch.setattr(memory_shares, "activation_bytes", lambda *_, **__: 0)
+    monkeypatch.setattr(memory_shares, "PROCESS_BYTES", {"native": 0, "torch": 0})
+    monkeypatch.setattr(memory_shares, "free_memory", lambda device: 2 * (stages + head) - 1000)
+    with pytest.raises(SetupError, match="2 pipelines"):
+        lay_out(decide_defaults(read(model, "--port", "0", "--replicas", "2")))
 
 
 def test_models_that_do_not_fit_together_are_refused(pair, monkeypatch):

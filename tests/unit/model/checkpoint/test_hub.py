@@ -267,6 +267,17 @@ def test_a_tied_model_with_no_head_is_identified_without_its_weights(hub, tmp_pa
     assert worker(hub, script=BATCHER, HF_HUB_OFFLINE="1").split()[0] == local.fingerprint
 
 
+def test_plain_matrices_under_an_fp8_config_are_counted_without_the_weights(hub, tmp_path):
+    plain = open_checkpoint(folder := tiny_checkpoint(tmp_path / "merged")).weight_bytes().total
+    edit_json(folder / "config.json", quantization_config={"quant_method": "fp8"})
+    by_config = publish(hub, folder).spec.weight_bytes().total
+    script = f"{BATCHER}print(checkpoint.weight_bytes().total)"
+    worker(hub, script=BATCHER)  # which caches the small files, and not the shard's header
+    assert int(worker(hub, script=script, HF_HUB_OFFLINE="1")) == by_config < plain
+    assert int(worker(hub, script=script)) == plain
+    assert "model.safetensors" not in cached(hub)
+
+
 @pytest.mark.parametrize("shards", [1, 3])
 def test_a_trained_head_under_a_tied_flag_is_found_on_the_hub(hub, tmp_path, shards):
     folder = tiny_checkpoint(tmp_path / "trained", shards=shards)

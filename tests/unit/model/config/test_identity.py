@@ -9,7 +9,7 @@ from baton.model.spec import ModelSpec
 REVIEWED = {
     ModelSpec: "architecture hidden vocab context layers final_norm tied_head embedding_gain logit_gain "
     "stored_bytes logit_cap coding",
-    Coding: "kind tile",
+    Coding: "kind tile by_output",
     blocks.Block: "body before gain after scaled",
     blocks.RmsNorm: "size eps offset",
     blocks.Rope: "frequencies magnitude interleaved",
