@@ -201,7 +201,8 @@ class Lfm3(Lfm):
 
     def _read_rope(self, kind: str) -> tuple[Rope, int]:
         rope = self.rope_fields(self.rope_table(kind) if self.rope_parameters else self.USUAL_ROPES[kind])
-        # The released configs say `default` for a rope that their own code makes proportional.
+        # Released configs say `default` where transformers' own default for LFM3 says `proportional`.
+        # Ports of the model compute the latter.
         if rope.partial_rotary_factor != 1 and rope.rope_type in (None, "default") and rope.factor is None:
             rope = rope.model_copy(update={"rope_type": "proportional"})
         kinds = (*USUAL_KINDS, "proportional")
