@@ -66,8 +66,10 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
     variables: dict[str, Any] = {"tools": tools if tools and capabilities.lists_tools else None}
     if (thinking := conversation.thinking) is not None:
         variables |= dict.fromkeys(TEMPLATE_SWITCHES, thinking)
-    if effort := conversation.effort:
-        variables["reasoning_effort"] = vocabulary.shield(form.efforts.get(effort, effort))
+    if asked := conversation.effort:
+        learnt = form.efforts.get(asked, asked)
+        if effort := capabilities.efforts.get((thinking is not False, learnt), learnt):
+            variables["reasoning_effort"] = vocabulary.shield(effort)
     variables |= {name: shield_all(vocabulary, value) for name, value in conversation.options.items()}
     if date := conversation.date:
         variables["strftime_now"] = lambda pattern: date.strftime(pattern)
@@ -76,6 +78,9 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
     if conversation.continue_final:
         messages[-1]["content"] += end
     last = messages[-1]["content"].lstrip()
+    sets_apart = capabilities.mends_last_reply and not capabilities.takes_last_reply
+    if sets_apart and messages[-1]["role"] == "assistant" and not conversation.continue_final:
+        messages.append({"role": "assistant", "content": ""})  # so that the finished one is not the last
     messages = [place_reasoning(capabilities, turn) for turn in messages]
     opens_turn = conversation.add_generation_prompt and not conversation.continue_final
     try:
@@ -92,14 +97,9 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
         final = conversation.messages[-1]
         own = "".join(text for text, quoted in final.pieces() if not quoted)
         inside = final.role == "assistant" and not form.thought and own.rfind(think) > own.rfind(end_think)
-        before, _, _ = text.rpartition(last)
-        if (
-            final.role == "assistant"
-            and before.rstrip().endswith(think)
-            and end_think not in own
-            and not inside
-        ):
-            text = f"{before}\n{end_think}\n\n{last}"  # the template would make the answer a thought
+        before, found, _ = text.rpartition(last)
+        if found and final.role == "assistant" and capabilities.mends_last_reply:
+            text = _before_prefill(before, last, (think, end_think), bool(final.reasoning)) + last
         return text[: text.rindex(end)], "open" if inside else "over"
     if not opens_turn or text.rstrip().endswith(end_think):
         return text, "over"
@@ -109,6 +109,24 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
             return text + think * (not opened) + form.channels.following, "over"
         return text + ("" if opened else think + "\n") + f"\n{end_think}\n\n", "over"
     return text, "open" if opened else "possible"
+
+
+def _before_prefill(before: str, prefill: str, markers: tuple[str, str], has_reasoning: bool) -> str:
+    """What the template wrote `before` a prefill, with markers that fit the prefill's own.
+
+    `has_reasoning`: the message also came with reasoning apart from its content.
+    """
+    think, end_think = markers
+    closed = before.rstrip().endswith(end_think)
+    unclosed = before.rstrip().removesuffix(end_think)
+    opened = unclosed.rstrip().endswith(think)  # and with nothing in the thought
+    if not opened and (not closed or has_reasoning):
+        return before
+    if prefill.startswith(think):
+        return unclosed.rstrip().removesuffix(think) if opened else unclosed
+    if end_think in prefill.partition(think)[0]:  # it starts within a thought, and ends that itself
+        return unclosed.rstrip() + think * (not opened) + "\n" if closed else before
+    return before if closed else f"{before}\n{end_think}\n\n"  # or else the answer would be a thought
 
 
 def parser_config_for(

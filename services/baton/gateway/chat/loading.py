@@ -106,10 +106,11 @@ def load_model(
     )
     if templates and detect_format(templates[-1].source, vocabulary.added).by_tokens:
         capabilities = model.template_for(with_tools=True)[1]
-        if not capabilities.writes_calls:
+        # Where only the calls are left out, as in LFM2's, those that Baton writes make the prompt whole.
+        if not capabilities.writes_calls and not capabilities.takes_results:
             structlog.get_logger().warning(
                 "the chat template fails on tool calls or leaves them out, so Baton writes earlier calls "
-                "itself, and may give their results as the user's turns; --chat-template FILE replaces it",
+                "itself, and gives their results as the user's turns; --chat-template FILE replaces it",
                 model=files.name,
                 format=capabilities.format.name,
             )

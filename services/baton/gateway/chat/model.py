@@ -39,12 +39,16 @@ class ServedModel:
     def capabilities(self) -> TemplateCapabilities:
         """Only of a model that has a template."""
         assert isinstance(self.template, ChatTemplate)
-        return find_capabilities(self.template, self.named_tokens, self.vocabulary.added)
+        return self._capabilities_of(self.template, for_tools=False)
 
     @cached_property
     def _tool_capabilities(self) -> TemplateCapabilities:
         assert self.tool_template
-        return find_capabilities(self.tool_template, self.named_tokens, self.vocabulary.added, for_tools=True)
+        return self._capabilities_of(self.tool_template, for_tools=True)
+
+    def _capabilities_of(self, template: ChatTemplate, for_tools: bool) -> TemplateCapabilities:
+        found = find_capabilities(template, self.named_tokens, self.vocabulary.added, for_tools)
+        return replace(found, mends_last_reply=True)
 
     def template_for(self, with_tools: bool) -> tuple[ChatTemplate, TemplateCapabilities]:
         """What writes a conversation that has tools, or has none. Only of a model that has a template."""

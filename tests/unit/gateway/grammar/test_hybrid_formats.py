@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from structlog.testing import capture_logs
 
 from baton.gateway.chat.tools.arguments import KeywordArguments
 from tests.support.gateway.rig import HELLO
@@ -101,7 +102,10 @@ def test_a_key_that_is_no_keyword_is_quoted(lfm):
 def test_baton_writes_the_calls_that_an_lfm2_template_leaves_out(tmp_path):
     start, end = LFM.template.index("{% if m.tool_calls %}"), LFM.template.index("<|im_end|>{% endfor %}")
     family = replace(LFM, template=LFM.template[:start] + LFM.template[end:])
-    text = prompt_of(load_token_family(tmp_path, family), messages=[*HELLO, *exchange("Hm", CALLS)])
+    with capture_logs() as logs:
+        model = load_token_family(tmp_path, family)
+    assert not [each for each in logs if each["log_level"] == "warning"]
+    text = prompt_of(model, messages=[*HELLO, *exchange("Hm", CALLS)])
     assert f"{LFM.calls}<|im_end|><|im_start|>tool\nsunny Hm" in text
 
 

@@ -1,9 +1,10 @@
 """What a chat template does with tools, roles and reasoning, found by rendering small conversations."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from baton.gateway.chat.efforts import EffortSubstitutes, find_substitutes
 from baton.gateway.chat.reasoning_markers import THINK_TAGS, find_markers, markers_by_use
 from baton.gateway.chat.template import ChatTemplate, TemplateFailure
 from baton.gateway.chat.tools.formats import PROMPTED, detect_format
@@ -36,6 +37,9 @@ class TemplateCapabilities:
     numbers_by_turn: bool = False  # it numbers calls itself, from 0 in each turn
     needs_question: bool = False  # it refuses a conversation in which the user never speaks
     takes_lone_system: bool = True  # with no other turn
+    takes_last_reply: bool = True  # as a finished turn, with its calls, and not as the start of a thought
+    efforts: EffortSubstitutes = field(default_factory=dict)
+    mends_last_reply: bool = False  # Baton's choice; the prompt of a version 1 receipt was left as written
 
 
 def find_capabilities(
@@ -79,28 +83,36 @@ def find_capabilities(
     marked = user | {"content": "PROBE"}
     result = {"role": "tool", "content": "PROBE", "name": "f", "tool_call_id": filled(call_id, "f", 1)}
 
+    def shows_turn(turn: Json) -> bool:
+        """A template may treat the last turn in a way of its own."""
+        return shows("PROBE", user, turn) or shows("PROBE", user, turn, result | {"content": "a result"})
+
     source = " ".join([template.source, *(text for name, text in tokens.items() if name in template.source)])
     markers = own.thought or find_markers(source, added)
     if not own.thought and not any(marker in source for marker in markers):
         markers = markers_by_use(written, [token for token in added if token in source]) or markers
     lists_tools = (for_tools or own is not PROMPTED) and "PROBE" in written(user, tool="PROBE")
     native = lists_tools or own.by_tokens
-    if own.by_tokens and not shows("PROBE", user, calling("PROBE")):
+    if own.by_tokens and not shows_turn(calling("PROBE")):
         arguments = '{"key": "value"}'
     block = reply | {"content": [{"type": "thinking", "thinking": "PROBE"}]}
     place: ReasoningPlace = "reasoning_content"
-    if not shows("PROBE", user, calling("f") | {place: "PROBE"}):
-        if shows("PROBE", user, calling("f") | {"thinking": "PROBE"}):
+    if not shows_turn(calling("f") | {place: "PROBE"}):
+        if shows_turn(calling("f") | {"thinking": "PROBE"}):
             place = "thinking"
         elif shows("PROBE".join(markers), user, block):
             place = "block"
     takes_system = shows("PROBE", system, user)
     orders = ((marked, user), (marked, reply, reply, user), (reply, marked))
+    writes_calls = native and shows_turn(calling("PROBE"))
+    drops_last_calls = writes_calls and not shows("PROBE", user, calling("PROBE"))
+    before, _, after = written(user, reply).rpartition(reply["content"])
+    opens_last_reply = before.rstrip().endswith(markers[0]) and not after.strip()
     return TemplateCapabilities(
         format=own if native else PROMPTED,
         lists_tools=lists_tools,
-        writes_calls=native and shows("PROBE", user, calling("PROBE")),
-        writes_many_calls=native and shows("PROBE", user, calling("f", "PROBE")),
+        writes_calls=writes_calls,
+        writes_many_calls=native and shows_turn(calling("f", "PROBE")),
         takes_results=native and shows("PROBE", user, calling("f"), result),
         takes_user_after_result=shows("PROBE", user, calling("f"), result, user),
         takes_system=takes_system,
@@ -119,4 +131,6 @@ def find_capabilities(
         and shows(filled(own.call_id, "g", 0), user, calling("f"), result, calling("g")),
         needs_question=not (written(system) or written(reply) or written(calling("f"), result)),
         takes_lone_system=bool(written(system)),
+        takes_last_reply=not (drops_last_calls or opens_last_reply),
+        efforts=find_substitutes(template, tokens, for_tools),
     )
