@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from baton.batcher.cache import turns
 from baton.batcher.cache.slots import SlotTable
 from baton.batcher.cache.snapshots import SnapshotPool
 from baton.batcher.cache.windows import WindowCache
@@ -53,9 +54,13 @@ def test_every_interleaving_gives_the_plain_output_and_leaves_nothing_behind(sli
 
 
 @pytest.mark.parametrize("slides", [False, True], ids=["full", "sliding"])
-def test_every_row_of_a_recurrent_layer_goes_on_from_the_state_of_its_own_text(slides):
+def test_every_row_of_a_recurrent_layer_goes_on_from_the_state_of_its_own_text(monkeypatch, slides):
     seen, seeds = Counter(), SEEDS // 32
     for seed in range(seeds):
+        if seed == seeds // 2:  # so that texts of a few pages have every kind of snapshot
+            small = {"NEAR_PAGES": 0, "CHEAP_PAGES": 0, "FIRST_RUNG_PAGES": 1, "INTERVAL_PAGES": 2}
+            for name, pages in small.items():
+                monkeypatch.setattr(turns, name, pages)
         try:
             check(world := World(seed, slides=slides, recurs=True).run())
         except Exception as error:
@@ -156,14 +161,10 @@ def test_the_simulation_catches_a_faulty_window_cache(monkeypatch, method, fault
 
 
 def hangs_a_page_early(self, first):
-    for each in self._taken:
-        if not each.node and 1 < each.pages <= len(self.nodes) and each in self._pool:
+    for place in [each for each in self._unpublished if 1 < each <= len(self.nodes)]:
+        if (each := self._unpublished.pop(place)) in self._pool:
             each.pages -= 1
             self._pool.hang(each, self.nodes[each.pages - 1])
-
-
-def keeps_its_slot(self, position):
-    del self._cache.tables[self]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +172,7 @@ def keeps_its_slot(self, position):
     [
         (SlotTable, "publish", hangs_a_page_early, "a state of another text"),
         (SlotTable, "rows_ahead", lambda *_: 512, "two rows of a step"),
-        (SlotTable, "release", keeps_its_slot, "slots are not conserved"),
+        (SlotTable, "release", lambda *_, returns: None, "slots are not conserved"),
         (SnapshotPool, "named", property(lambda _: set(), lambda *_: None), "names elsewhere"),
         (ScheduledSequence, "deferrable", False, "kept"),
     ],

@@ -436,8 +436,10 @@ class World:
         if not self.limits.state_slots:
             return
         running = self.scheduler.running
-        own = [each.state.slot for each in running.sequences.values()]
+        own = [each.state.state_slot for each in running.sequences.values()]
         snapshots = [each.slot for each in running.states.snapshots]
         counts = running.states.used, running.states.cached
         assert counts == (len(own), len(snapshots)), "slots are not conserved"
         assert len({*own, *snapshots}) == sum(counts) <= self.limits.state_slots, "a slot has two owners"
+        pool = running.states.snapshots
+        assert own or not (pool.forks or any(each.readers for each in pool)), "a snapshot is held by nobody"

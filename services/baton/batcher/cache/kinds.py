@@ -29,6 +29,9 @@ class StateTable(Protocol):
     def rows_ahead(self, position: int) -> int:
         """The most rows from `position` on that this step may hold, for the sake of other sequences."""
 
+    def trim(self, position: int, rows: int) -> int:
+        """How many of `rows` rows from `position` on to put in this step, if it cannot hold more."""
+
     def fill(self, start: int, end: int) -> None:
         """These rows of prefill are in the step that is being made."""
 
@@ -38,13 +41,13 @@ class StateTable(Protocol):
     def publish(self, first: int) -> None:
         """The sequence has computed, and just gained, its nodes from `first` on."""
 
-    def release(self, position: int) -> None:
-        """Give up everything. The sequence had got to `position`."""
+    def release(self, position: int, *, returns: bool) -> None:
+        """Give up everything. The sequence had got to `position`, and `returns` if it was preempted."""
 
 
-def common_hit(caches: Sequence[StateCache], nodes: Sequence[PrefixNode]) -> int:
-    """The most nodes that a sequence can skip."""
-    most = len(nodes)
+def common_hit(caches: Sequence[StateCache], nodes: Sequence[PrefixNode], most: int | None = None) -> int:
+    """The most nodes that a sequence can skip, up to `most`."""
+    most = len(nodes) if most is None else most
     while (hit := min(cache.hit(nodes, most) for cache in caches)) < most:
         most = hit
     return most

@@ -21,7 +21,7 @@ EARLY_WINDOWS, EARLY_BYTES = 12, 2 << 30
 WANTED_SEQUENCES = 6  # of a typical length, beside one context
 # Slots of a typical sequence: its own, a snapshot that follows it, and two for the next turn of its chat.
 TYPICAL_SLOTS = 4
-EARLY_SLOTS = 48  # come before a longer context: two each for 16 running sequences, and a snapshot more
+EARLY_SLOTS = 48  # come before a longer context: three each for 16 chats
 WHOLE_STEP, LEAST_LEAD = 512, 256  # rows
 
 

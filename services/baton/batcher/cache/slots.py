@@ -13,17 +13,14 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import count
 
+from baton.batcher.cache.eviction import NOBODY, TYPING, Claim, Worth
 from baton.batcher.cache.prefixes import PrefixNode
-from baton.batcher.cache.snapshots import SHARED_HITS, Need, Needs, Snapshot, SnapshotPool
+from baton.batcher.cache.snapshots import Snapshot, SnapshotPool
+from baton.batcher.cache.turns import Turn, TurnHistory, spare_places
 from baton.model.spec import PAGE_TOKENS
+from baton.protocol.sampling import Lane
 from baton.protocol.state import StateUse
-
-REWRITTEN_TOKENS = 16  # at the end of a prompt, which a template may write differently in the next turn
-NEAR_PAGES = 2  # a request that leaves the tree so soon after its hit is most likely a chat's next turn
-FIRST_RUNG_PAGES, INTERVAL_PAGES = 4, 64
-RUNG_SHARE, INTERVAL_SHARE = 4, 8  # one prompt's take at most one slot in so many
 
 
 def most_running(slots: int) -> int:
@@ -31,35 +28,23 @@ def most_running(slots: int) -> int:
     return slots - (slots + 5) // 8
 
 
-def _spare_places(hit: int, last: int, slots: int) -> set[int]:
-    """For a request that differs somewhere: ever further back from page `last`, and at an interval."""
-    ratio, interval = 2, INTERVAL_PAGES
-    while slots >= RUNG_SHARE and FIRST_RUNG_PAGES * ratio ** (slots // RUNG_SHARE) < last - hit:
-        ratio += 1
-    while (last - hit) // interval > slots // INTERVAL_SHARE:
-        interval *= 2
-    rungs = (
-        last - FIRST_RUNG_PAGES * ratio**rung for rung in range(min(slots // RUNG_SHARE, last.bit_length()))
-    )
-    places = (*rungs, *range(hit + interval, last + 1, interval))
-    return {each for each in places if each > hit + 1}
-
-
 class SlotTable:
     """One sequence's slot. Places count pages from position 0."""
 
     def __init__(
-        self, cache: "SlotCache", nodes: Sequence[PrefixNode], request: str, prompt: int, serial: int
+        self, cache: "SlotCache", nodes: Sequence[PrefixNode], turn: Turn, fork: int, branch: Worth | None
     ) -> None:
-        self._cache, self._pool, self.nodes = cache, cache.snapshots, nodes
-        self.request, self._prompt, self._serial = request, prompt, serial
-        self.slot = -1
+        self._cache, self._pool, self._order = cache, cache.snapshots, cache.snapshots.order
+        self.nodes, self._turn = nodes, turn
+        self.state_slot = -1
         self.settled = 0  # the position of its lasting state
         self.source: Snapshot | None = None  # that it has moved to, and has yet to read
-        self.fork = 0  # where it leaves the tree
-        self.is_branch = False  # another text goes its own way from there
-        self.places: dict[int, bool] = {}  # to take snapshots at, and whether each is an end
-        self._taken: list[Snapshot] = []  # its own, except the rolling ones that it has let go
+        self.places: set[int] = set()  # where it takes snapshots that do not roll
+        self._fork = fork  # where it leaves the tree, until it has
+        self._branch = branch  # the worth of that place, if another text goes its own way from there
+        self._crowded: PrefixNode | None = None  # that place, if others run through it. More may be queued
+        self._rolling: list[int] = []  # places
+        self._unpublished: dict[int, Snapshot] = {}  # by place
 
     @property
     def is_stranded(self) -> bool:
@@ -69,7 +54,7 @@ class SlotTable:
         return position
 
     def rows_ahead(self, position: int) -> int:
-        for others, first, stop in self._cache.claims:
+        for others, first, stop in self._cache.writes:
             index = max(first, position // PAGE_TOKENS)
             if index < min(stop, len(self.nodes)) and self.nodes[index] is others[index]:
                 return 0
@@ -83,89 +68,164 @@ class SlotTable:
 
     def fill(self, start: int, end: int) -> None:
         stop = min(len(self.nodes), (end - 1) // PAGE_TOKENS + 1)
-        self._cache.claims.append((self.nodes, start // PAGE_TOKENS, stop))
+        self._cache.writes.append((self.nodes, start // PAGE_TOKENS, stop))
+        self._pool.unserved.add(self.state_slot)
         if self.source:
             self._pool.named.add(self.source.slot)
 
+    def open(self, hit: int) -> None:
+        turn, last = self._turn, (self._turn.prompt - 1) // PAGE_TOKENS  # the last token's page is its own
+        self.places = {turn.end, last, turn.start, turn.loop, self._fork} - {0}
+        self.places |= spare_places(hit, last, self._pool.slots.total)
+        if node := self._node(self._fork):
+            self._pool.count_fork(node, 1)
+            if node.ref_count > 1:
+                self._crowded = node
+                self._pool.count_fork(node, 1)
+        self.move(hit)
+        self._claim(self._claims(hit))
+        self.state_slot = self._pool.take()
+        if self.is_stranded:
+            self._set_source(None)  # it goes on in the snapshot's own slot
+
+    def later_hit(self, fresh: Sequence[Snapshot], position: int) -> int:
+        """The furthest place after `position` that one of `fresh` has on its way, or 0."""
+        ahead = (each for each in fresh if each.pages * PAGE_TOKENS > position)
+        return max((each.pages for each in ahead if each.lies_on(self.nodes)), default=0)
+
     def move(self, hit: int) -> None:
         self.settled = hit * PAGE_TOKENS
-        self.source = self._pool.by_node[self.nodes[hit - 1]] if hit else None
-        self._roll(hit)
+        self._set_source(self._pool.by_node[self.nodes[hit - 1]] if hit else None)
+        self._roll(range(hit, hit + 1))
 
     def advance(self, position: int, end: int, tentative: int) -> StateUse:
         """For the rows from `position` to `end`. Call it only once all the step's rows have been filled."""
         before, self.settled = self.settled, end - tentative
-        source, self.source = self.source, None
-        if source:
-            self._pool.use(source, self.request, self.nodes)
+        source = self.source
+        self._set_source(None)
+        self._pool.unserved.discard(self.state_slot)
         crossed = range(before // PAGE_TOKENS + 1, self.settled // PAGE_TOKENS + 1)
+        snapshots: tuple[tuple[int, int], ...] = ()
+        if crossed or source or self._fork:
+            snapshots = tuple(sorted(self._take(crossed)))
         return StateUse(
-            slot=self.slot,
+            slot=self.state_slot,
             source=source.slot if source else None,
             kept=position - before,
             tentative=tentative,
-            snapshots=tuple(sorted(self._take(crossed))) if crossed else (),
+            snapshots=snapshots,
         )
 
     def publish(self, first: int) -> None:
-        for each in self._taken:
-            if not each.node and each.pages <= len(self.nodes) and each in self._pool:
-                self._pool.hang(each, self.nodes[each.pages - 1])
+        for place in [each for each in self._unpublished if each <= len(self.nodes)]:
+            if (snapshot := self._unpublished.pop(place)) in self._pool:
+                self._pool.hang(snapshot, self.nodes[place - 1])
+                self._cache.offer(self.nodes[place - 1])
 
-    def release(self, position: int) -> None:
-        for each in self._taken:
-            if each in self._pool and not each.node:
-                self._pool.drop(each)
-            elif each in self._pool and each.is_end:  # the next turn's wait begins now
-                self._pool.touch(each)
-        self._pool.slots.release([self.slot])
-        del self._cache.tables[self]
+    def release(self, position: int, *, returns: bool) -> None:
+        turn, now = self._turn, self._order.now
+        for snapshot in self._unpublished.values():
+            if snapshot in self._pool:
+                self._pool.drop(snapshot)
+        self._unpublished.clear()
+        self._set_source(None)
+        self._leave_fork()
+        if self._crowded:
+            self._pool.count_fork(self._crowded, -1)
+        # Rows that stand may have crossed a boundary that its lasting state has not.
+        position = min(position, self.settled)
+        if returns:
+            claims = turn.when_preempted(position, now)
+        else:
+            claims = turn.when_ended(position, now, lambda place: self._at(place) is not None)
+        for place in self._rolling:
+            self._lower(place, Worth.SPARE)
+        self._claim(claims)
+        slots = [each.slot for each in map(self._at, {*claims, *self._rolling}) if each]
+        self._cache.history.end(turn, self.nodes, slots)
+        self._pool.slots.release([self.state_slot])
 
     def _take(self, crossed: range) -> Iterator[tuple[int, int]]:
         """The position and slot of each snapshot that gets one."""
+        latest = crossed.stop - 1
+        claims = self._claims(latest)
+        if self._fork <= latest:
+            self._leave_fork()
         # A reply keeps two, since a template may write its last tokens differently.
-        rolling = range(crossed[-1] - (crossed[-1] * PAGE_TOKENS > self._prompt), crossed.stop)
-        self._roll(rolling.start)
-        forks = self._cache.forks(self.nodes, crossed)
-        own = (place for place in self.places if place in crossed)
-        needs = self._cache.needs()
+        rolling = range(latest - (latest * PAGE_TOKENS > self._turn.prompt), crossed.stop)
+        self._roll(rolling)
+        if latest not in self.places and self._at(latest):
+            claims.pop(latest, None)  # it is another's, and not this one's to let pass
+        self._claim(claims)
+        forks, spare = self._pool.forks, self._turn.spare()
+        wanted = {
+            place: claims.get(place, spare)
+            for place in reversed(crossed)
+            if place in self.places or place in rolling or self._node(place) in forks
+        }
         # The most needed first, in case there are too few slots.
-        for place in dict.fromkeys((*forks, *own, *(each for each in rolling[::-1] if each in crossed))):
-            lasts = place in forks or place in self.places
-            snapshot = Snapshot(
-                place,
-                self._serial,
-                self.request,
-                is_end=self.places.get(place, place not in forks),
-                is_rolling=not lasts,
-                hits=SHARED_HITS * forks.get(place, False),
-                readers=int(place in forks),
-            )
-            node = self.nodes[place - 1] if place <= len(self.nodes) else None
-            need = Need.FORK if node and place in forks and node.ref_count > 1 else Need.NONE
-            if node and (present := self._pool.by_node.get(node)):
-                self._pool.merge(present, snapshot)
-            elif self._pool.add(snapshot, need, needs):
-                self._taken.append(snapshot)
-                if node:
-                    self._pool.hang(snapshot, node)
+        for place in sorted(wanted, key=lambda each: (self._node(each) not in forks, -wanted[each].worth)):
+            node = self._node(place)
+            if not self._at(place) and (snapshot := self._pool.add(place, wanted[place], node)):
+                if not node:
+                    self._unpublished[place] = snapshot
                 yield place * PAGE_TOKENS, snapshot.slot
+            if node:
+                self._cache.offer(node)
 
-    def _roll(self, place: int) -> None:
-        """Let go of the rolling snapshots before `place`."""
-        for each in self._taken:
-            if each.pages < place:
-                self._pool.let_pass(each)
-        self._taken = [each for each in self._taken if each.pages >= place or not each.is_rolling]
+    def _claims(self, latest: int) -> dict[int, Claim]:
+        claims = self._turn.while_running(latest, self._order.now)
+        if self._fork and self._branch:
+            own = claims.get(self._fork)
+            if not own or own.worth <= self._branch:
+                claims[self._fork] = Claim(self._branch, NOBODY, self._order.now)
+        return claims
+
+    def _claim(self, claims: dict[int, Claim]) -> None:
+        for place, claim in claims.items():
+            if snapshot := self._at(place):
+                self._order.claim(snapshot.slot, claim)
+
+    def _roll(self, kept: range) -> None:
+        """Its rolling snapshots are now those at `kept`, and only the last of them is more than spare."""
+        for place in self._rolling:
+            if place != kept[-1]:
+                self._lower(place, Worth.SPARE if place in kept or place in self.places else Worth.PASSED)
+        self._rolling = list(kept)
+
+    def _lower(self, place: int, worth: Worth) -> None:
+        if snapshot := self._at(place):
+            self._order.lower(snapshot.slot, self._turn.owner, min(worth, self._turn.spare().worth))
+
+    def _leave_fork(self) -> None:
+        if self._fork:
+            self._pool.count_fork(self.nodes[self._fork - 1], -1)
+            self._fork = 0
+
+    def _set_source(self, source: Snapshot | None) -> None:
+        if self.source:
+            self._pool.count_reader(self.source, -1)
+        self.source = source
+        if source:
+            self._pool.count_reader(source, 1)
+
+    def _node(self, place: int) -> PrefixNode | None:
+        return self.nodes[place - 1] if 0 < place <= len(self.nodes) else None
+
+    def _at(self, place: int) -> Snapshot | None:
+        if (own := self._unpublished.get(place)) and own in self._pool:
+            return own
+        node = self._node(place)
+        return self._pool.by_node.get(node) if node else None
 
 
 class SlotCache:
     def __init__(self, slots: int) -> None:
         self.snapshots = SnapshotPool(slots)
-        self.tables: dict[SlotTable, None] = {}
+        self.history = TurnHistory(self.snapshots.order)
         # For each prefill in the step being made: its nodes, and from which to which of them it writes.
-        self.claims: list[tuple[Sequence[PrefixNode], int, int]] = []
-        self._serials = count()
+        self.writes: list[tuple[Sequence[PrefixNode], int, int]] = []
+        self._offered: dict[PrefixNode, None] = {}
 
     @property
     def used(self) -> int:
@@ -175,51 +235,43 @@ class SlotCache:
     def cached(self) -> int:
         return len(self.snapshots)
 
-    def begin_step(self) -> None:
-        self.claims.clear()
+    def begin_step(self) -> list[Snapshot]:
+        """The snapshots that have become of use to other sequences since the last call."""
+        self.writes.clear()
         self.snapshots.named.clear()
+        offered, self._offered = self._offered, {}
+        return [each for each in map(self.snapshots.by_node.get, offered) if each]
+
+    def offer(self, node: PrefixNode) -> None:
+        """A sequence has got to `node`, so any other that holds it may move to its snapshot."""
+        if node.ref_count > 1:
+            self._offered[node] = None
 
     def hit(self, nodes: Sequence[PrefixNode], most: int) -> int:
-        return max((each.pages for each in self.snapshots.on_path(nodes) if each.pages <= most), default=0)
+        return next((place for place in range(most, 0, -1) if nodes[place - 1] in self.snapshots.by_node), 0)
 
     def forget(self, node: PrefixNode) -> None:
+        self.history.forget(node)
         if snapshot := self.snapshots.by_node.get(node):
             self.snapshots.drop(snapshot)
 
-    def open(self, nodes: Sequence[PrefixNode], hit: int, known: int, prompt: int, request: str) -> SlotTable:
-        """A slot for a sequence with a prompt of `prompt` tokens. The tree had `known` of its nodes."""
-        pool, table = self.snapshots, SlotTable(self, nodes, request, prompt, next(self._serials))
-        table.move(hit)
-        is_choice = any(each.request == request for each in self.tables)
-        table.fork, table.is_branch = known, known > hit + NEAR_PAGES and not is_choice
-        if known and (at_fork := pool.by_node.get(nodes[known - 1])):
-            at_fork.is_rolling = False
-            pool.touch(at_fork)
-        last = (prompt - 1) // PAGE_TOKENS  # the page of the last token is not in the tree
-        ends = ((prompt - REWRITTEN_TOKENS) // PAGE_TOKENS, last)
-        table.places = {each: True for each in ends if each > hit}
-        for each in sorted(_spare_places(hit, last, pool.slots.total), reverse=True):
-            table.places.setdefault(each, False)
-        pool.clock += len(table.places) + 2  # and two for its reply
-        self.tables[table] = None
-        table.slot = pool.take(self.needs())
-        if table.is_stranded:
-            table.source = None  # it goes on in the snapshot's own slot
+    def open(
+        self,
+        nodes: Sequence[PrefixNode],
+        hit: int,
+        known: int,
+        tokens: Sequence[int],
+        prompt: int,
+        request: str,
+        tier: Lane,
+    ) -> SlotTable:
+        """A slot for a sequence whose first `prompt` tokens are its prompt. The tree had `known` nodes."""
+        order = self.snapshots.order
+        turn, branch = self.history.begin(nodes[:known], tokens, prompt, request, tier)
+        for snapshot in filter(None, map(self.snapshots.by_node.get, nodes[:known])):
+            order.lower(snapshot.slot, TYPING, Worth.RETIRED)
+            if order.worth(snapshot.slot) is Worth.SHARED:
+                order.renew(snapshot.slot)
+        table = SlotTable(self, nodes, turn, known, branch)
+        table.open(hit)
         return table
-
-    def forks(self, nodes: Sequence[PrefixNode], places: range) -> dict[int, bool]:
-        """Those of `places` at which a running sequence leaves `nodes`, and whether it is a branch."""
-        found: dict[int, bool] = {}
-        for table in self.tables if places.start <= len(nodes) else ():
-            fork = table.fork
-            if fork in places and fork <= len(nodes) and table.nodes[fork - 1] is nodes[fork - 1]:
-                found[fork] = table.is_branch or found.get(fork, False)
-        return found
-
-    def needs(self) -> Needs:
-        needs = {each.source.node: Need.SOURCE for each in self.tables if each.source}
-        for each in self.tables:
-            fork = each.fork * PAGE_TOKENS
-            if each.settled < fork or (each.settled == fork and each.source):
-                needs[each.nodes[each.fork - 1]] = Need.FORK
-        return needs

@@ -71,6 +71,9 @@ class WindowTable:
         stop = next((index for index in later if self.held[index - self.start].filled), self.stop)
         return stop * PAGE_TOKENS - position
 
+    def trim(self, position: int, rows: int) -> int:
+        return rows
+
     def fill(self, start: int, end: int) -> None:
         for index in range(start // PAGE_TOKENS, pages_for(end)):
             if (each := self.held[index - self.start]).node:
@@ -82,7 +85,7 @@ class WindowTable:
     def publish(self, first: int) -> None:
         self.cache.publish(self, first)
 
-    def release(self, position: int) -> None:
+    def release(self, position: int, *, returns: bool) -> None:
         self.cache.release(self, position)
 
 

@@ -160,9 +160,7 @@ class BatchBuilder:
             sequence.skip_cached()
             offered = sequence.step_rows
             limit = min(offered, most)
-            rows = min(limit, max(least, self._rows_within(batch, sequence, limit, seconds)))
-            if sequence.state:
-                rows = sequence.state.trim(sequence.scheduled, rows)
+            rows = sequence.trim(min(limit, max(least, self._rows_within(batch, sequence, limit, seconds))))
             if rows > 0:
                 batch.add(sequence, rows)
                 rotation.served(sequence.tenant)

@@ -75,11 +75,16 @@ class RunningSet:
             self._slide_windows()
 
     def _move_to_snapshots(self) -> None:
-        self.states.begin_step()
+        """Admission found each sequence's best hit, so only a snapshot that is new since can better it."""
+        fresh = self.states.begin_step()
         for sequence in self.sequences.values():
-            if sequence.state and not sequence.decoding:
-                hit = common_hit(self._kinds, sequence.page_table.nodes)
-                if hit * PAGE_TOKENS > sequence.scheduled or sequence.state.is_stranded:
+            if not (state := sequence.state) or sequence.decoding:
+                continue
+            if state.is_stranded:
+                sequence.move(common_hit(self._kinds, state.nodes))
+            elif fresh and (most := state.later_hit(fresh, sequence.scheduled)):
+                hit = common_hit(self._kinds, state.nodes, most)
+                if hit * PAGE_TOKENS > sequence.scheduled:
                     sequence.move(hit)
 
     def _slide_windows(self) -> None:
@@ -118,7 +123,7 @@ class RunningSet:
         del self.sequences[sequence.slot]
         self._asked, sequence.reached = None, sequence.scheduled
         for table in sequence.tables:
-            table.release(sequence.scheduled)
+            table.release(sequence.scheduled, returns=not sequence.ended)
         self.cache.release(sequence.page_table)
         if sequence.announced:
             self.released.append(sequence.slot)
@@ -155,9 +160,9 @@ class RunningSet:
         nodes, prompt = sequence.page_table.nodes, sequence.prompt_length
         hit, places = common_hit(self._kinds, nodes), [known]
         if self._recurs:
-            # A draft of a message is prefilled many times, which says nothing of a snapshot's worth.
-            request = "" if sequence.tier == "idle" else sequence.request
-            sequence.state = self.states.open(nodes, hit, known, prompt, request)
+            sequence.state = self.states.open(
+                nodes, hit, known, sequence.tokens, prompt, sequence.request, sequence.tier
+            )
             places += sequence.state.places  # a snapshot is of no use without its window
         if self._slides:
             sequence.window = self.windows.open(

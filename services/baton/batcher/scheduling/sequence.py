@@ -49,21 +49,18 @@ class ScheduledSequence:
         self.page_table = PageTable(submit.scope)
         self.window: WindowTable | None = None  # while it runs, if any layer slides
         self.state: SlotTable | None = None  # likewise, if any layer is recurrent
-        # Those of the two that it has. The last can pass over the fewest rows, so it says which are computed.
-        self.tables: tuple[StateTable, ...] = ()
+        self.tables: tuple[StateTable, ...] = ()  # those of the two that it has
         self.report_from = submit.report_from  # the first position that no step has been asked for
         self.suspect = submit.alone  # until its next token, no step holds it and another
         self.starved = False  # it was shut out or set back too far, so no higher tier displaces it
         self.served = 0  # the last step in which it followed a higher tier
         self.draft: tuple[tuple[int, float], ...] = ()  # each token, with its probability of acceptance
-        self.slot = -1  # of its latest admission
+        self.slot = -1  # the sampler's number for its latest admission
         self.scheduled = 0  # rows that are cached, or were given to steps, since then
         self.announced = False  # the sampler knows the slot
         self.computed = 0  # rows that it has given to steps itself, over all its admissions
         self.reached = 0  # what `scheduled` was when it last gave up its pages
-        self.set_back = (
-            0  # rows that it has had to compute again, because their window or snapshot was evicted
-        )
+        self.set_back = 0  # rows that it has computed again, because their window or snapshot was evicted
         self.in_flight = 0  # steps that name it and have not returned
         self.decoding = False  # it has had a token, or been deferred, since its admission
         self.evicting = False  # it gives up its pages as soon as no step names them
@@ -95,11 +92,16 @@ class ScheduledSequence:
         return self.pending > 0 and self.capacity >= len(self.tokens)
 
     @property
+    def strictest(self) -> StateTable | None:
+        """The table that can pass over the fewest rows, and so says which are computed."""
+        return self.state or self.window
+
+    @property
     def step_rows(self) -> int:
         """Of the pending rows, those that every kind of state can take in this step."""
-        if not self.tables:
+        if not (table := self.strictest):
             return self.pending
-        return min(self.pending, self.covered - self.scheduled, self.tables[-1].rows_ahead(self.scheduled))
+        return min(self.pending, self.covered - self.scheduled, table.rows_ahead(self.scheduled))
 
     @property
     def deferrable(self) -> bool:
@@ -136,7 +138,11 @@ class ScheduledSequence:
 
     def skip_cached(self) -> None:
         """Pass over the rows that others have computed, or are about to."""
-        self.scheduled = (self.tables[-1] if self.tables else self.page_table).filled_from(self.scheduled)
+        self.scheduled = (self.strictest or self.page_table).filled_from(self.scheduled)
+
+    def trim(self, rows: int) -> int:
+        """Of the `rows` rows of prefill that a step has room for, those that it should take."""
+        return table.trim(self.scheduled, rows) if (table := self.strictest) else rows
 
     def move(self, hit: int) -> None:
         """Go on after `hit` of its nodes, where every kind of state can resume."""

@@ -1,5 +1,6 @@
 """How many rows a model with recurrent layers computes. The simulation checks what those rows read."""
 
+import cProfile
 import gc
 import random
 from collections import Counter
@@ -193,8 +194,8 @@ def test_a_sequence_whose_snapshot_is_evicted_before_it_runs_goes_back(kind):
 @kinds
 @pytest.mark.parametrize("changed", [5, 40, 100, 300, 700, 1500])
 def test_the_first_request_to_differ_computes_about_twice_as_much_as_changed(kind, changed):
-    pipeline, prompt = Pipeline(**kind), text(4000)
-    for seed in range(1, 30):  # a pool that is full of older snapshots
+    pipeline, prompt = Pipeline(state_slots=48, **kind), text(4000)
+    for seed in range(1, 60):  # a pool that is full of older snapshots
         pipeline.rows(text(600, seed), 20)
     pipeline.rows(prompt, 50)
     assert pipeline.rows(prompt[:-changed] + text(changed, 98)) <= 2 * changed + 64
@@ -229,6 +230,90 @@ def test_a_chat_keeps_its_last_turn_when_another_on_its_system_prompt_goes_on():
         pipeline.rows(second, 60)
         second += [*[REPLY] * 60, *text(90, turn)]
     assert pipeline.rows([*first, *[REPLY] * 60, *text(20)]) <= 20 + PAGE_TOKENS
+
+
+def missed_turns(pipeline, chats, template, *, together=False, turns=6):
+    """Chats take turns. Counts the later turns that compute over 64 rows besides their new ones."""
+    prompts = [text(2000 + chat, f"{template} {chat}") for chat in range(chats)]
+    new, missed = [None] * chats, 0
+    for turn in range(turns):
+        tickets = []
+        for prompt in prompts:
+            tickets.append(pipeline.submit(prompt, 60))
+            if not together:
+                pipeline.finish()
+        pipeline.finish()
+        for chat, prompt in enumerate(prompts):
+            missed += turn > 0 and pipeline.prefilled[tickets[chat]] > new[chat] + 64
+            new[chat] = 75 + 7 * turn + chat
+            same = prompt[:-4] if template == "drops the reasoning" else [*prompt, *[REPLY] * 60]
+            prompts[chat] = same + text(new[chat], f"{turn} {chat}")
+    return missed
+
+
+templates = pytest.mark.parametrize("template", ["keeps the reply", "drops the reasoning"])
+
+
+@templates
+@pytest.mark.parametrize("together", [False, True], ids=["one by one", "together"])
+@pytest.mark.parametrize(("chats", "slots"), [(2, 7), (16, 48)])
+def test_chats_that_take_turns_all_hit_with_three_slots_each(template, together, chats, slots):
+    assert missed_turns(Pipeline(state_slots=slots), chats, template, together=together) == 0
+
+
+@templates
+def test_most_turns_hit_when_there_are_more_chats_than_slots(template):
+    assert missed_turns(Pipeline(state_slots=24), 26, template, turns=8) < 26 * 7 / 2
+
+
+def test_chats_that_have_ended_give_way_to_new_ones():
+    pipeline = Pipeline()
+    missed_turns(pipeline, 20, "keeps the reply")
+    assert missed_turns(pipeline, 6, "drops the reasoning") <= 6  # at worst, each one's second turn
+
+
+@pytest.mark.parametrize("slots", [7, 48])
+def test_the_turn_after_a_tool_loop_starts_where_the_loop_began(slots):
+    pipeline = Pipeline(state_slots=slots)
+    prompt = first = text(8000)
+    for call in range(1, 9):
+        pipeline.rows(prompt, 100)
+        prompt = [*prompt, *[REPLY] * 100, *text(300, call)]
+    assert pipeline.rows(first[:-4] + text(50, 99)) <= 50 + 64
+
+
+def test_a_prompts_end_outlasts_a_long_reply_among_other_requests():
+    pipeline, prompt = Pipeline(state_slots=10), text(4000)
+    pipeline.submit(prompt, 1500)
+    for seed in range(1, 36):
+        pipeline.step(40)
+        pipeline.submit(text(500, seed), 30)
+    pipeline.finish()
+    assert pipeline.rows(prompt[:-4] + text(50, 99)) <= 50 + 64
+
+
+def test_a_system_prompt_outlasts_as_many_single_requests_as_there_are_slots():
+    pipeline, system = Pipeline(), text(2000)
+    for seed in (1, 2, 3):
+        pipeline.rows(system + text(100, seed), 30)
+    for burst in range(4, 8):
+        for each in range(24):
+            pipeline.rows(text(500, f"{burst} {each}"), 30)
+        assert pipeline.rows(system + text(100, burst), 30) == 100
+
+
+def test_the_work_of_scheduling_does_not_grow_with_the_pool():
+    def calls(slots):
+        pipeline = Pipeline(state_slots=slots, pages=20000)
+        for seed in range(slots):
+            pipeline.rows(text(150, seed))
+        for seed in range(8):
+            pipeline.submit(text(2000, f"long {seed}"), 20)
+        with cProfile.Profile() as profile:
+            pipeline.finish()
+        return sum(each.callcount for each in profile.getstats())
+
+    assert calls(1000) < 1.1 * calls(100)
 
 
 def test_a_system_prompt_that_nobody_uses_any_more_gives_way():
