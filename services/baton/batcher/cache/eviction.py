@@ -20,15 +20,17 @@ class Worth(IntEnum):
     END = auto()  # of a first turn, of the prompt that began a tool loop, or where two texts part
     CHAT = auto()  # the one that a chat's next turn is expected to start from
     RUNNING = auto()  # the same, while the turn runs
+    PREEMPTED = auto()  # where a sequence in the queue will go on
     SHARED = auto()  # where three or more texts part
     SOURCE = auto()  # a running sequence has moved to it, but a later one on its way would do
     FORK = auto()  # a running sequence has yet to leave the tree there, or left it there in a crowd
 
 
 # In admissions for each slot of the pool. First turns have two ends, so they fill at most two thirds of it.
-LIVES = {Worth.SPARE: 1 / 32, Worth.SECOND: 1 / 4, Worth.END: 1 / 3, Worth.CHAT: 1, Worth.SHARED: 4}
+LIVES = {Worth.SPARE: 1 / 32, Worth.SECOND: 1 / 4, Worth.END: 1 / 3, Worth.CHAT: 1}
+LIVES |= {Worth.PREEMPTED: 4, Worth.SHARED: 4}
 SHARED_SHARE = 3  # shared snapshots take at most one slot in so many
-NOBODY, TYPING = -1, -2  # owners that are no turn
+NOBODY, TYPING, QUEUED = -1, -2, -3  # owners that are no turn
 
 
 class Claim(NamedTuple):

@@ -14,7 +14,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 
-from baton.batcher.cache.eviction import NOBODY, TYPING, Claim, Worth
+from baton.batcher.cache.eviction import NOBODY, QUEUED, TYPING, Claim, Worth
 from baton.batcher.cache.prefixes import PrefixNode
 from baton.batcher.cache.snapshots import Snapshot, SnapshotPool
 from baton.batcher.cache.turns import Turn, TurnHistory, spare_places
@@ -154,8 +154,6 @@ class SlotTable:
         # A reply keeps two, since a template may write its last tokens differently.
         rolling = range(latest - (latest * PAGE_TOKENS > self._turn.prompt), crossed.stop)
         self._roll(rolling)
-        if latest not in self.places and self._at(latest):
-            claims.pop(latest, None)  # it is another's, and not this one's to let pass
         self._claim(claims)
         forks, spare = self._pool.forks, self._turn.spare()
         wanted = {
@@ -175,6 +173,8 @@ class SlotTable:
 
     def _claims(self, latest: int) -> dict[int, Claim]:
         claims = self._turn.while_running(latest, self._order.now)
+        if latest not in self.places and self._at(latest):
+            claims.pop(latest, None)  # it is another's, and not this one's to let pass
         if self._fork and self._branch:
             own = claims.get(self._fork)
             if not own or own.worth <= self._branch:
@@ -270,6 +270,7 @@ class SlotCache:
         turn, branch = self.history.begin(nodes[:known], tokens, prompt, request, tier)
         for snapshot in filter(None, map(self.snapshots.by_node.get, nodes[:known])):
             order.lower(snapshot.slot, TYPING, Worth.RETIRED)
+            order.lower(snapshot.slot, QUEUED, Worth.END)
             if order.worth(snapshot.slot) is Worth.SHARED:
                 order.renew(snapshot.slot)
         table = SlotTable(self, nodes, turn, known, branch)

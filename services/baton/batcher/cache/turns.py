@@ -7,7 +7,7 @@ turn it follows, and from which end: that of the reply, or that of the prompt if
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from baton.batcher.cache.eviction import TYPING, Claim, EvictionOrder, Worth
+from baton.batcher.cache.eviction import QUEUED, TYPING, Claim, EvictionOrder, Worth
 from baton.batcher.cache.prefixes import PrefixNode
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.sampling import Lane
@@ -72,7 +72,11 @@ class Turn:
         return self._claims(now, (self.end, Worth.RUNNING), (latest, Worth.END))
 
     def when_preempted(self, position: int, now: int) -> dict[int, Claim]:
-        return self._claims(now, (self.end, Worth.END), (position // PAGE_TOKENS, Worth.CHAT))
+        place = position // PAGE_TOKENS
+        claims = self._claims(now, (self.end, Worth.END), (place, Worth.CHAT))
+        if self.tier != "idle" and place > CHEAP_PAGES:
+            claims[place] = Claim(Worth.PREEMPTED, QUEUED, now)
+        return claims
 
     def when_ended(self, position: int, now: int, is_cached: Callable[[int], bool]) -> dict[int, Claim]:
         reply = (position - TRIMMED_TOKENS) // PAGE_TOKENS
@@ -87,13 +91,17 @@ class Turn:
 
     def _claims(self, now: int, *ends: tuple[int, Worth]) -> dict[int, Claim]:
         if self.tier == "idle":
-            return {place: Claim(Worth.SECOND, TYPING, now) for place, _ in ends if place > 0}
+            return {place: Claim(Worth.CHAT, TYPING, now) for place, _ in ends if place > 0}
         worths = sorted(((self.start, Worth.SECOND), (self.loop, Worth.END), *ends))  # a place's highest last
         return {
             place: Claim(_capped(worth, place), self.owner, now, self.wait * (worth is Worth.CHAT))
             for place, worth in worths
             if place > 0
         }
+
+
+def _tail(tokens: Sequence[int], end: int) -> int:
+    return hash(tuple(tokens[max(0, end - 2 * PAGE_TOKENS) : end]))
 
 
 def _capped(worth: Worth, place: int) -> Worth:
@@ -114,12 +122,11 @@ class TurnHistory:
     ) -> tuple[Turn, Worth | None]:
         """A turn of which the tree has `known`. If it is a branch, also the worth of where it leaves them."""
         self._order.now += tier != "idle"
-        tail = hash(tuple(tokens[max(0, prompt - 2 * PAGE_TOKENS) : prompt]))
-        turn = Turn(request, tier, prompt, tail, self._order.now, len(known))
-        if tier == "idle" or not known:
+        turn = Turn(request, tier, prompt, _tail(tokens, prompt), self._order.now, len(known))
+        if not known:
             return turn, None
         place = next((index + 1 for index in reversed(range(len(known))) if known[index] in self._marks), 0)
-        if place and self._follow(turn, self._marks[known[place - 1]], place):
+        if place and (tier == "idle" or self._follow(turn, tokens, self._marks[known[place - 1]], place)):
             return turn, None
         onward = hash(tuple(tokens[len(known) * PAGE_TOKENS : (len(known) + 1) * PAGE_TOKENS]))
         count, last = self._branches.get(known[-1], (0, None))
@@ -141,20 +148,22 @@ class TurnHistory:
         self._marks.pop(node, None)
         self._branches.pop(node, None)
 
-    def _follow(self, turn: Turn, before: Turn, place: int) -> bool:
+    def _follow(self, turn: Turn, tokens: Sequence[int], before: Turn, place: int) -> bool:
         """Learn from the turn whose mark is at `place`. Says whether this is its next turn, or it again."""
         if (turn.prompt, turn.tail) == (before.prompt, before.tail):
             turn.start, turn.loop = before.start, before.loop
             turn.keeps_reply, turn.wait = before.keeps_reply, before.wait
         else:
-            # A reply that fills no page cannot show whether it was kept.
-            if place > before.end or not before.reply:
+            # A reply that fills no page cannot show whether it was kept, but the prompt's end may.
+            if place > before.end or (not before.reply and _tail(tokens, before.prompt) == before.tail):
                 turn.loop = before.loop or before.end
             if before.follower not in (None, turn.request) or turn.end <= before.end:
                 return False
             before.follower, turn.wait = turn.request, turn.admitted - before.ended
             turn.keeps_reply = place >= before.reply if before.reply else before.keeps_reply
-        if turn.request != before.request:  # or else they are choices, and any may be followed
+        # Any of a request's choices may be followed. And what follows a first turn from its prompt's end may
+        # be another chat on the same system prompt.
+        if turn.request != before.request and (before.wait or turn.keeps_reply is not False):
             for slot in before.slots:
                 self._order.lower(slot, before.owner, Worth.RETIRED)
         return True

@@ -272,10 +272,84 @@ def test_chats_that_have_ended_give_way_to_new_ones():
     assert missed_turns(pipeline, 6, "drops the reasoning") <= 6  # at worst, each one's second turn
 
 
+def busy_pipeline():
+    """Its pool is full of other requests' snapshots."""
+    pipeline = Pipeline(state_slots=48)
+    for seed in range(60):
+        pipeline.rows(text(600, f"other {seed}"), 20)
+    return pipeline
+
+
+def type_message(pipeline, before, message):
+    return sum(
+        pipeline.rows(before + message[:typed] + text(5, 1), tier="idle") for typed in range(10, 200, 20)
+    )
+
+
+@pytest.mark.parametrize("tier", ["standard", "flex"])
+def test_a_request_leaves_the_snapshot_that_it_starts_from_to_others(tier):
+    pipeline, system = busy_pipeline(), text(3000)
+    for seed in (1, 2):
+        pipeline.rows(system + text(200, seed), 20)
+    for seed in (5, 6, 7):
+        pipeline.rows(text(500, seed), 30)
+    pipeline.rows(system + text(200, 2)[:100] + text(100, 3), 20, tier=tier)
+    assert pipeline.rows(system + text(200, 4)) < 200 + PAGE_TOKENS
+
+
+def test_a_system_prompt_is_kept_when_every_message_is_prefilled_while_typed():
+    pipeline, system = busy_pipeline(), text(4000)
+    for seed in range(2, 6):
+        type_message(pipeline, system, text(200, seed))
+        pipeline.rows(system + text(200, seed) + text(5, 1), 100)
+        pipeline.rows(text(500, seed), 30)
+    assert pipeline.rows(system + text(200, 9)) == 200
+
+
+def test_typing_computes_a_prompt_once_in_a_pool_that_chats_have_filled():
+    pipeline = Pipeline(state_slots=48)
+    missed_turns(pipeline, 30, "keeps the reply", turns=3)
+    for seed in range(14):
+        pipeline.rows(text(500, seed), 30)
+    assert type_message(pipeline, text(3000, 98), text(200, 99)) < 3500
+
+
+def test_a_preempted_sequences_snapshot_outlasts_the_crowd_that_displaced_it():
+    pipeline = busy_pipeline()
+    flex = pipeline.submit(text(3000), 400, tier="flex")
+    pipeline.step(150)
+    for seed in range(1, 100):
+        pipeline.submit(text(500, seed), 30)
+    pipeline.finish()
+    assert pipeline.scheduler.load().preemptions == 1
+    assert pipeline.prefilled[flex] <= 3000 + PAGE_TOKENS
+
+
+@pytest.mark.parametrize("greeting", [8, 20])
+def test_another_chat_is_not_taken_for_the_next_turn_of_one_that_opened_briefly(greeting):
+    pipeline, system = busy_pipeline(), text(2000)
+    pipeline.rows(first := system + text(greeting, 1), 800)
+    pipeline.rows(system + text(100, 2), 50)
+    pipeline.rows(text(500, 3), 30)
+    assert pipeline.rows([*first, *[REPLY] * 800, *text(30, 4)]) <= 30 + 64
+
+
+def test_many_shared_prefixes_leave_room_for_chats():
+    pipeline = Pipeline()
+    for prefix in range(24):
+        for seed in range(3):
+            pipeline.rows(text(200, f"prefix {prefix}") + text(40, seed))
+    assert missed_turns(pipeline, 3, "drops the reasoning") == 0
+
+
 @pytest.mark.parametrize("slots", [7, 48])
-def test_the_turn_after_a_tool_loop_starts_where_the_loop_began(slots):
-    pipeline = Pipeline(state_slots=slots)
-    prompt = first = text(8000)
+@pytest.mark.parametrize("reply", [3, 100])
+def test_the_turn_after_a_tool_loop_starts_where_the_loop_began(slots, reply):
+    pipeline, first = Pipeline(state_slots=slots), text(3000)
+    for seed in (96, 97, 98):
+        pipeline.rows(first, reply)
+        first = first[:-4] + text(1500, seed)
+    prompt = first
     for call in range(1, 9):
         pipeline.rows(prompt, 100)
         prompt = [*prompt, *[REPLY] * 100, *text(300, call)]
