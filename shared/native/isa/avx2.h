@@ -13,7 +13,12 @@ using Ints = __m256i;
 
 constexpr int kLanes = 8;
 
-constexpr int kFloatRows = 6, kIntRows = 4;
+constexpr int kFloatRows = 6;
+#ifdef BATON_DOT4
+constexpr int kIntRows = 4;
+#else
+constexpr int kIntRows = 6;  // more rows share the unpacking of the weights
+#endif
 constexpr int float_panels(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
 constexpr int int_panels(int rows) { return rows == 1 ? 2 : 1; }
 
