@@ -12,6 +12,7 @@ from baton.model.checkpoint.reader import open_checkpoint
 from tests.support.gateway import rig
 from tests.support.gateway.rig import load, serve
 from tests.support.gateway.stores import Shared
+from tests.support.mesh import unpriced_drafts
 from tests.support.programs import missing
 from tests.support.redis_server import NoRedis, redis_server
 
@@ -80,6 +81,12 @@ def own_cache(tmp_path_factory):
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BATON_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def free_drafts():
+    with unpriced_drafts():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from dataclasses import asdict
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from baton.backends.interface import Runtime
@@ -10,6 +11,7 @@ from baton.batcher import service as batcher
 from baton.batcher.cache.pools import PagePools
 from baton.batcher.forming import placement
 from baton.batcher.options import BatcherOptions
+from baton.batcher.scheduling import builder, scheduler
 from baton.gateway.errors import MeshError
 from baton.gateway.mesh.client import MeshClient
 from baton.gateway.mesh.interface import RoutingTerms
@@ -19,6 +21,25 @@ from baton.sampler import service as sampler
 from baton.sampler.options import SamplerOptions
 from baton.stage import service as stage
 from baton.stage.options import StageOptions
+
+
+@contextlib.contextmanager
+def unpriced_drafts():
+    """The batcher takes drafts whatever its timings say.
+
+    A tiny draft model costs as much as its target, and one step that a busy machine held up makes every
+    further row look dear.
+    """
+    add, flat = builder.add_draft_tokens, SimpleNamespace(predict=lambda size: 1.0)
+
+    def add_unpriced(batch, parts, cost, most_rows, seconds):
+        add(batch, parts, flat, most_rows, seconds)
+
+    with (
+        patch.object(scheduler, "draft_terms", return_value=(0.05, 0.0)),
+        patch.object(builder, "add_draft_tokens", add_unpriced),
+    ):
+        yield
 
 
 class LocalMesh:

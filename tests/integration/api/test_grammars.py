@@ -14,7 +14,6 @@ import pytest
 from llguidance import LLParserLimits
 from tokenizers import Tokenizer, decoders, models
 
-from baton.batcher.scheduling import scheduler
 from baton.bus import connect
 from baton.gateway.access.admission import AdmissionQueue
 from baton.gateway.access.keys import ApiKey
@@ -160,8 +159,7 @@ async def test_a_grammar_that_fails_ends_only_its_own_request(mesh, grammar, sai
     assert status["pipelines"][0]["epoch"] == epoch
 
 
-async def test_a_grammar_past_its_limits_goes_on_aside_and_says_the_same(folder, monkeypatch):
-    monkeypatch.setattr(scheduler, "draft_terms", lambda *_: (0.05, 0.0))
+async def test_a_grammar_past_its_limits_goes_on_aside_and_says_the_same(folder, monkeypatch, free_drafts):
     wide = {"type": "object", "properties": {f"f{n}": {"type": "null"} for n in range(500)}}
     grammar = lark(JsonSchema(wide | {"additionalProperties": False, "minProperties": 4}, "p"))
     jobs = [job(grammar, seed=1, logprobs=1), job(grammar, stop_tokens=()), job("", max_tokens=30)]
@@ -187,8 +185,7 @@ def test_a_lexer_that_fills_up_is_replaced_and_spoils_no_later_reply(folder, mon
     assert not guide.is_quick and known.start(grammar, [EOS], ()).result().is_quick
 
 
-async def test_a_budget_cuts_at_the_same_token_with_guesses_and_after_a_replay(folder, model, monkeypatch):
-    monkeypatch.setattr(scheduler, "draft_terms", lambda *_: (0.05, 0.0))
+async def test_a_budget_cuts_at_the_same_token_with_guesses_and_after_a_replay(folder, model, free_drafts):
     grammar = with_budget(f'start: /[0-9]*/ ("!" | {CUT_NAME} "cut") /[0-9]{{4}}/', 9)
     whole = job(grammar, logit_bias=((byte("!"), -100.0),), logprobs=1)
     bus = await connect("memory")
@@ -218,8 +215,7 @@ async def test_streams_run_while_a_grammar_compiles_and_its_reply_is_unchanged(f
     await bus.close()
 
 
-async def test_forced_text_is_drafted_and_wrong_guesses_change_nothing(folder, monkeypatch):
-    monkeypatch.setattr(scheduler, "draft_terms", lambda *_: (0.05, 0.0))
+async def test_forced_text_is_drafted_and_wrong_guesses_change_nothing(folder, free_drafts):
     jobs = [job('start: (/[a-z]{3}/ "=0123456789; "){6}', seed=n, logprobs=2) for n in range(2)]
     outputs, bus = [], await connect("memory")
     for speculate in ("off", "on"):

@@ -7,13 +7,11 @@ A feature that must not change the output joins with one line: in `VARIANTS` if 
 import asyncio
 import random
 from dataclasses import dataclass, field, replace
-from unittest.mock import patch
 
 import pytest
 
 from baton import kernels
 from baton.backends.interface import Runtime
-from baton.batcher.scheduling import scheduler
 from baton.bus import connect
 from baton.gateway.mesh.interface import Job
 from baton.gateway.request import JsonSchema
@@ -23,7 +21,7 @@ from baton.sampler.grammar.compiler import GrammarCache
 from tests.parity.family_cases import GEMMA_EXPERTS
 from tests.support import direct
 from tests.support.grammars import lark
-from tests.support.mesh import empty_mesh
+from tests.support.mesh import empty_mesh, unpriced_drafts
 from tests.support.tiny import tiny_checkpoint
 
 
@@ -170,9 +168,8 @@ async def run(folder, quant, variant, url="memory", jobs=JOBS):
             mesh.start("sampler", **draft, **lease)
             for rank in range(options["stages"]):
                 mesh.start(f"stage{rank}", rank=rank, **lease)
-            # A tiny draft costs as much as its model, so at its real price it would never run.
             if variant.drafted:
-                mesh.patches.enter_context(patch.object(scheduler, "draft_terms", return_value=(0.05, 0.0)))
+                mesh.patches.enter_context(unpriced_drafts())
             return await outputs_of(mesh, variant, jobs)
     finally:
         await bus.close()

@@ -7,7 +7,6 @@ import pytest
 from baton import kernels
 from baton.backends.footprint import slot_bytes
 from baton.backends.interface import Runtime
-from baton.batcher.scheduling import scheduler
 from baton.bus import connect
 from baton.gateway.mesh.interface import Job
 from baton.model.checkpoint.reader import open_checkpoint
@@ -43,8 +42,9 @@ def hybrid(tmp_path_factory):
 
 
 @pytest.mark.parametrize("target", ["itself", "llama"])
-async def test_a_hybrid_drafts_for_a_crowd_and_its_next_turns(hybrid, tmp_path, monkeypatch, target):
-    monkeypatch.setattr(scheduler, "draft_terms", lambda *_: (0.05, 0.0))  # or a tiny model would never guess
+async def test_a_hybrid_drafts_for_a_crowd_and_its_next_turns(
+    hybrid, tmp_path, monkeypatch, target, free_drafts
+):
     monkeypatch.setattr(proposer.CopyDrafter, "draft", lambda *_: proposer.Draft())
     model = hybrid if target == "itself" else tiny_checkpoint(tmp_path)
     first = [job(text(70, 0) + text(9, n % 3), n % 7) for n in range(MAX_SEQUENCES + 3)]

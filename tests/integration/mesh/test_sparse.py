@@ -8,7 +8,6 @@ import pytest
 from baton import kernels
 from baton.backends.interface import Runtime
 from baton.backends.load import fingerprint, resolve
-from baton.batcher.scheduling import scheduler
 from baton.bus import connect
 from baton.cli.config.flags import UsageError, read_settings
 from baton.cli.config.settings import ServeSettings
@@ -98,8 +97,7 @@ async def test_preemption_and_recycled_pages_change_no_bit(bus, model, plain):
 
 
 @pytest.mark.parametrize("drafter", ["prediction", "draft model"])
-async def test_rejected_guesses_leave_no_trace(bus, model, plain, drafter, monkeypatch):
-    monkeypatch.setattr(scheduler, "draft_terms", lambda *_: (0.05, 0.0))  # or a tiny model would never guess
+async def test_rejected_guesses_leave_no_trace(bus, model, plain, drafter, monkeypatch, free_drafts):
     loaded, load = [], sampler.load_layers
     monkeypatch.setattr(sampler, "load_layers", lambda *args: loaded.append(args[-1]) or load(*args))
     jobs, drafting = JOBS, {"draft": str(model)}

@@ -8,7 +8,6 @@ import pytest
 
 from baton import kernels
 from baton.backends.footprint import page_bytes
-from baton.batcher.scheduling import scheduler
 from baton.bus import connect
 from baton.gateway.mesh.interface import Job
 from baton.model.checkpoint.reader import open_checkpoint
@@ -31,13 +30,10 @@ SHAPES = {
     "sampler replaced": {"stages": 2, "replace_sampler": True},
 }
 
-pytestmark = pytest.mark.skipif(not kernels.available(), reason="only the native back end is bit-exact")
-
-
-@pytest.fixture(autouse=True)
-def time_is_free(monkeypatch):
-    """A tiny model's draft costs as much as the model, so at its real price it would never run."""
-    monkeypatch.setattr(scheduler, "draft_terms", lambda *_: (0.05, 0.0))
+pytestmark = [
+    pytest.mark.skipif(not kernels.available(), reason="only the native back end is bit-exact"),
+    pytest.mark.usefixtures("free_drafts"),
+]
 
 
 @pytest.fixture(scope="module")
