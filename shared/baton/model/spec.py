@@ -97,7 +97,10 @@ class ModelSpec:
 
     def weight_bytes(self, quant: str = "none", storage: Storage | None = None) -> WeightBytes:
         """`Checkpoint.weight_bytes` gives the `storage`. Without it, all that may be coded counts so."""
-        compact, native = (self._weight_bytes(quant, storage or {}, each) for each in (False, True))
+        compact = self._weight_bytes(quant, storage or {}, native=False)
+        if not storage or quant != "none":  # so nothing is widened
+            return compact
+        native = self._weight_bytes(quant, storage, native=True)
         return compact if native == compact else replace(compact, widened=native)
 
     def _weight_bytes(self, quant: str, storage: Storage, native: bool) -> WeightBytes:
@@ -109,7 +112,7 @@ class ModelSpec:
                 return uncoded
             # Only experts are ever MXFP4.
             coded, plain, wide = shares or StorageShares(self.coding.kind == "fp8" or weight.experts > 0)
-            if not (shares and native and quant == "none"):
+            if not (shares and native):
                 plain, wide = 1 - coded, 0
             return (1 - plain - wide) * kept + plain * uncoded + wide * 4 * math.prod(weight.shape)
 

@@ -56,8 +56,8 @@ class ChatTemplate:
         self.for_tools: ChatTemplate | None = None  # the one named `tool_use` that came with it
         self._reads_tools = "tools" in variables
         self.reads_thinking = bool(variables & {"enable_thinking", "thinking"})
-        self.reads_effort = any(name.name == "reasoning_effort" for name in tree.find_all(nodes.Name))
-        self.reads_date = any(name.name == "strftime_now" for name in tree.find_all(nodes.Name))
+        names = {name.name for name in tree.find_all(nodes.Name)}
+        self.reads_effort, self.reads_date = "reasoning_effort" in names, "strftime_now" in names
 
     def render(
         self,
