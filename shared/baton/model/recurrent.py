@@ -39,7 +39,32 @@ class ShortConv(Body):
 
 
 @dataclass(frozen=True)
-class GatedDeltaNet(Body):
+class HeadRecurrent(Body):
+    """What the two bodies with a matrix for each head have in common."""
+
+    hidden: int
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    taps: int
+    norm: RmsNorm
+
+    @property
+    def keys(self) -> int:
+        """The channels of all heads' keys, or of their queries."""
+        return self.key_heads * self.key_dim
+
+    @property
+    def values(self) -> int:
+        return self.value_heads * self.value_dim
+
+    def activations(self) -> int:
+        return 2 * (2 * self.keys + self.values) + 3 * self.values
+
+
+@dataclass(frozen=True)
+class GatedDeltaNet(HeadRecurrent):
     """Linear attention, where each value head has a matrix S of [key_dim, value_dim].
 
     q, k, v = silu(conv(query(x), key(x), value(x))), joined in that order. Each head's q and k are divided
@@ -48,19 +73,11 @@ class GatedDeltaNet(Body):
         S *= exp(-exp(decay_log) * softplus(step(x) + step_bias))
         S += outer(k, sigmoid(strength(x)) * (v - k @ S))
 
-    The result is output(norm(q @ S) * silu(gate(x))). All heads share the weights `output_norm`.
+    The result is output(norm(q @ S) * silu(gate(x))). Each head is normed alone, and all by `output_norm`.
     """
 
-    hidden: int
-    key_heads: int
-    value_heads: int
-    key_dim: int
-    value_dim: int
-    taps: int
-    norm: RmsNorm  # of one head's result
-
     def weights(self) -> dict[str, Weight]:
-        keys, values = self.key_heads * self.key_dim, self.value_heads * self.value_dim
+        keys, values = self.keys, self.values
         outputs = {"query": keys, "key": keys, "value": values, "gate": values}
         shapes = {role: (size, self.hidden) for role, size in outputs.items()}
         return (
@@ -72,18 +89,15 @@ class GatedDeltaNet(Body):
         )
 
     def recurrent_state(self) -> RecurrentState:
-        keys, values = self.key_heads * self.key_dim, self.value_heads * self.value_dim
+        keys, values = self.keys, self.values
         return RecurrentState((keys, keys, values), self.taps, self.value_heads, self.key_dim, self.value_dim)
 
     def flops(self, context: float) -> float:
         return 7 * self.value_heads * self.key_dim * self.value_dim
 
-    def activations(self) -> int:
-        return 2 * self.recurrent_state().channels + 3 * self.value_heads * self.value_dim
-
 
 @dataclass(frozen=True)
-class Mamba2(Body):
+class Mamba2(HeadRecurrent):
     """A state-space layer, where each head has a matrix S of [key_dim, value_dim].
 
     v, k, q = silu(conv(value(x), key(x), query(x))), joined in that order; the papers call them x, B and C.
@@ -95,18 +109,11 @@ class Mamba2(Body):
     time, and `output_norm` has a weight for every channel.
     """
 
-    hidden: int
-    key_heads: int
-    value_heads: int
-    key_dim: int
-    value_dim: int
-    taps: int
-    norm: RmsNorm
     biased: tuple[str, ...] = ()
     step_limits: tuple[float, float] = (0.0, math.inf)
 
     def weights(self) -> dict[str, Weight]:
-        keys, values = self.key_heads * self.key_dim, self.value_heads * self.value_dim
+        keys, values = self.keys, self.values
         outputs = {"gate": values, "value": values, "key": keys, "query": keys, "step": self.value_heads}
         shapes = {role: (size, self.hidden) for role, size in outputs.items()}
         shapes["output"] = self.hidden, values
@@ -118,11 +125,8 @@ class Mamba2(Body):
         )
 
     def recurrent_state(self) -> RecurrentState:
-        keys, values = self.key_heads * self.key_dim, self.value_heads * self.value_dim
+        keys, values = self.keys, self.values
         return RecurrentState((values, keys, keys), self.taps, self.value_heads, self.key_dim, self.value_dim)
 
     def flops(self, context: float) -> float:
         return 5 * self.value_heads * self.key_dim * self.value_dim
-
-    def activations(self) -> int:
-        return 2 * self.recurrent_state().channels + 3 * self.value_heads * self.value_dim

@@ -10,7 +10,7 @@ from baton.backends.native.builder import BlockBuilder, LayerTarget, Matrices
 from baton.backends.native.packing import padded
 from baton.kernels import _native
 from baton.model.blocks import RecurrentState
-from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
+from baton.model.recurrent import GatedDeltaNet, HeadRecurrent, Mamba2, ShortConv
 from baton.model.weights import BlockTensors, Linear, widen
 
 
@@ -24,7 +24,7 @@ def _convolution(stored: BlockTensors, state: RecurrentState, order: Sequence[in
     return _native.Convolution(state.taps, np.ascontiguousarray(np.hstack(widened)))
 
 
-def _shape(body: GatedDeltaNet | Mamba2, step_limits: tuple[float, float]) -> _native.LinearShape:
+def _shape(body: HeadRecurrent, step_limits: tuple[float, float]) -> _native.LinearShape:
     heads = body.key_heads, body.value_heads, body.key_dim, body.value_dim
     return _native.LinearShape(*heads, isinstance(body, GatedDeltaNet), *step_limits)
 

@@ -20,19 +20,20 @@ from baton.model.spec import Layer, ModelSpec
 from baton.model.weights import Tensor
 
 MOST = 4096  # layers, experts in a layer, and channels in a head
+BoundedCount = Annotated[Count, Field(le=MOST)]
 QKV = ("query", "key", "value")
 
 
 class DecoderFields(JsonFields):
     """The keys that set any decoder's size."""
 
-    num_hidden_layers: Annotated[Count, Field(le=MOST)]
+    num_hidden_layers: BoundedCount
     hidden_size: Count
     intermediate_size: Count
     vocab_size: Count
     num_attention_heads: Count
     num_key_value_heads: Count | None = None
-    head_dim: Annotated[Count, Field(le=MOST)] | None = None
+    head_dim: BoundedCount | None = None
     rms_norm_eps: Positive = 1e-6
     tie_word_embeddings: bool = False
     dtype: Any = None
@@ -102,7 +103,7 @@ class ExpertFields(DecoderFields):
 class GroupedExpertFields(ExpertFields):
     """For families with DeepSeek's router."""
 
-    n_routed_experts: Annotated[Count, Field(le=MOST)]
+    n_routed_experts: BoundedCount
     moe_intermediate_size: Count
     n_group: Count = 1
     topk_group: Count = 1
@@ -166,7 +167,11 @@ class Family(DecoderFields, RopeConfig):
         return self.assemble(self.ARCHITECTURE, context, layers)
 
     def layer(self, layer: int) -> Layer:
-        return Block(self.attention(layer), self.norm), Block(self.feed_forward(layer), self.norm)
+        return Block(self.mixer(layer), self.norm), Block(self.feed_forward(layer), self.norm)
+
+    def mixer(self, layer: int) -> Body:
+        """The body that reads earlier tokens. In a hybrid, it is recurrent in some layers."""
+        return self.attention(layer)
 
     def attention(self, layer: int) -> Attention:
         rope, dim = self.rope_and_context[0] if self.has_rope else None, self.head_size

@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from baton.model.blocks import RmsNorm
-from baton.model.config.family import MOST, DecoderFields
+from baton.model.config.family import DecoderFields
 from baton.model.config.tensor_names import projections
-from baton.model.fields import BadField, Count
+from baton.model.fields import BadField
 from baton.model.recurrent import Mamba2
 
 INPUTS = ("gate", "value", "key", "query", "step")  # in the order of in_proj's rows
@@ -33,7 +33,6 @@ def _untagged(value: object) -> object:
     return math.inf if value == {"__float__": "Infinity"} else value
 
 
-Size = Annotated[Count, Field(le=MOST)]
 StepLimits = list[Annotated[float, BeforeValidator(_untagged)]]
 
 

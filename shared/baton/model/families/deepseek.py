@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
-
-from pydantic import Field
+from typing import Any, ClassVar, Literal
 
 from baton.model.blocks import Block, Body, Experts, Indexer, LatentAttention, Mlp, Rope
-from baton.model.config.family import MOST, Family, GroupedExpertFields, Multimodal, rope_width
+from baton.model.config.family import BoundedCount, Family, GroupedExpertFields, Multimodal, rope_width
 from baton.model.config.rope import read_rope, yarn_attention_scale
 from baton.model.config.tensor_names import SEPARATE_EXPERTS, STACKED_EXPERTS
 from baton.model.fields import BadField, Count, Whole
@@ -91,11 +89,11 @@ class DeepseekV3(SigmoidExperts):
         "attention_bias": ((False,), "Latent attention has no biases.")
     }
 
-    kv_lora_rank: Annotated[Count, Field(le=MOST)]
+    kv_lora_rank: BoundedCount
     q_lora_rank: Whole = 0
-    qk_nope_head_dim: Annotated[Count, Field(le=MOST)]
+    qk_nope_head_dim: BoundedCount
     qk_rope_head_dim: Count
-    v_head_dim: Annotated[Count, Field(le=MOST)]
+    v_head_dim: BoundedCount
     rope_interleave: bool = False
 
     def layer(self, layer: int) -> Layer:
@@ -130,7 +128,7 @@ class DeepseekV32(DeepseekV3):
 
     q_lora_rank: Count
     index_n_heads: Count
-    index_head_dim: Annotated[Count, Field(le=MOST)] = 128
+    index_head_dim: BoundedCount = 128
     index_topk: Count = 2048
     indexer_rope_interleave: bool = False
     layer_types: list[Literal["indexed_attention", "deepseek_sparse_attention"]] | None = None

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field
 
-from baton.model.blocks import Attention, Block, Body, Experts, Mlp
-from baton.model.config.family import ExpertFields, Family
-from baton.model.config.mamba import MambaFields, Size, mamba_naming
+from baton.model.blocks import Attention, Body, Experts, Mlp
+from baton.model.config.family import BoundedCount, ExpertFields, Family
+from baton.model.config.mamba import MambaFields, mamba_naming
 from baton.model.config.tensor_names import MLP_NORM
 from baton.model.families.llama import Llama
 from baton.model.fields import BadField, Count, Positive, Whole
@@ -82,9 +82,9 @@ class GraniteHybrid(Granite, MambaFields, ExpertFields):
     num_experts_per_tok: Whole | None = None  # 0 where there are none
     mamba_n_heads: Count = 128
     mamba_n_groups: Count = 1
-    mamba_d_state: Size = 256
+    mamba_d_state: BoundedCount = 256
     mamba_d_head: Any = "auto"
-    mamba_d_conv: Size = 4
+    mamba_d_conv: BoundedCount = 4
     mamba_expand: Count = 2
     mamba_conv_bias: bool = True
     mamba_proj_bias: bool = False
@@ -93,11 +93,9 @@ class GraniteHybrid(Granite, MambaFields, ExpertFields):
     def has_rope(self) -> bool:
         return self.position_embedding_type == "rope"
 
-    def layer(self, layer: int) -> Layer:
+    def mixer(self, layer: int) -> Body:
         kind = "mamba" if self.layer_types is None else self.entry("layer_types", self.layer_types, layer)
-        mixer = self.attention(layer) if kind in ("attention", "full_attention") else self._mamba()
-        bodies = mixer, self.feed_forward(layer)
-        return tuple(Block(body, self.norm, self.residual_multiplier) for body in bodies)
+        return self.attention(layer) if kind in ("attention", "full_attention") else self._mamba()
 
     def feed_forward(self, layer: int) -> Body:
         shared, count = Mlp(self.hidden_size, self.shared_intermediate_size), self.expert_count(8)

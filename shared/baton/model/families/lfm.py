@@ -5,12 +5,12 @@ LFM3 adds sliding layers with a rope of their own, a gate for each head, and nor
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import AliasChoices, Field
 
-from baton.model.blocks import Attention, Block, Body, Experts, Mlp, RmsNorm, Rope, SigmoidRouting
-from baton.model.config.family import MOST, QKV, ExpertFields, Family, Multimodal, rope_width
+from baton.model.blocks import Attention, Body, Experts, Mlp, RmsNorm, Rope, SigmoidRouting
+from baton.model.config.family import QKV, BoundedCount, ExpertFields, Family, Multimodal, rope_width
 from baton.model.config.rope import FULL, SLIDING, USUAL_KINDS, RopeFields, read_rope
 from baton.model.config.tensor_names import ATTENTION, projections
 from baton.model.fields import BadField, Count, Positive, Whole
@@ -64,17 +64,17 @@ class Lfm(Family):
     )
     theta: Positive | None = None  # what the first configs call rope_theta
     conv_bias: bool = False
-    conv_taps: Annotated[Count, Field(le=MOST)] = Field(3, validation_alias="conv_L_cache")
+    conv_taps: BoundedCount = Field(3, validation_alias="conv_L_cache")
 
     def kind(self, layer: int) -> str:
         """As `layer_types` spells it."""
         raise NotImplementedError
 
-    def layer(self, layer: int) -> Layer:
+    def mixer(self, layer: int) -> Body:
+        if self.kind(layer) != "conv":
+            return self.attention(layer)
         biased = ("input_gate", "output_gate", "input", "conv", "output") if self.conv_bias else ()
-        convolution = ShortConv(self.hidden_size, self.conv_taps, biased)
-        mixer = convolution if self.kind(layer) == "conv" else self.attention(layer)
-        return Block(mixer, self.norm), Block(self.feed_forward(layer), self.norm)
+        return ShortConv(self.hidden_size, self.conv_taps, biased)
 
     def attention(self, layer: int) -> Attention:
         return replace(super().attention(layer), head_norm=RmsNorm(self.head_size, self.rms_norm_eps))

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from pydantic import AliasChoices, Field, model_validator
 
 from baton.model.blocks import Attention, Block, Body, Experts, Mlp
-from baton.model.config.family import Family, GroupedExpertFields
-from baton.model.config.mamba import MambaFields, Size, StepLimits, mamba_naming
+from baton.model.config.family import BoundedCount, Family, GroupedExpertFields
+from baton.model.config.mamba import MambaFields, StepLimits, mamba_naming
 from baton.model.config.tensor_names import projections
 from baton.model.fields import BadField, Count, Positive
 from baton.model.recurrent import Mamba2
@@ -58,7 +58,7 @@ class NemotronH(Family, MambaFields, GroupedExpertFields):
     }
 
     layers_block_type: list[Kind]
-    head_dim: Size = Field(128, validation_alias=AliasChoices("head_dim", "attention_head_dim"))
+    head_dim: BoundedCount = Field(128, validation_alias=AliasChoices("head_dim", "attention_head_dim"))
     rms_norm_eps: Positive = Field(1e-5, validation_alias="layer_norm_epsilon")
     mlp_bias: bool = False
     moe_shared_expert_intermediate_size: Count = 7688
@@ -66,11 +66,11 @@ class NemotronH(Family, MambaFields, GroupedExpertFields):
 
     use_bias: bool = False
     mamba_num_heads: Count = 128
-    mamba_head_dim: Size = 64
-    ssm_state_size: Size = 128
+    mamba_head_dim: BoundedCount = 64
+    ssm_state_size: BoundedCount = 128
     # The older spelling of each of these outranks the newer.
     n_groups: Count = Field(8, validation_alias=AliasChoices("mamba_n_groups", "n_groups"))
-    conv_kernel: Size = Field(4, validation_alias=AliasChoices("mamba_d_conv", "conv_kernel"))
+    conv_kernel: BoundedCount = Field(4, validation_alias=AliasChoices("mamba_d_conv", "conv_kernel"))
     use_conv_bias: bool = Field(True, validation_alias=AliasChoices("mamba_conv_bias", "use_conv_bias"))
     time_step_limit: StepLimits = Field(
         default_factory=lambda: [0.0, math.inf],

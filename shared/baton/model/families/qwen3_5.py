@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from baton.model.blocks import Attention, Block, Body, Experts, Mlp, RmsNorm, Rope
-from baton.model.config.family import MOST, QKV, ExpertFields, Family, Multimodal, rope_width
+from baton.model.blocks import Attention, Body, Experts, Mlp, RmsNorm, Rope
+from baton.model.config.family import QKV, BoundedCount, ExpertFields, Family, Multimodal, rope_width
 from baton.model.config.rope import read_rope
 from baton.model.config.tensor_names import ATTENTION, SEPARATE_EXPERTS, STACKED_EXPERTS, ByHead
 from baton.model.fields import BadField, Count, Whole
 from baton.model.recurrent import GatedDeltaNet
-from baton.model.spec import Layer
 
 GATED_ATTENTION = ATTENTION | {
     "self_attn.q_proj.weight": ByHead("query gate"),
@@ -65,20 +64,19 @@ class Qwen35(Family):
     full_attention_interval: Count = 4
     linear_num_key_heads: Count = 16
     linear_num_value_heads: Count = 32
-    linear_key_head_dim: Annotated[Count, Field(le=MOST)] = 128
-    linear_value_head_dim: Annotated[Count, Field(le=MOST)] = 128
-    linear_conv_kernel_dim: Annotated[Count, Field(le=MOST)] = 4
+    linear_key_head_dim: BoundedCount = 128
+    linear_value_head_dim: BoundedCount = 128
+    linear_conv_kernel_dim: BoundedCount = 4
 
     @property
     def norm(self) -> RmsNorm:
         return replace(super().norm, offset=1.0)
 
-    def layer(self, layer: int) -> Layer:
+    def mixer(self, layer: int) -> Body:
         attends = (layer + 1) % self.full_attention_interval == 0
         if self.layer_types is not None:
             attends = self.entry("layer_types", self.layer_types, layer) in ("full_attention", "attention")
-        mixer = self.attention(layer) if attends else self._delta_net()
-        return Block(mixer, self.norm), Block(self.feed_forward(layer), self.norm)
+        return self.attention(layer) if attends else self._delta_net()
 
     def attention(self, layer: int) -> Attention:
         norm = replace(self.norm, size=self.head_size)

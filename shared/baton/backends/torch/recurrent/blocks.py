@@ -13,7 +13,7 @@ from baton.backends.torch.linear import TorchLinear
 from baton.backends.torch.ops import TorchNorm, load
 from baton.backends.torch.recurrent.scan import scan
 from baton.backends.torch.state import BlockOptions, TorchStep
-from baton.model.recurrent import GatedDeltaNet, Mamba2
+from baton.model.recurrent import HeadRecurrent, Mamba2
 from baton.model.weights import BlockTensors
 
 UNIT_EPS = 1e-6  # joins the sum of squares of a query or a key
@@ -78,7 +78,7 @@ class TorchHeadRecurrent(TorchRecurrent):
 
     def __init__(self, stored: BlockTensors, options: BlockOptions) -> None:
         super().__init__(stored, options)
-        self._body: GatedDeltaNet | Mamba2 = stored.block.body
+        self._body: HeadRecurrent = stored.block.body
         self._step_bias = load(stored.tensors["step_bias"], options.device).float()
         self._rates = -load(stored.tensors["decay_log"], options.device).float().exp()
 
@@ -90,7 +90,7 @@ class TorchHeadRecurrent(TorchRecurrent):
     ) -> Tensor:
         """The results of all heads, side by side. The convolution reads the projections in `roles`."""
         inputs = torch.cat([*(self._linears[role](x) for role in roles), *numbers], dim=1)
-        return self._recur(inputs, self._body.value_heads * self._body.value_dim, step)
+        return self._recur(inputs, self._body.values, step)
 
     def _parts(self, convolved: Tensor, *head_dims: int) -> list[Tensor]:
         """Each projection's channels after the activation, as [pieces, rows, heads, head_dim]."""
