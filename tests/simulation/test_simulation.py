@@ -28,16 +28,21 @@ def check(world):
     assert load.window_pages_used == load.state_slots_used == 0
 
 
+def checked(seed, **kinds):
+    try:
+        check(world := World(seed, **kinds).run())
+    except Exception as error:
+        error.add_note(f"seed {seed}")
+        raise
+    return world
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("slides", "seeds"), [(False, SEEDS), (True, SEEDS // 4)], ids=["full", "sliding"])
 def test_every_interleaving_gives_the_plain_output_and_leaves_nothing_behind(slides, seeds):
     seen = Counter()
     for seed in range(seeds):
-        try:
-            check(world := World(seed, slides=slides).run())
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
+        world = checked(seed, slides=slides)
         load, pool = world.scheduler.load(), world.limits.window_pages or world.limits.pages
         seen.update(
             preemptions=world.preemptions,
@@ -61,11 +66,7 @@ def test_every_row_of_a_recurrent_layer_goes_on_from_the_state_of_its_own_text(m
             small = {"NEAR_PAGES": 0, "CHEAP_PAGES": 0, "FIRST_RUNG_PAGES": 1, "INTERVAL_PAGES": 2}
             for name, pages in small.items():
                 monkeypatch.setattr(turns, name, pages)
-        try:
-            check(world := World(seed, slides=slides, recurs=True).run())
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
+        world = checked(seed, slides=slides, recurs=True)
         load = world.scheduler.load()
         seen.update(
             world.state_uses,

@@ -97,6 +97,14 @@ class LocalMesh:
     async def ready(self):
         return await self.until(lambda status: status["ready"])
 
+    async def at_rest(self):
+        """The one pipeline's counts, once it has run steps and has no sequence left."""
+        status = await self.until(
+            lambda now: any(p["steps"] and not p["sequences"] for p in now["pipelines"])
+        )
+        (pipeline,) = status["pipelines"]
+        return pipeline
+
     async def generate(self, jobs, on_update=None, scope="", tier="standard"):
         """Run the jobs as one request. Returns each one's tokens and finish."""
         tokens, finishes = [[] for _ in jobs], [None] * len(jobs)

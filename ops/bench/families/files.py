@@ -16,6 +16,7 @@ from string import ascii_lowercase
 import numpy as np
 from numpy.typing import ArrayLike
 
+from baton.model.weights import widen
 from ops.bench.families import chat_format
 from ops.bench.families.shapes import FamilyModel, all_models
 from ops.bench.suite.models import Model
@@ -112,5 +113,4 @@ def _edit_tensors(path: Path, edits: Mapping[str, TensorEdit]) -> None:
                 start, end = header[name]["data_offsets"]
                 stored = np.memmap(file, "<u2", "r+", body + start, (end - start) // 2)
                 for block in np.split(stored, range(EDIT_BLOCK, len(stored), EDIT_BLOCK)):
-                    values = (block.astype(np.uint32) << 16).view(np.float32)
-                    block[:] = np.asarray(edit(values), np.float32).view(np.uint32) >> 16
+                    block[:] = np.asarray(edit(widen(block)), np.float32).view(np.uint32) >> 16

@@ -1,7 +1,5 @@
 """A draft model with recurrent layers in a mesh, and `baton verify`'s pass over such a model."""
 
-import random
-
 import pytest
 
 from baton import kernels
@@ -16,24 +14,15 @@ from baton.sampler.drafting.draft_slots import MAX_SEQUENCES, STATE_SLOTS
 from baton.sampler.options import SamplerOptions
 from baton.sampler.service import _SamplerWorker
 from baton.verify.recompute import STEP_ROWS, Recomputer
-from tests.support import direct
+from tests.support.jobs import plain, text
 from tests.support.mesh import empty_mesh
 from tests.support.tiny import tiny_checkpoint
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason="only the native back end is bit-exact")
 
 
-def text(length, seed):
-    return tuple(random.Random(seed).choices(range(3, 320), k=length))
-
-
 def job(prompt, seed=0, max_tokens=40, **sampling):
     return Job(prompt, Sampling(max_tokens=max_tokens, temperature=1.0, seed=seed, logprobs=2, **sampling))
-
-
-def plain(model, jobs):
-    stages, head = direct.load(str(model))
-    return [(direct.generate(stages, head, each.prompt, each.sampling), "length") for each in jobs]
 
 
 @pytest.fixture(scope="module")

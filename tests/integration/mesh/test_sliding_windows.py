@@ -1,7 +1,5 @@
 """Texts many windows long, whose sliding layers reuse their pages: the output equals the plain run's."""
 
-import random
-
 import pytest
 
 from baton import kernels
@@ -11,24 +9,15 @@ from baton.gateway.mesh.interface import Job
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.sampling import Sampling
 from baton.verify.recompute import Recomputer
-from tests.support import direct
+from tests.support.jobs import plain, text
 from tests.support.mesh import empty_mesh
 from tests.support.tiny import tiny_checkpoint
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason="only the native back end is bit-exact")
 
 
-def text(length, seed):
-    return tuple(random.Random(seed).choices(range(3, 320), k=length))
-
-
 def job(prompt, max_tokens=24, seed=0):
     return Job(prompt, Sampling(max_tokens=max_tokens, temperature=1.0, seed=seed, logprobs=2))
-
-
-def plain(model, jobs, **runtime):
-    stages, head = direct.load(str(model), **runtime)
-    return [(direct.generate(stages, head, each.prompt, each.sampling), "length") for each in jobs]
 
 
 @pytest.mark.parametrize(("family", "sparse"), [("gemma4_text", 0), ("gpt_oss", 128), ("mistral", 0)])

@@ -83,11 +83,8 @@ async def run(model, jobs, *, draft=None, stages=1, pages=None, replace_sampler=
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Sampler, "sample", unhurried)
             outputs = await mesh.generate(jobs, on_update)
-        status = await mesh.until(
-            lambda now: any(p["steps"] and not p["sequences"] for p in now["pipelines"])
-        )
+        counts = await mesh.at_rest()
     await bus.close()
-    (counts,) = status["pipelines"]
     assert (counts["epoch"] != first) == replace_sampler
     assert bool(counts["preemptions"]) == bool(pages)
     return outputs, counts

@@ -1,7 +1,6 @@
 """Recurrent layers over the whole mesh, with very few slots and in unusual models: no bit changes."""
 
 import asyncio
-import random
 
 import pytest
 
@@ -12,29 +11,15 @@ from baton.bus import connect
 from baton.gateway.mesh.interface import Job
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.sampling import Sampling
-from tests.support import direct
+from tests.support.jobs import plain, text
 from tests.support.mesh import empty_mesh, running_mesh
 from tests.support.tiny import tiny_checkpoint
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason="only the native back end is bit-exact")
 
 
-def text(length, seed):
-    return tuple(random.Random(seed).choices(range(3, 320), k=length))
-
-
 def job(prompt, max_tokens=12, seed=0):
     return Job(prompt, Sampling(max_tokens=max_tokens, temperature=1.0, seed=seed, logprobs=2))
-
-
-def plain(model, jobs, **runtime):
-    loaded = direct.load(str(model), **runtime)
-    return [(direct.generate(*loaded, each.prompt, each.sampling), "length") for each in jobs]
-
-
-async def at_rest(mesh):
-    status = await mesh.until(lambda now: any(p["steps"] and not p["sequences"] for p in now["pipelines"]))
-    return status["pipelines"][0]
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +43,7 @@ async def test_sequences_that_take_each_others_slots_change_no_bit(model, slots)
 
         assert await mesh.generate(jobs, interrupt, tier="flex") == plain(model, jobs)
         assert await later[0] == plain(model, [urgent])
-        counts = await at_rest(mesh)
+        counts = await mesh.at_rest()
     assert counts["state_slots"] == slots and counts["preemptions"] > 0
 
 
@@ -67,7 +52,7 @@ async def test_the_least_kv_memory_serves_one_page(model):
     least = sum(page_bytes(spec)) + sum(slot_bytes(spec))
     async with running_mesh(await connect("memory"), model, kv_memory=least) as mesh:
         assert await mesh.generate(jobs) == plain(model, jobs)
-        counts = await at_rest(mesh)
+        counts = await mesh.at_rest()
     assert (counts["pages"], counts["state_slots"]) == (1, 1)
 
 
@@ -79,7 +64,7 @@ async def test_a_stage_or_a_whole_model_may_lack_any_kind_of_state(tmp_path, pat
     async with running_mesh(await connect("memory"), model, stages=stages, lease_seconds=30) as mesh:
         assert await mesh.generate(jobs) == plain(model, jobs)
         assert await mesh.generate(jobs) == plain(model, jobs) and mesh.cached == [64, 64]
-        assert bool((await at_rest(mesh))["state_slots"]) == ("M" in pattern)
+        assert bool((await mesh.at_rest())["state_slots"]) == ("M" in pattern)
 
 
 async def test_a_sparse_budget_applies_to_the_attention_layers_and_is_exact(tmp_path):
