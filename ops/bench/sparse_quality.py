@@ -20,7 +20,8 @@ from tokenizers import Tokenizer
 from baton.backends.interface import Floats, Head, Layers, Runtime, Span
 from baton.backends.load import fingerprint, load_head, load_layers
 from baton.host.hardware import usable_cores
-from baton.model.checkpoint.reader import Checkpoint, open_checkpoint
+from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.spec import PAGE_TOKENS
 from ops.bench.suite.cases.quality import divergence
 from ops.bench.suite.models import Model

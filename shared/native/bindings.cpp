@@ -141,7 +141,7 @@ void bind_descriptions(nb::module_& m) {
   nb::class_<LatentShape>(m, "LatentShape").def(nb::init<int, int, int, int, int, int, float, int>());
   nb::class_<Routing>(m, "Routing")
       .def(nb::init<int, bool, float, float, Numbers, Numbers, int, int, float>());
-  nb::class_<LinearShape>(m, "LinearShape").def(nb::init<int, int, int, int, bool, float, float>());
+  nb::class_<LinearShape>(m, "LinearShape").def(nb::init<int, int, int, int, bool, float, float, bool>());
   nb::class_<Convolution>(m, "Convolution")
       .def("__init__", [](Convolution* self, int taps, const Array<const float>& weights) {
         new (self) Convolution{taps, {weights.data(), weights.data() + weights.size()}};

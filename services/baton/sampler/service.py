@@ -11,7 +11,8 @@ from baton.backends.footprint import page_bytes
 from baton.backends.interface import Head, Layers
 from baton.backends.load import fingerprint, load_head, load_layers, resolve
 from baton.bus.interface import Bus, StreamWrite
-from baton.model.checkpoint.reader import Checkpoint, open_checkpoint
+from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.codec import encode
 from baton.protocol.keys import BusKeys
 from baton.protocol.leases import FileVersions, Placement, Role

@@ -7,7 +7,8 @@ import structlog
 from baton.backends.interface import Layers
 from baton.backends.load import fingerprint, load_layers
 from baton.bus.interface import Bus, StreamWrite
-from baton.model.checkpoint.reader import Checkpoint, open_checkpoint
+from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.codec import encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import BusKeys

@@ -26,7 +26,7 @@ from baton.gateway.grammar.client import constrained
 from baton.gateway.mesh.interface import Job, JobUpdate
 from baton.gateway.run.engine import RequestOutput
 from baton.host.hardware import usable_cores
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.protocol.receipt import Receipt
 from baton.verify.exchange import SavedExchange
 from baton.verify.options import VerifyOptions

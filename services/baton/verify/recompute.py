@@ -9,7 +9,7 @@ import numpy as np
 from baton.backends.interface import Floats, Ints, Pick, Runtime, Span
 from baton.backends.load import load_head, load_layers
 from baton.gateway.mesh.interface import Job
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.sampling import Finish, Token
 from baton.protocol.state import StateUse

@@ -10,7 +10,7 @@ import structlog
 
 from baton import kernels
 from baton.backends.interface import Head, Layers, Runtime
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.model.errors import ModelError
 from baton.model.quants import QUANTS
 from baton.model.sparse import check_budget

@@ -117,6 +117,7 @@ class LinearShape:
         delta_rule: bool,
         least_step: float,
         most_step: float,
+        tiled: bool,
         /,
     ) -> None: ...
 

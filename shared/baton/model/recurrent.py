@@ -76,6 +76,8 @@ class GatedDeltaNet(HeadRecurrent):
     The result is output(norm(q @ S) * silu(gate(x))). Each head is normed alone, and all by `output_norm`.
     """
 
+    tiled: bool = False  # value head h has key head h % key_heads instead
+
     def weights(self) -> dict[str, Weight]:
         keys, values = self.keys, self.values
         outputs = {"query": keys, "key": keys, "value": values, "gate": values}

@@ -63,6 +63,23 @@ class CodedTensor(Tensor, Protocol):
         ...
 
 
+@runtime_checkable
+class GgmlTensor(Tensor, Protocol):
+    """A matrix in one of GGUF's block formats. Its dtype is f32, and `read` gives the values that it stores.
+
+    A back end that reads the blocks instead keeps it at its stored size. Its `rows` are in blocks too.
+    """
+
+    @property
+    def ggml_type(self) -> str:
+        """As the `gguf` package names it, such as Q4_K."""
+        ...
+
+    def blocks(self) -> NDArray[np.uint8]:
+        """[outputs, the bytes of a row], as a GGUF file has them."""
+        ...
+
+
 def is_mxfp4(weight: Tensor) -> TypeGuard[CodedTensor]:
     return isinstance(weight, CodedTensor) and weight.coding == "mxfp4"
 

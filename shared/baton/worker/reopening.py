@@ -8,7 +8,8 @@ from typing import Generic, TypeVar
 import structlog
 
 from baton.host.tasks import ComputeThread
-from baton.model.checkpoint.reader import Checkpoint, open_checkpoint
+from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
 from baton.protocol.leases import FileVersions

@@ -101,6 +101,7 @@ struct LinearShape {
   int key_heads, value_heads, key_dim, value_dim;
   bool delta_rule;  // Gated DeltaNet has it, and Mamba-2 does not
   float least_step = 0, most_step = kInfinity;
+  bool tiled = false;  // value head h has key head h % key_heads; otherwise neighbours share one
 };
 
 struct LinearWeights {

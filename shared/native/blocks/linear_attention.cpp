@@ -144,7 +144,8 @@ class LinearAttention : public Block {
   // `mixed` begins with the row at the span's start.
   void scan(const KernelSet& kernels, const StateSpan& span, int head, const Rows& mixed, float* copy) const {
     auto matrix = [&](int slot) { return slots_.matrices(slot) + head * matrix_floats_; };
-    const int key = head / (shape_.value_heads / shape_.key_heads) * shape_.key_dim;
+    const int sharing = shape_.value_heads / shape_.key_heads;
+    const int key = (shape_.tiled ? head % shape_.key_heads : head / sharing) * shape_.key_dim;
     float* const lasting = matrix(span.slot);
     if (span.start == 0) std::fill_n(lasting, matrix_floats_, 0.0f);
     const float* from = span.start ? matrix(span.source) : lasting;

@@ -24,7 +24,7 @@ from baton.gateway.mesh.interface import JobUpdate, ModelAvailability
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.run.engine import Engine
 from baton.gateway.stored.streams import StreamStore
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.protocol.keys import BusKeys
 from baton.protocol.sampling import Token
 

@@ -17,7 +17,8 @@ from baton.batcher.cache.pools import PagePools
 from baton.batcher.forming.placement import services_bytes
 from baton.cli.config.settings import ServeSettings
 from baton.host.hardware import canonical_device, worker_hardware
-from baton.model.checkpoint.reader import Checkpoint, open_checkpoint
+from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.spec import ModelSpec
 from baton.protocol.errors import SetupError
 from baton.sampler.drafting.draft_slots import draft_state_bytes

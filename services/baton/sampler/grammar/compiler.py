@@ -8,7 +8,7 @@ from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.model.tokenizer.reader import read_tokenizer
 from baton.model.tokenizer.spelling import Spelling
 from baton.protocol.grammar import (

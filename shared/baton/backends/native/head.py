@@ -9,7 +9,7 @@ from baton.backends.interface import Floats, Pick, Runtime
 from baton.backends.native.packing import Packer, norm
 from baton.kernels import _native
 from baton.kernels.engine import kernel_seconds, start_engine
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.model.quants import head_quant
 from baton.model.weights import Linear
 from baton.protocol.sampling import Sampling, Token

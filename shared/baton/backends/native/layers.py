@@ -12,7 +12,7 @@ from baton.backends.native.builder import LayerTarget
 from baton.backends.native.packing import Packer, embedding
 from baton.kernels import _native
 from baton.kernels.engine import kernel_seconds, start_engine
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.model.spec import recurrent_states_of, states_of
 
 

@@ -26,7 +26,8 @@ def _convolution(stored: BlockTensors, state: RecurrentState, order: Sequence[in
 
 def _shape(body: HeadRecurrent, step_limits: tuple[float, float]) -> _native.LinearShape:
     heads = body.key_heads, body.value_heads, body.key_dim, body.value_dim
-    return _native.LinearShape(*heads, isinstance(body, GatedDeltaNet), *step_limits)
+    tiled = isinstance(body, GatedDeltaNet) and body.tiled
+    return _native.LinearShape(*heads, isinstance(body, GatedDeltaNet), *step_limits, tiled)
 
 
 class ShortConvBuilder(BlockBuilder[ShortConv]):

@@ -11,7 +11,7 @@ from baton.backends.torch.linear import TorchLinear
 from baton.backends.torch.ops import LOGIT_LIMIT, TorchNorm, open_device, overflows
 from baton.backends.torch.sampling import choose
 from baton.model import weights
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.model.quants import head_quant
 from baton.protocol.sampling import Token
 

@@ -21,7 +21,7 @@ from baton.backends.torch.slots.batches import state_batches
 from baton.backends.torch.slots.store import TorchSlots
 from baton.backends.torch.state import BlockOptions, TorchStep
 from baton.model.blocks import Attention, Body, Experts, LatentAttention, LayerEmbedding, Mlp
-from baton.model.checkpoint.reader import Checkpoint
+from baton.model.checkpoint.base import Checkpoint
 from baton.model.errors import ModelError
 from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
 from baton.model.spec import recurrent_states_of, states_of

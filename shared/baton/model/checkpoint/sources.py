@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.errors import ModelError
@@ -16,7 +16,10 @@ HUB_NAME = re.compile(r"(?!.*--)(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 
 
-def open_source(name: str, revision: str | None = None) -> "FolderSource | HubSnapshot":
+Source: TypeAlias = "FolderSource | HubSnapshot"
+
+
+def open_source(name: str, revision: str | None = None) -> Source:
     path = Path(os.path.expanduser(name))
     if name and os.path.isdir(path):
         if revision is not None:

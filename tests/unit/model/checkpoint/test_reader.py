@@ -12,7 +12,8 @@ from structlog.testing import capture_logs
 from baton import kernels
 from baton.backends.interface import Runtime
 from baton.backends.load import fingerprint, load_layers, resolve
-from baton.model.checkpoint.reader import INDEX, open_checkpoint
+from baton.model.checkpoint.file_names import INDEX
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from tests.support.tiny import tiny_checkpoint
 

@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from baton.backends.native.blocks import BUILDERS
 from baton.backends.native.packing import FusedMatrix
-from baton.model.checkpoint.reader import INDEX, open_checkpoint
+from baton.model.checkpoint.file_names import INDEX
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.quants import FP8_BYTES
 from baton.model.weights import CodedTensor
 from tests.support.checkpoints.codings import coded

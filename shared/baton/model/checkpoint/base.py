@@ -1,0 +1,77 @@
+"""A model's files, opened: its description, its identity and its tensors by role, whatever the format.
+
+A checkpoint gives each file's bytes as it first saw them, or raises `ModelChanged`.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+from baton.model.checkpoint.file_names import TEXT_FILES, further_text_files
+from baton.model.errors import ModelError
+from baton.model.fields import parse_object
+from baton.model.spec import ModelSpec, WeightBytes
+from baton.model.tokenizer.declared import CONFIG
+from baton.model.weights import BlockTensors, Tensor
+
+
+class Checkpoint(ABC):
+    name: str  # as the user gave it
+    commit: str | None  # of a hub model
+    spec: ModelSpec
+    is_multimodal: bool = False
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """One of the model's small files, such as its tokenizer, or None where it has none."""
+
+    def read_object(self, name: str) -> dict[str, Any] | None:
+        return None if (data := self.read(name)) is None else parse_object(data, f"{self.name}: {name}")
+
+    @abstractmethod
+    def check_unchanged(self) -> None:
+        """Raises `ModelChanged` unless the small files that were read are still the same."""
+
+    @cached_property
+    def text_digest(self) -> str:
+        """A SHA-256 of the config, the tokenizer, the chat template and the defaults."""
+        digests = [hashlib.sha256(self.read(name) or b"").digest() for name in TEXT_FILES]
+        for name in further_text_files(self.read_object(CONFIG) or {}, self.has):
+            if data := self.read(name):
+                digests.append(name.encode() + hashlib.sha256(data).digest())
+        return hashlib.sha256(b"".join(digests)).hexdigest()
+
+    def has(self, name: str) -> bool:
+        return self.read(name) is not None
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A SHA-256 of the description and the weights, wherever they are kept."""
+
+    @property
+    @abstractmethod
+    def ties_head(self) -> bool:
+        """Whether the embedding is also the head."""
+
+    @abstractmethod
+    def weight_bytes(self, quant: str = "none") -> WeightBytes: ...
+
+    def layer(self, index: int) -> list[BlockTensors]:
+        """The layer's blocks, with a tensor of the right shape for each weight that they declare."""
+        if not 0 <= index < (count := len(self.spec.layers)):
+            raise ModelError(f"{self.name} has layers 0 to {count - 1}; there is no layer {index}.")
+        return self._layer(index)
+
+    @abstractmethod
+    def _layer(self, index: int) -> list[BlockTensors]: ...
+
+    @abstractmethod
+    def embedding(self) -> Tensor: ...
+
+    @abstractmethod
+    def final_norm(self) -> Tensor: ...
+
+    @abstractmethod
+    def head(self) -> Tensor: ...
