@@ -6,6 +6,7 @@ asked for, and every tensor is checked against the config.
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -25,6 +26,7 @@ from baton.model.checkpoint.shard import Shard
 from baton.model.checkpoint.sources import Source
 from baton.model.checkpoint.storage import storage_of
 from baton.model.checkpoint.text_names import text_names, text_shards
+from baton.model.config.family import Family
 from baton.model.config.identity import identity
 from baton.model.config.quantization import check_modelopt
 from baton.model.config.tensor_names import find_tensors
@@ -138,7 +140,15 @@ class SafetensorsCheckpoint(Checkpoint):
             return {}
         return storage_of(self._family, self.spec, names)
 
+    def layout(self) -> tuple[Family, dict[str, str]]:
+        """The family, and the stored name of each of the text model's tensors. No shard is downloaded."""
+        return self._family, self._listed_names()
+
     def _layer(self, index: int) -> list[BlockTensors]:
+        return self.changed_layer(index, lambda _, tensor: tensor)
+
+    def changed_layer(self, index: int, change: Callable[[str, Tensor], Tensor]) -> list[BlockTensors]:
+        """`change` gets each stored tensor with its name, before it is cut into roles."""
         family, names = self._family, self._names
         prefix = family.LAYER_PREFIX.format(index)
         stored = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
@@ -151,7 +161,7 @@ class SafetensorsCheckpoint(Checkpoint):
         def take_outer(name: str, shape: tuple[int, ...]) -> Tensor:
             coded = self.spec.coding and find_coded(self.spec.coding, name, shape, names, locate)
             shard, stored_name = locate(name)
-            return coded or shard.tensor(stored_name, shape)
+            return change(name, coded or shard.tensor(stored_name, shape))
 
         def take(name: str, shape: tuple[int, ...]) -> Tensor:
             return take_outer(prefix + name, shape)
