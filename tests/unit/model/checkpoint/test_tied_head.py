@@ -10,7 +10,9 @@ from transformers import AutoModelForCausalLM
 
 from baton.backends.interface import Runtime
 from baton.backends.load import load_head
-from baton.model.checkpoint.reader import INDEX, Checkpoint, open_checkpoint
+from baton.model.checkpoint.file_names import INDEX
+from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
 from baton.model.errors import ModelError
 from baton.model.weights import same_values
 from tests.support.tiny import edit_json, tiny_checkpoint
@@ -59,7 +61,7 @@ def test_a_trained_head_gives_the_fingerprint_of_the_corrected_config(tmp_path, 
 def test_a_head_packed_from_the_embedding_is_not_taken_for_the_trained_one(tmp_path, monkeypatch):
     folder = tied(tmp_path / "model", np.zeros_like)
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "ties_head", True)
+        patch.setattr(SafetensorsCheckpoint, "ties_head", True)
         assert logits(folder, quant="int8").any()
     assert not logits(folder, quant="int8").any()
 
@@ -70,7 +72,7 @@ def test_a_copy_of_the_embedding_changes_neither_fingerprint_nor_head(tmp_path, 
     checkpoint = open_checkpoint(folder)
     fingerprint = checkpoint.fingerprint
     assert checkpoint.head() == checkpoint.embedding()
-    monkeypatch.setattr(Checkpoint, "ties_head", True)
+    monkeypatch.setattr(SafetensorsCheckpoint, "ties_head", True)
     assert open_checkpoint(folder).fingerprint == fingerprint
 
 
