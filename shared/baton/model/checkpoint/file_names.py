@@ -9,6 +9,7 @@ from baton.model.tokenizer.tekken import TEKKEN
 
 SINGLE_SHARD = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
 QUANT_CONFIG = "hf_quant_config.json"  # where NVIDIA's ModelOpt says how it stored the weights
 TEMPLATE = "chat_template.jinja"
 TEMPLATE_CONFIGS = ("chat_template.json", "processor_config.json")  # where a processor keeps its template

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from baton.model.checkpoint.gguf.names import LABEL
 from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.errors import ModelError
 
@@ -19,6 +20,15 @@ class FolderSource:
             return sorted(os.listdir(self.path))
         except OSError as error:
             raise ModelError(f"Cannot read {self.path}: {error.strerror}.") from error
+
+    def model_names(self) -> list[str]:
+        """As `names`, with what lies in folders that are named for a quantisation, such as Q8_0."""
+        names = self.names()
+        folders = [name for name in names if LABEL.fullmatch(name) and os.path.isdir(self.path / name)]
+        return names + [f"{sub}/{name}" for sub in folders for name in FolderSource(self.path / sub).names()]
+
+    def has(self, name: str) -> bool:
+        return self.file(name) is not None
 
     def file(self, name: str) -> Path | None:
         """None where the model has no such file."""

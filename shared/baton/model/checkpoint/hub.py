@@ -78,6 +78,12 @@ class HubSnapshot:
         """The model's files, downloaded or not."""
         return sorted(self._folder.names() if self._listing is None else self._listing)
 
+    def model_names(self) -> list[str]:
+        return self.names()
+
+    def has(self, name: str) -> bool:
+        return name in self.model_names()
+
     def file(self, name: str) -> Path | None:
         if path := self._folder.file(name):
             return path
@@ -167,8 +173,8 @@ class HubSnapshot:
 class HubRepository:
     """A hub model's entry in the cache, and the calls that fill it."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, tag: str | None = None) -> None:
+        self.name, self.tag = name, tag
         self.path = _entry(name)
 
     def snapshot(self, revision: str | None) -> HubSnapshot:

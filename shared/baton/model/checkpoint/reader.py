@@ -1,12 +1,31 @@
-"""Opens a model by its name, in whichever format its files have."""
+"""Opens a model by its name, in whichever format its files have.
+
+The readers of GGUF and of adapters are imported where they are needed, which keeps other starts quick.
+"""
 
 import os
 
 from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.file_names import ADAPTER_CONFIG, INDEX, SINGLE_SHARD
 from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
-from baton.model.checkpoint.sources import open_source
+from baton.model.checkpoint.sources import Source, locate
 
 
-def open_checkpoint(name_or_folder: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
-    name = os.fspath(name_or_folder)
-    return SafetensorsCheckpoint(name, open_source(name, revision))
+def open_checkpoint(name_or_path: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
+    name = os.fspath(name_or_path)
+    source, first = locate(name, revision)
+    if first is not None:
+        from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint
+        from baton.model.checkpoint.gguf.files import GgufFiles
+
+        return GgufCheckpoint(GgufFiles(name, source, first))
+    if is_adapter(source):
+        from baton.model.checkpoint.adapter import AdapterCheckpoint
+
+        return AdapterCheckpoint(name, source, open_checkpoint)
+    return SafetensorsCheckpoint(name, source)
+
+
+def is_adapter(source: Source) -> bool:
+    names = source.names()
+    return ADAPTER_CONFIG in names and SINGLE_SHARD not in names and INDEX not in names

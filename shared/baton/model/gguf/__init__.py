@@ -1,0 +1,1 @@
+"""The GGUF format: its header, and what its keys and tensor names mean."""
