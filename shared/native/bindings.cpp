@@ -12,6 +12,7 @@
 #include "engine/dispatch.h"
 #include "engine/head.h"
 #include "engine/pack.h"
+#include "engine/rounding.h"
 #include "engine/self_check.h"
 #include "engine/stack.h"
 
@@ -99,6 +100,13 @@ void bind_weights(nb::module_& m) {
                 "the bytes to pack do not fit the matrix's shape");
         pack(engine, {source.data(), from, outputs, inputs}, format, to.data());
       },
+      Unlocked());
+
+  m.def(
+      "round_blocks",
+      [](Engine& engine, const std::string& type, const Array<const float>& values,
+         const Array<const float>& gains,
+         const Array<uint8_t>& to) { round_blocks(engine, type, view(values), view(gains), view(to)); },
       Unlocked());
 
   nb::class_<HeldMatrix>(m, "Matrix")

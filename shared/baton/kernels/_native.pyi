@@ -29,6 +29,14 @@ def pack(
     to: NDArray[np.uint8],
     /,
 ) -> None: ...
+def round_blocks(
+    engine: Engine,
+    ggml_type: str,
+    values: NDArray[np.float32],
+    gains: NDArray[np.float32],
+    to: NDArray[np.uint8],
+    /,
+) -> None: ...
 
 class Engine:
     def __init__(self, kernel_set: str, threads: int, /) -> None: ...

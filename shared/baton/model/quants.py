@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, get_args
 
 Quant = Literal["none", "int8", "int4", "mxfp4"]
 QUANTS: tuple[str, ...] = get_args(Quant)
+K_QUANTS = ("q4k", "q5k", "q6k")  # for these, the checkpoint's tensors arrive rounded already
 QUANT_BLOCK = 32  # consecutive inputs of one output, which share a scale
 QUANT_BLOCK_BYTES = {"int8": 34, "int4": 18, "mxfp4": 17}
 FP8_OUTPUTS = 16  # the native back end holds a float32 scale for a block of each of so many outputs
