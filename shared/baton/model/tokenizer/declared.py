@@ -15,6 +15,7 @@ from baton.model.errors import ModelError
 
 CONFIG, SPECIAL_MAP, ADDED = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
 DECODER = "added_tokens_decoder"
+CHAT_BOS = "baton_chat_bos_id"  # in a GGUF's configuration: starts a chat's prompt if its template does not
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 
 Entry = dict[str, Any]  # as in the `added_tokens` of `tokenizer.json`

@@ -1,0 +1,105 @@
+"""A GGUF's tokenizer, as the `tokenizer.json` that gives the ids that llama.cpp gives."""
+
+from typing import Any
+
+from baton.model.fields import BadField
+from baton.model.gguf.text.keys import PREFIX, Metadata, read_flag, read_value
+from baton.model.gguf.text.merges import listed_merges, scored_merges
+from baton.model.gguf.text.rules import SENTENCEPIECE
+from baton.model.gguf.text.tokens import GgufTokens
+from baton.model.tokenizer.alphabet import byte_alphabet
+
+Json = dict[str, Any]
+
+_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+_KEEP_SPACES = ("<unk>", "<s>", "<|endoftext|>")  # Phi-3's other tokens swallow the spaces after them
+
+
+def tokenizer_document(metadata: Metadata, tokens: GgufTokens) -> Json:
+    by_scores = tokens.rule is SENTENCEPIECE
+    scheme = read_value(metadata, key := PREFIX + "metaspace.prepend_scheme", str)
+    if not by_scores and scheme not in (None, "never"):
+        raise BadField.unsupported(key, scheme, "Serve the model's safetensors.")
+    pads_start = by_scores and read_flag(metadata, PREFIX + "add_space_prefix", True)
+    model = {
+        "type": "BPE",
+        "byte_fallback": not tokens.rule.in_bytes,
+        "ignore_merges": tokens.rule.whole_words,
+        "vocab": tokens.ids,
+        "merges": (scored_merges if by_scores else listed_merges)(metadata, tokens),
+    }
+    if by_scores and tokens.matched.get(unknown := tokens.roles["unknown"]):
+        model["unk_token"] = tokens.pieces[unknown]
+    return {
+        "version": "1.0",
+        "added_tokens": _added_tokens(metadata, tokens),
+        **(_byte_steps(tokens) if tokens.rule.in_bytes else _character_steps(tokens, pads_start)),
+        "post_processor": _post_processor(tokens),
+        "model": model,
+    }
+
+
+def _added_tokens(metadata: Metadata, tokens: GgufTokens) -> list[Json]:
+    """The format has no flag for `rstrip`, so llama.cpp goes by the model's name."""
+    name = (read_value(metadata, "general.name", str) or "").lower()
+    strips = "phi-3" in name or "phi3" in name
+    flags = {"single_word": False, "lstrip": False, "normalized": False}
+    return [
+        {"id": token, "content": text, "rstrip": strips and text not in _KEEP_SPACES, "special": special}
+        | flags
+        for token, special in tokens.matched.items()
+        for text in (tokens.pieces[token],)
+    ]
+
+
+def _byte_steps(tokens: GgufTokens) -> Json:
+    steps = [*map(_split, tokens.rule.patterns), _BYTE_LEVEL]
+    # A byte that has no token is dropped, and must still keep its neighbours apart.
+    if lacking := [letter for letter in byte_alphabet() if letter not in tokens.ids]:
+        steps.append(_split("[" + "".join(rf"\x{{{ord(letter):x}}}" for letter in lacking) + "]"))
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}, "decoder": _BYTE_LEVEL}
+
+
+def _character_steps(tokens: GgufTokens, pads_start: bool) -> Json:
+    """With `pads_start`, a space goes before the text and after each token that was matched whole."""
+    normalizers: list[Json] = [_replace(" ", "▁")]
+    decoders: list[Json] = [_replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    if pads_start:
+        normalizers.insert(0, {"type": "Prepend", "prepend": "▁"})
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    splits = list(map(_split, tokens.rule.patterns))
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits} if splits else None,
+        "decoder": {"type": "Sequence", "decoders": decoders},
+    }
+
+
+def _post_processor(tokens: GgufTokens) -> Json | None:
+    """What a plain completion's prompt gets around it."""
+    if not (tokens.adds_bos or tokens.adds_eos):
+        return None
+    roles = [role for role, adds in (("bos", tokens.adds_bos), ("eos", tokens.adds_eos)) if adds]
+
+    def around(text: str) -> list[Json]:
+        steps: list[Json] = [{"SpecialToken": {"id": role, "type_id": 0}} for role in roles]
+        steps.insert(int(tokens.adds_bos), {"Sequence": {"id": text, "type_id": 0}})
+        return steps
+
+    return {
+        "type": "TemplateProcessing",
+        "single": around("A"),
+        "pair": around("A") + around("B"),
+        "special_tokens": {
+            role: {"id": role, "ids": [tokens.roles[role]], "tokens": [tokens.pieces[tokens.roles[role]]]}
+            for role in roles
+        },
+    }
+
+
+def _split(pattern: str) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def _replace(old: str, new: str) -> Json:
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}

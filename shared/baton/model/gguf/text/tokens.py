@@ -1,0 +1,128 @@
+"""A GGUF's tokens: their pieces, which of them are matched whole in a text, and which have a role.
+
+Files often leave roles out or mistype a token, so llama.cpp also knows many tokens by their text. The same
+texts count here, or prompts would be cut and replies would end elsewhere than they do there.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from baton.model.fields import BadField
+from baton.model.gguf.text.keys import PREFIX, Metadata, Value, read_flag, read_list, read_value
+from baton.model.gguf.text.rules import GEMMA4, SENTENCEPIECE, TextRule, read_rule
+
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5  # of `token_type`
+
+_ENDS = (
+    "</s> <eos> [EOS] <EOT> _<EOT> [EOT] [e~[ <end_of_turn> <end_of_utterance> <turn|> <|tool_response> "
+    "<|endoftext|> <|end_of_text|> <|im_end|> <|ifm|im_end|> <|end|> <|eot|> <|eot_id|> <|eom_id|> "
+    "<|return|> <|call|> <|calls|> <|flush|> <\uff5cend▁of▁sentence\uff5c>"
+)
+# For each role in filling the middle of a text: the keys that may give it, and else the texts that have it.
+_INFILL = {
+    "fim_pre prefix": "<|fim_prefix|> <fim-prefix> <fim_prefix> <\uff5cfim▁begin\uff5c> <PRE> ▁<PRE> "
+    "<|code_prefix|> <|prefix|>",
+    "fim_suf suffix": "<|fim_suffix|> <fim-suffix> <fim_suffix> <\uff5cfim▁hole\uff5c> <SUF> ▁<SUF> "
+    "<|code_suffix|> <|suffix|>",
+    "fim_mid middle": "<|fim_middle|> <fim-middle> <fim_middle> <\uff5cfim▁end\uff5c> <MID> ▁<MID> "
+    "<|code_middle|> <|middle|>",
+    "fim_pad": "<|fim_pad|> <fim-pad> <fim_pad> <PAD> [PAD]",
+    "fim_rep": "<|fim_repo|> <|repo_name|> <fim-repo> <REPO> <reponame>",
+    "fim_sep": "<|file_sep|>",
+}
+_ENDING_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+_HARMONY = "<|start|> <|channel|> <|constrain|> <|message|>"
+_BPE_BOS = 11  # llama.cpp's start and end for a byte-level vocabulary that names none
+
+
+@dataclass(frozen=True)
+class GgufTokens:
+    rule: TextRule
+    pieces: Sequence[str]  # by id, less the rows at the end that only pad the model
+    ids: dict[str, int]
+    matched: dict[int, bool]  # those that are found whole in a text, and whether each is a control token
+    roles: dict[str, int]  # by the word in the key, such as `bos`
+    ends: list[int]  # a reply stops at any of them
+    adds_bos: bool
+    adds_eos: bool
+
+
+def read_tokens(metadata: Metadata) -> GgufTokens:
+    rule = read_rule(metadata)
+    pieces = _read_pieces(metadata)
+    types = read_by_token(metadata, "token_type", int, len(pieces)) or [NORMAL] * len(pieces)
+    roles = _read_roles(metadata, len(pieces))
+    count = len(pieces)
+    while count and types[count - 1] == UNUSED and pieces[count - 1].startswith("[PAD"):
+        count -= 1
+    pieces = pieces[: max(count, max(roles.values(), default=0) + 1)]
+    ids = _numbered(pieces)
+    kinds = (UNKNOWN, CONTROL, USER_DEFINED)
+    matched = {i: kind != USER_DEFINED for i, kind in enumerate(types[: len(pieces)]) if kind in kinds}
+
+    def having(texts: str) -> list[int]:
+        return [ids[text] for text in texts.split() if text in ids]
+
+    roles = _default_roles(rule, len(pieces), matched) | roles
+    for keys, texts in _INFILL.items():
+        if roles.keys().isdisjoint(keys.split()) and (found := having(texts)):
+            roles[keys.split()[0]], matched[found[0]] = found[0], True
+    matched |= dict.fromkeys(having(f"{_ENDS} {_HARMONY}"), True)
+    ends = {*having(_ENDS), *(roles[role] for role in _ENDING_ROLES if role in roles)}
+    if having("<|return|> <|flush|>") and having("<|call|> <|calls|>"):
+        ends -= {*having("<|end|>")}  # in gpt-oss it ends one message of a reply
+    if "<|tool_response>" in ids and "</s>" in ids:  # in Gemma 4 it is a tag of HTML
+        ends.remove(ids["</s>"])
+        del matched[ids["</s>"]]
+
+    adds_bos = read_flag(metadata, PREFIX + "add_bos_token", rule.adds_bos) or rule is GEMMA4
+    adds_eos = read_flag(metadata, PREFIX + "add_eos_token", False)
+    for role, adds in (("bos", adds_bos), ("eos", adds_eos)):
+        if adds and role not in roles:
+            raise BadField(f"{PREFIX}{role}_token_id names no token, and every prompt needs that token.")
+    return GgufTokens(
+        rule, pieces, ids, dict(sorted(matched.items())), roles, sorted(ends), adds_bos, adds_eos
+    )
+
+
+def read_by_token(metadata: Metadata, name: str, kind: type[Value], count: int) -> list[Value] | None:
+    """An array with a value for each of `count` tokens."""
+    values = read_list(metadata, PREFIX + name, kind)
+    if values is not None and len(values) < count:
+        raise BadField(f"{PREFIX}{name} has {len(values)} entries for {count} tokens. The file is damaged.")
+    return values
+
+
+def _read_pieces(metadata: Metadata) -> list[str]:
+    pieces = read_list(metadata, PREFIX + "tokens", str)
+    if not pieces:
+        raise BadField.wrong(PREFIX + "tokens", pieces, "an array with the text of each token")
+    return [piece or f"[EMPTY_{i}]" for i, piece in enumerate(pieces)] if "" in pieces else pieces
+
+
+def _numbered(pieces: Sequence[str]) -> dict[str, int]:
+    ids = dict(zip(pieces, range(len(pieces)), strict=True))
+    if len(ids) < len(pieces):
+        piece = Counter(pieces).most_common(1)[0][0]
+        raise BadField(
+            f"{PREFIX}tokens has {piece[:40]!r} as both token {pieces.index(piece)} and token {ids[piece]}. "
+            "Convert the model again."
+        )
+    return ids
+
+
+def _read_roles(metadata: Metadata, count: int) -> dict[str, int]:
+    """An id that no token has counts as absent: some converters write -1 for none."""
+    roles = ("bos", "eos", "eot", "eom", "unknown", "padding", *" ".join(_INFILL).split())
+    given = {role: read_value(metadata, f"{PREFIX}{role}_token_id", int) for role in roles}
+    return {role: token for role, token in given.items() if token is not None and 0 <= token < count}
+
+
+def _default_roles(rule: TextRule, count: int, matched: dict[int, bool]) -> dict[str, int]:
+    if rule is SENTENCEPIECE:
+        return {role: token for token, role in enumerate(("unknown", "bos", "eos")) if token < count}
+    if rule is GEMMA4 or count <= _BPE_BOS:
+        return {}
+    # In most vocabularies that token is a comma, at which no reply should end.
+    return dict.fromkeys(("bos", "eos") if _BPE_BOS in matched else ("bos",), _BPE_BOS)
