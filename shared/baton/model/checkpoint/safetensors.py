@@ -96,7 +96,7 @@ class SafetensorsCheckpoint(Checkpoint):
         """A stored head with other values outranks the config."""
         if not self._may_tie:
             return False
-        names = self._listed_names()
+        names = self.listed_names()
         embedding, head = self._family.EMBEDDING, self._family.HEAD
         if head not in names or embedding not in names:
             return True
@@ -127,7 +127,7 @@ class SafetensorsCheckpoint(Checkpoint):
         if self.spec.coding is None:
             return {}
         try:
-            names = self._listed_names()
+            names = self.listed_names()
         except ModelError as error:
             if self.commit is None:
                 raise
@@ -140,9 +140,9 @@ class SafetensorsCheckpoint(Checkpoint):
             return {}
         return storage_of(self._family, self.spec, names)
 
-    def layout(self) -> tuple[Family, dict[str, str]]:
-        """The family, and the stored name of each of the text model's tensors. No shard is downloaded."""
-        return self._family, self._listed_names()
+    @property
+    def family(self) -> Family:
+        return self._family
 
     def _layer(self, index: int) -> list[BlockTensors]:
         return self.changed_layer(index, lambda _, tensor: tensor)
@@ -227,7 +227,7 @@ class SafetensorsCheckpoint(Checkpoint):
         """The stored name of each of the text model's tensors."""
         return text_names(self._index or self._shard(SINGLE_SHARD).entries)
 
-    def _listed_names(self) -> dict[str, str]:
+    def listed_names(self) -> dict[str, str]:
         """As `_names`, but of a shard that is not downloaded it fetches only the header."""
         remote = None if self._index else self._source.remote_tensors(SINGLE_SHARD)
         return text_names(remote) if remote else self._names

@@ -1,0 +1,253 @@
+"""A PEFT LoRA adapter as a model: its base, with the adapter merged into each tensor as that is read.
+
+Opening reads the base's small files and the adapter's header. Nothing merged is written anywhere.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.coded_tensors import has_scales
+from baton.model.checkpoint.file_names import (
+    ADAPTER_CONFIG,
+    INDEX,
+    NAMED_TEMPLATES,
+    SINGLE_SHARD,
+    TEMPLATE,
+    TEMPLATE_CONFIGS,
+)
+from baton.model.checkpoint.folder import FolderSource
+from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
+from baton.model.checkpoint.shard import Shard
+from baton.model.checkpoint.sources import Source, open_source
+from baton.model.checkpoint.storage import FUSED, FUSED_LATENT
+from baton.model.checkpoint.text_names import text_names
+from baton.model.errors import ModelChanged, ModelError
+from baton.model.fields import parse_object, read_bytes, reading
+from baton.model.lora.changes import TensorChange, read_changes, share_tied
+from baton.model.lora.merged import LowRank
+from baton.model.lora.options import read_options
+from baton.model.lora.sizes import MergedSizes
+from baton.model.spec import WeightBytes, weights_of
+from baton.model.tokenizer.declared import ADDED, CONFIG
+from baton.model.weights import BlockTensors, Tensor
+
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+TEMPLATE_FILES = (TEMPLATE, *NAMED_TEMPLATES.values(), *TEMPLATE_CONFIGS)
+UNCHANGED = TensorChange()
+
+
+def is_adapter(source: Source) -> bool:
+    """A folder that has a model's weights too is that model, as after a merge."""
+    names = set(source.names())
+    return ADAPTER_CONFIG in names and not names & {SINGLE_SHARD, INDEX}
+
+
+class AdapterCheckpoint(Checkpoint):
+    def __init__(self, name: str, source: Source, open_base: Callable[[str, str | None], Checkpoint]) -> None:
+        self.name, self.commit, self._source = name, source.commit, source
+        self._small: dict[str, bytes | None] = {}
+        self._where = f"{name}: {ADAPTER_CONFIG}"
+        values = parse_object(self._own(ADAPTER_CONFIG) or b"", self._where)
+        self._options = read_options(values, self._where)
+        tensors = self._read_tensors()
+        self._base = self._open_base(open_base)
+        self.is_multimodal = self._base.is_multimodal
+        self._changes = self._text_changes(tensors)
+        self._factors = lru_cache(maxsize=1)(LowRank.factors)  # a matrix is read in many pieces
+        self.spec = replace(self._base.spec, vocab=self._vocab())
+
+    def _open_base(self, open_base: Callable[[str, str | None], Checkpoint]) -> SafetensorsCheckpoint:
+        named = self._options.base_model_name_or_path
+        where = f"base_model_name_or_path in its {ADAPTER_CONFIG}"
+        advice = f"Set {where} to the folder or hub name of the model that it was trained on"
+        if self.commit is not None:
+            advice += f", in a copy made by `hf download {self.name} --local-dir FOLDER`"
+        if not named:
+            raise ModelError(f"{self.name} is an adapter that names no base model. {advice}.")
+        path = os.path.expanduser(named)
+        if isinstance(self._source, FolderSource) and os.path.exists(beside := self._source.path / path):
+            path = os.fspath(beside)
+        revision = None if os.path.exists(path) else self._options.revision or None
+        try:
+            if not os.path.isfile(path) and is_adapter(open_source(path, revision)):
+                raise ModelError("It is an adapter too, and Baton merges only one.")
+            if not isinstance(base := open_base(path, revision), SafetensorsCheckpoint):
+                raise ModelError("It is a GGUF model, and an adapter needs a safetensors one.")
+        except ModelError as error:
+            reason = str(error)
+            if "bitsandbytes" in reason:
+                reason = "It is stored in a format of bitsandbytes, which Baton does not read."
+                advice = f"Set {where} to the unquantised model, which is often the name less -bnb-4bit"
+            elif revision:
+                advice += f", and check revision ({revision!r}) there"
+            message = f"{self.name} is an adapter whose base, {named}, cannot be used. {reason} {advice}."
+            raise ModelError(message) from error
+        return base
+
+    def _read_tensors(self) -> dict[str, Tensor]:
+        if (file := self._source.pinned(ADAPTER_WEIGHTS)) is None:
+            advice = "Copy it from the folder that PEFT saved."
+            if "adapter_model.bin" in self._source.names():
+                advice = "adapter_model.bin is a pickle file, which can run code; convert it to safetensors."
+            raise ModelError(f"{self.name} has no {ADAPTER_WEIGHTS}. {advice}")
+        self._file, shard = file, Shard(file)
+        for name, entry in shard.entries.items():
+            if not entry.shape or not all(type(size) is int and size > 0 for size in entry.shape):
+                raise ModelError(
+                    f"{shard.path}: {name} has shape {list(entry.shape)}. Save the adapter again, with its "
+                    "weights gathered from all devices."
+                )
+        return {
+            name.removeprefix("base_model.model."): shard.tensor(name, entry.shape)
+            for name, entry in shard.entries.items()
+        }
+
+    def _text_changes(self, tensors: dict[str, Tensor]) -> dict[str, TensorChange]:
+        """By the names that a text model alone has. The towers are not served, so theirs are left out."""
+        kept = set(text_names(tensors).values())
+        if not self.is_multimodal and (strays := tensors.keys() - kept):
+            raise self._stray(min(strays))
+        with reading(self._where):
+            changes = read_changes({name: tensors[name] for name in sorted(kept)}, self._options, self.name)
+        if not changes:
+            raise ModelError(f"{self.name}: {ADAPTER_WEIGHTS} has no tensor for the text model.")
+        return {name: changes[trained] for name, trained in text_names(changes).items()}
+
+    def _stray(self, name: str) -> ModelError:
+        return ModelError(
+            f"{self.name} changes the tensor {name}, which its base, {self._base.name}, does not have. "
+            "Check that base_model_name_or_path names the model that it was trained on."
+        )
+
+    def _vocab(self) -> int:
+        """Training may have resized the tables."""
+        family, spec = self._base.family, self._base.spec
+        saved = [self._changes.get(name, UNCHANGED).saved for name in (family.EMBEDDING, family.HEAD)]
+        vocab = next((each.shape[0] for each in saved if each), spec.vocab)
+        for weight in weights_of(block for layer in spec.layers for block in layer):
+            if weight.looked_up and weight.shape[0] < vocab:
+                raise ModelError(
+                    f"{self.name} has {vocab} tokens, and its base's per-layer embeddings {weight.shape[0]}. "
+                    "Baton does not resize those; merge the adapter with PEFT, and serve the result."
+                )
+        return vocab
+
+    @cached_property
+    def _checked_changes(self) -> dict[str, TensorChange]:
+        """Apart from opening, because the base's names may have to be fetched."""
+        family, names = self._base.family, self._base.listed_names()
+        for name in sorted(self._changes.keys() - names.keys() - {family.EMBEDDING, family.HEAD}):
+            layers = (
+                each
+                for each in range(len(self.spec.layers))
+                if name.startswith(family.LAYER_PREFIX.format(each))
+            )
+            if not any(part in name for layer in layers for part in family.ignored_tensors(layer)):
+                if self._changes[name].added:
+                    raise ModelError(f"{self._where}: lora_bias cannot be merged, as the base has no {name}.")
+                raise self._stray(name)
+        return self._changes
+
+    @cached_property
+    def _table_changes(self) -> list[TensorChange]:
+        """The embedding's and the head's."""
+        family = self._base.family
+        embedding, head = (
+            self._checked_changes.get(each, UNCHANGED) for each in (family.EMBEDDING, family.HEAD)
+        )
+        if (embedding, head) == (UNCHANGED, UNCHANGED) or not self._base.ties_head:
+            return [embedding, head]
+        return share_tied(embedding, head, self._options.ensure_weight_tying)
+
+    def _own(self, name: str) -> bytes | None:
+        if name not in self._small:
+            self._small[name] = self._read_now(name)
+        return self._small[name]
+
+    def _read_now(self, name: str) -> bytes | None:
+        return read_bytes(path) if (path := self._source.file(name)) else None
+
+    def _own_tokenizer_config(self) -> dict[str, object]:
+        return {} if (data := self._own(CONFIG)) is None else parse_object(data, f"{self.name}: {CONFIG}")
+
+    @cached_property
+    def _has_template(self) -> bool:
+        return bool(self._own(TEMPLATE) or self._own_tokenizer_config().get("chat_template"))
+
+    def read(self, name: str) -> bytes | None:
+        """The adapter's own, or else the base's, unless that would outrank another file of the adapter."""
+        if name == "config.json":
+            return self._base.read(name)
+        if (own := self._own(name)) is None:
+            is_replaced = name in ("special_tokens_map.json", ADDED) and self._own(CONFIG) is not None
+            is_hidden = is_replaced or (name in TEMPLATE_FILES and self._has_template)
+            return None if is_hidden else self._base.read(name)
+        is_bare = name == CONFIG and not self._has_template
+        if is_bare and (template := (self._base.read_object(CONFIG) or {}).get("chat_template")):
+            return json.dumps(self._own_tokenizer_config() | {"chat_template": template}).encode()
+        return own
+
+    def check_unchanged(self) -> None:
+        self._base.check_unchanged()
+        for name, data in self._small.items():
+            if data != self._read_now(name):
+                raise ModelChanged(f"{self.name}: {name} changed after it was read. Start again.")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        family, (embedding, head) = self._base.family, self._table_changes
+        changes = self._checked_changes | {family.EMBEDDING: embedding, family.HEAD: head}
+        settings = {name: [bool(each.saved), *each.settings] for name, each in changes.items()}
+        hashed = json.dumps(["lora", self._base.fingerprint, self._file.digest, settings], sort_keys=True)
+        self.check_unchanged()
+        return hashlib.sha256(hashed.encode()).hexdigest()
+
+    @property
+    def ties_head(self) -> bool:
+        return self._base.ties_head and self._table_changes[0] == self._table_changes[1]
+
+    def weight_bytes(self, quant: str = "none") -> WeightBytes:
+        base, names, coding = self._base, self._base.listed_names(), self.spec.coding
+        sizes = MergedSizes(
+            self.spec,
+            base.family,
+            names,
+            {name: change.dtype for name, change in self._checked_changes.items()},
+            lambda name: coding is not None and has_scales(coding, name, names),
+            (*FUSED, *FUSED_LATENT),
+        )
+        embedding, head = (None if each == UNCHANGED else each.dtype for each in self._table_changes)
+        return sizes.grown(base.weight_bytes(quant), quant, base.spec.vocab, embedding, head)
+
+    def _merged(self, name: str, base: Tensor, change: TensorChange) -> Tensor:
+        return change.apply(base, f"{self.name}: {name}", self._factors)
+
+    def _layer(self, index: int) -> list[BlockTensors]:
+        changes = self._checked_changes
+        return self._base.changed_layer(
+            index, lambda name, tensor: self._merged(name, tensor, changes.get(name, UNCHANGED))
+        )
+
+    def embedding(self) -> Tensor:
+        return self._table(self._base.family.EMBEDDING, self._base.embedding, self._table_changes[0])
+
+    def final_norm(self) -> Tensor:
+        name = self._base.family.FINAL_NORM
+        return self._merged(name, self._base.final_norm(), self._checked_changes.get(name, UNCHANGED))
+
+    def head(self) -> Tensor:
+        return self._table(self._base.family.HEAD, self._base.head, self._table_changes[1])
+
+    def _table(self, name: str, base: Callable[[], Tensor], change: TensorChange) -> Tensor:
+        table, shape = change.saved or base(), (self.spec.vocab, self.spec.hidden)
+        if table.shape != shape:
+            raise ModelError(
+                f"{self.name}: {name} has shape {list(table.shape)}, and the model needs {list(shape)}. An "
+                "adapter with a resized vocabulary must save both the embedding and the head."
+            )
+        return self._merged(name, table, change)

@@ -1,0 +1,1 @@
+"""PEFT LoRA adapters: their options, what their tensors change, and the merged weights."""
