@@ -1,7 +1,7 @@
 """A stored matrix seen in another arrangement. Like any `Tensor`, a view reads nothing until it is asked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from baton.model.coded import CodedMatrix
+from baton.model.ggml import GgmlMatrix
 from baton.model.quants import QUANT_BLOCK
-from baton.model.weights import CodedTensor, DType, Tensor
+from baton.model.weights import CodedTensor, DType, Tensor, widen
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,13 @@ class Transposed:
     columns: range
 
     @staticmethod
-    def of(stored: Tensor) -> "Transposed":
-        """FP8 stays coded where its scales, seen this way, still cover whole blocks of inputs."""
+    def of(stored: Tensor) -> Tensor:
+        """FP8 stays coded where its scales, seen this way, still cover whole blocks of inputs.
+
+        Of a whole transposed matrix, it is the stored one.
+        """
+        if isinstance(stored, Transposed) and len(stored.columns) == stored.stored.shape[1]:
+            return stored.stored
         columns = range(stored.shape[1])
         if isinstance(stored, CodedTensor) and stored.coding == "fp8":
             scales = stored.scales()
@@ -65,10 +71,10 @@ class TransposedFp8(Transposed):
 
 @dataclass(frozen=True)
 class Strided:
-    """Some `entries` of a stored vector, or rows of a matrix."""
+    """Some `entries` of a stored vector, or rows of a matrix, in any order."""
 
     stored: Tensor
-    entries: range
+    entries: Sequence[int]
 
     @property
     def dtype(self) -> DType:
@@ -79,7 +85,9 @@ class Strided:
         return len(self.entries), *self.stored.shape[1:]
 
     def read(self) -> NDArray[Any]:
-        return self.stored.read()[self.entries.start : self.entries.stop : self.entries.step].copy()
+        wanted, row = np.asarray(self.entries), self.stored.shape[1:]
+        first, count = int(wanted.min()), int(np.ptp(wanted)) + 1
+        return self.stored.part(first * math.prod(row), (count, *row)).read()[wanted - first]
 
     def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
         return self.rows(start // math.prod(self.shape[1:]), shape[0])
@@ -92,9 +100,41 @@ def every_other(tensor: Tensor, first: int) -> Tensor:
     """Rows `first`, `first` + 2 and so on. Those of a coded matrix are coded."""
     if isinstance(tensor, Transposed):
         return replace(tensor, columns=tensor.columns[first::2])
-    if isinstance(tensor, CodedMatrix):
+    if isinstance(tensor, CodedMatrix | GgmlMatrix):
         return replace(tensor, outputs=tensor.outputs[first::2])
     return Strided(tensor, range(first, tensor.shape[0], 2))
+
+
+def reordered(tensor: Tensor, entries: Sequence[int]) -> Tensor:
+    """These rows of a matrix, or entries of a vector. Those in GGUF's blocks stay in them."""
+    if isinstance(tensor, GgmlMatrix):
+        return replace(tensor, outputs=tuple(tensor.outputs[each] for each in entries))
+    return Strided(tensor, tuple(entries))
+
+
+@dataclass(frozen=True)
+class Computed:
+    """Values of a small stored tensor in float32, from number `start` on, after any `change` to them all."""
+
+    stored: Tensor
+    shape: tuple[int, ...]
+    change: Callable[[NDArray[np.float32]], NDArray[np.float32]] | None = None
+    start: int = 0
+
+    @property
+    def dtype(self) -> DType:
+        return "f32"
+
+    def read(self) -> NDArray[np.float32]:
+        values = widen(self.stored.read()).ravel()
+        values = self.change(values) if self.change else values
+        return values[self.start : self.start + math.prod(self.shape)].reshape(self.shape)
+
+    def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
+        return replace(self, start=self.start + start, shape=shape)
+
+    def rows(self, first: int, count: int) -> Tensor:
+        return self.part(first * self.shape[-1], (count, self.shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -105,22 +145,29 @@ class Joined:
 
     @staticmethod
     def of(pieces: Sequence[Tensor]) -> Tensor:
-        """Pieces of one coded matrix stay coded."""
+        """Pieces of one coded matrix stay coded, and those of one in GGUF's blocks stay in them."""
         if len(pieces) == 1:
             return pieces[0]
+        blocks = [each for each in pieces if isinstance(each, GgmlMatrix)]
+        if len(blocks) == len(pieces) and all(each.stored is blocks[0].stored for each in blocks):
+            return replace(blocks[0], outputs=tuple(row for each in blocks for row in each.outputs))
         coded = tuple(each for each in pieces if isinstance(each, CodedTensor))
         return JoinedCodes(coded) if coded else Joined(tuple(pieces))
 
     @property
     def dtype(self) -> DType:
-        return self.pieces[0].dtype
+        dtypes = {each.dtype for each in self.pieces}
+        return dtypes.pop() if len(dtypes) == 1 else "f32"
 
     @property
     def shape(self) -> tuple[int, ...]:
         return sum(each.shape[0] for each in self.pieces), *self.pieces[0].shape[1:]
 
     def read(self) -> NDArray[Any]:
-        return np.concatenate([each.read() for each in self.pieces])
+        dtype = self.dtype
+        return np.concatenate(
+            [each.read() if each.dtype == dtype else widen(each.read()) for each in self.pieces]
+        )
 
     def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
         """Of whole rows."""

@@ -37,9 +37,12 @@ def identity(family: Family, spec: ModelSpec) -> list[Any]:
 
     They do not say which weights share a scale.
     """
-    plain = replace(spec, stored_bytes=2, coding=None)
-    described = _flat(family, spec) if family.TYPE in FLAT else [_by_name(plain)]
+    described = _flat(family, spec) if family.TYPE in FLAT else [named_identity(spec)]
     return [*described, {"tile": spec.coding.tile}] if spec.coding and spec.coding.tile else described
+
+
+def named_identity(spec: ModelSpec) -> Any:
+    return _by_name(replace(spec, stored_bytes=2, coding=None))
 
 
 def _by_name(value: Any) -> Any:

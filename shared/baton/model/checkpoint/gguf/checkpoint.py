@@ -1,0 +1,189 @@
+"""A checkpoint in one GGUF file, or in a split set.
+
+Opening reads the header, and checks every tensor's name and shape against the metadata. The small files of a
+safetensors folder are made from the metadata when they are asked for.
+"""
+
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import structlog
+
+from baton.model.blocks import Weight
+from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.gguf.files import GgufFiles
+from baton.model.checkpoint.gguf.layout import BlockLayout, StoredWeight, shaped
+from baton.model.checkpoint.shard import STORED_DTYPES
+from baton.model.config.identity import named_identity
+from baton.model.errors import ModelError
+from baton.model.ggml import COMPACT_TYPES
+from baton.model.gguf.architectures.base import DIVISORS, LONG_DIVISORS, SHORT_DIVISORS, GgufContents
+from baton.model.gguf.architectures.known import describe_gguf
+from baton.model.gguf.architectures.namings import EMBEDDING, HEAD
+from baton.model.gguf.header import GgufEntry
+from baton.model.gguf.text.files import text_file
+from baton.model.spec import WeightBytes
+from baton.model.weights import BlockTensors, Tensor, widen
+
+TOKEN_IDS = ("bos_token_id", "eos_token_id")  # which a config has too
+
+
+class GgufCheckpoint(Checkpoint):
+    def __init__(self, files: GgufFiles) -> None:
+        self.name, self.commit, self._files = files.name, files.commit, files
+        contents = GgufContents(files.tensors, lambda name: widen(files.tensor(name).read()).ravel().tolist())
+        described = describe_gguf(files.metadata, contents, self.name)
+        self.spec, self._config, self._architecture = described.spec, described.config, described.architecture
+        self._layouts = [
+            [BlockLayout(self._architecture, block, index) for block in layer]
+            for index, layer in enumerate(self.spec.layers)
+        ]
+        self._used = self._check_tensors()
+        self._small: dict[str, bytes | None] = {}
+        self._has_warned = False
+
+    def _check_tensors(self) -> dict[str, GgufEntry]:
+        """Those that hold the model's weights."""
+        entries, used = self._files.tensors, {}
+        for wanted in self._wanted():
+            if (entry := entries.get(wanted.name)) is None:
+                raise ModelError(f"{self.name} lacks the tensor {wanted.name}, which its metadata calls for.")
+            if not wanted.fits(entry.shape):
+                raise ModelError(
+                    f"{self.name}: {wanted.name} has shape {list(entry.shape)}, but the metadata implies "
+                    f"{list(wanted.shape)}. The file is damaged, or is of a variant that Baton does not run."
+                )
+            used[wanted.name] = entry
+        predictors = range(len(self._layouts), self._architecture.block_count)
+        ignored = (
+            *(DIVISORS, LONG_DIVISORS, SHORT_DIVISORS),
+            *(f"blk.{layer}." for layer in predictors),
+            *(start for layer in self._layouts for block in layer for start in block.ignored()),
+        )
+        for name in entries:
+            if name not in used and not name.startswith(ignored):
+                raise ModelError(
+                    f"{self.name} has the tensor {name}, which its metadata does not call for. Ignoring it "
+                    "would change the model, so Baton does not run this file."
+                )
+        return used
+
+    def _wanted(self) -> Iterator[StoredWeight]:
+        for name in (EMBEDDING, self._head_name):
+            yield StoredWeight(name, (self.spec.vocab, self.spec.hidden), ())
+        yield StoredWeight(self._architecture.FINAL_NORM, (self.spec.hidden,), ())
+        for layer in self._layouts:
+            for block in layer:
+                yield from block.stored()
+
+    def read(self, name: str) -> bytes | None:
+        metadata = self._files.metadata
+        if name == "config.json":
+            ids = {key: metadata.get(f"tokenizer.ggml.{key}") for key in TOKEN_IDS}
+            given = {key: value for key, value in ids.items() if type(value) is int}
+            return json.dumps(self._config | given, indent=2).encode()
+        if name not in self._small:
+            self._small[name] = text_file(metadata, name, self.name)
+        return self._small[name]
+
+    def check_unchanged(self) -> None:
+        self._files.check_unchanged()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digests = self._files.digests()
+        self.check_unchanged()  # hashing takes long enough for another model to arrive
+        hashed = json.dumps(["gguf", named_identity(self.spec), digests], sort_keys=True)
+        return hashlib.sha256(hashed.encode()).hexdigest()
+
+    @property
+    def ties_head(self) -> bool:
+        return self.spec.tied_head
+
+    @property
+    def _head_name(self) -> str:
+        return EMBEDDING if self.ties_head else HEAD
+
+    def weight_bytes(self, quant: str = "none") -> WeightBytes:
+        """Under any `quant`, the embedding and the layers' tables stay as they are stored."""
+        stored = self._stored_bytes
+        if quant == "none":
+            return stored
+        rounded = self.spec.weight_bytes(quant)
+        changes = [own - usual for own, usual in zip(stored.tables, rounded.tables, strict=True)]
+        return replace(
+            rounded,
+            layers=tuple(map(sum, zip(rounded.layers, changes, strict=True))),
+            mapped=tuple(map(sum, zip(rounded.mapped, changes, strict=True))),
+            tables=stored.tables,
+            embedding=stored.embedding,
+        )
+
+    @cached_property
+    def _stored_bytes(self) -> WeightBytes:
+        layers = [[each for block in layer for each in self._sizes(block)] for layer in self._layouts]
+
+        def summed(share: Callable[[Weight], float]) -> tuple[int, ...]:
+            return tuple(round(sum(whole * share(each) for each, whole in layer)) for layer in layers)
+
+        return WeightBytes(
+            layers=summed(lambda each: each.experts or 1),
+            active=summed(lambda each: 1 / each.shape[0] if each.looked_up else each.chosen or 1),
+            mapped=summed(lambda each: each.experts or each.looked_up),
+            tables=summed(lambda each: each.looked_up),
+            embedding=_held_bytes(self._used[EMBEDDING]),
+            head=_held_bytes(self._used[self._head_name]),
+        )
+
+    def _sizes(self, block: BlockLayout) -> Iterator[tuple[Weight, float]]:
+        """Each weight and its bytes, at the mean rate of the tensors that hold it."""
+        held, counts = Counter[str](), Counter[str]()
+        for each in block.stored():
+            for role in each.roles:
+                held[role] += _held_bytes(self._used[each.name])
+                counts[role] += math.prod(each.shape)
+        for role, weight in block.weights.items():
+            yield weight, math.prod(weight.shape) * held[role] / counts[role]
+
+    def _layer(self, index: int) -> list[BlockTensors]:
+        self._warn_of_widening()
+        return [block.tensors(self._files.tensor) for block in self._layouts[index]]
+
+    def _warn_of_widening(self) -> None:
+        if self._has_warned:
+            return
+        self._has_warned = True
+        if wide := [each for each in self._used.values() if _is_widened(each)]:
+            types = ", ".join(sorted({each.ggml_type for each in wide}))
+            stored, held = sum(each.nbytes for each in wide), sum(map(_held_bytes, wide))
+            structlog.get_logger().warning(
+                f"{len(wide)} tensors are stored as {types}, for which Baton has no kernel, so it holds them "
+                f"as float32: {held / 1e6:,.0f} MB in place of {stored / 1e6:,.0f} MB, and "
+                f"{held / stored:.1f} times the bytes to read for each token. A type such as Q4_K_M is faster",
+                model=self.name,
+            )
+
+    def embedding(self) -> Tensor:
+        return self._table(EMBEDDING)
+
+    def final_norm(self) -> Tensor:
+        return shaped(self._files.tensor(self._architecture.FINAL_NORM), (self.spec.hidden,), is_matrix=False)
+
+    def head(self) -> Tensor:
+        return self._table(self._head_name)
+
+    def _table(self, name: str) -> Tensor:
+        return shaped(self._files.tensor(name), (self.spec.vocab, self.spec.hidden), is_matrix=True)
+
+
+def _is_widened(entry: GgufEntry) -> bool:
+    return entry.ggml_type not in (*COMPACT_TYPES, *STORED_DTYPES)
+
+
+def _held_bytes(entry: GgufEntry) -> int:
+    return 4 * math.prod(entry.shape) if _is_widened(entry) else entry.nbytes
