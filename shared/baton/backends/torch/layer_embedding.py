@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from baton.backends.torch.ggml import FORMATS, is_compact
 from baton.backends.torch.linear import CPU, TorchLinear, row_blocks
 from baton.backends.torch.ops import DTYPES, TorchNorm, load, move
 from baton.backends.torch.state import BlockOptions, TorchStep
@@ -20,18 +21,24 @@ class TorchLayerTable:
     def __init__(self, blocks: Sequence[BlockTensors], device: torch.device) -> None:
         bodies: list[LayerEmbedding] = [each.block.body for each in blocks]
         stored, width = blocks[0].tensors["table"], bodies[0].width
-        self._layers = [body.layer for body in bodies]
-        table = torch.empty(stored.shape[0], len(bodies), width, dtype=DTYPES[stored.dtype])
-        first = 0
-        for block in row_blocks(stored):
-            rows = torch.unflatten(load(block, CPU), 1, (-1, width))
-            table[first : first + len(rows)] = rows[:, self._layers]
+        self._format = FORMATS[stored.ggml_type] if is_compact(stored) else None
+        # Columns are kept in whole units, which are a format's blocks or single weights.
+        unit, size = (self._format.weights, self._format.size) if self._format else (1, 1)
+        start, stop = bodies[0].layer * width // unit, -(-(bodies[-1].layer + 1) * width // unit)
+        firsts = {body.layer: body.layer * width - start * unit for body in bodies}
+        self._columns = {layer: slice(first, first + width) for layer, first in firsts.items()}
+        dtype = torch.uint8 if self._format else DTYPES[stored.dtype]
+        table, first = torch.empty(stored.shape[0], (stop - start) * size, dtype=dtype), 0
+        for piece in row_blocks(stored):
+            rows = FORMATS[piece.ggml_type].read(piece) if is_compact(piece) else load(piece, CPU)
+            table[first : first + len(rows)] = rows[:, start * size : stop * size]
             first += len(rows)
         self._table = move(table, device)
 
     def entries(self, tokens: Tensor) -> dict[int, Tensor]:
         """For each layer, [rows, width]."""
-        return dict(zip(self._layers, self._table[tokens].unbind(1), strict=True))
+        rows = self._format.widen(self._table[tokens]) if self._format else self._table[tokens]
+        return {layer: rows[:, columns] for layer, columns in self._columns.items()}
 
 
 class TorchLayerEmbedding:

@@ -14,6 +14,7 @@ from baton.backends.torch.cache import TorchCache
 from baton.backends.torch.feed_forward import TorchExperts, TorchMlp
 from baton.backends.torch.latent import TorchLatentAttention
 from baton.backends.torch.layer_embedding import TorchLayerEmbedding, TorchLayerTable
+from baton.backends.torch.linear import TorchMatrix
 from baton.backends.torch.metadata import AnyAttention, AttentionMetadata
 from baton.backends.torch.ops import TorchNorm, load, open_device
 from baton.backends.torch.recurrent.blocks import TorchGatedDeltaNet, TorchMamba2, TorchShortConv
@@ -63,7 +64,7 @@ class TorchLayers:
     def __init__(self, checkpoint: Checkpoint, layers: range, runtime: Runtime) -> None:
         spec = self._spec = checkpoint.spec
         device = self._device = open_device(runtime.device, runtime.threads)
-        self._embedding = load(checkpoint.embedding(), device) if layers.start == 0 else None
+        self._embedding = TorchMatrix([checkpoint.embedding()], device, "none") if layers.start == 0 else None
         caches = {
             index: TorchCache(each, device) for index in layers for each in states_of(spec.layers[index])
         }
@@ -133,7 +134,7 @@ class TorchLayers:
         given = torch.tensor(inputs, device=self._device)
         if self._embedding is None:
             return given
-        embedded = self._embedding[given].float() * self._spec.embedding_gain
+        embedded = self._embedding.widened(given).float() * self._spec.embedding_gain
         if self._spec.carried == self._spec.hidden:
             return embedded
         return torch.cat([embedded, embedded, given[:, None].float()], dim=1)

@@ -1,8 +1,8 @@
 """Matrices that stay compact on a device, and their products.
 
-A matrix is held in its stored dtype, in its stored codes, or in the block format that `--quant` names. MXFP4
+A matrix is held in its stored dtype, codes or GGUF blocks, or in the block format that `--quant` names. MXFP4
 codes are kept whatever `--quant` is. A few rows at a time are widened for a product, which runs in float32 on
-a CPU and for a coded matrix, and otherwise in the stored dtype.
+a CPU and for codes and GGUF blocks, and otherwise in the stored dtype.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from baton.backends.torch.ggml import FORMATS, BlockFormat, is_compact
 from baton.backends.torch.ops import DTYPES, load, move
 from baton.backends.torch.rounding import FP4_LEVELS, round_rows, widen_rows
 from baton.model import weights
+from baton.model.quants import K_QUANTS
 
 WIDENED_WEIGHTS = 1 << 19  # how many a CPU converts to float32 at a time: about what its cache holds
 WIDENED_ON_DEVICE = 1 << 25
@@ -22,7 +24,7 @@ CPU = torch.device("cpu")
 
 
 def is_rounded(stored: weights.Tensor, quant: str) -> bool:
-    return quant != "none" and not weights.is_mxfp4(stored)
+    return quant not in ("none", *K_QUANTS) and not weights.is_mxfp4(stored)
 
 
 def row_blocks(stored: weights.Tensor) -> Iterator[weights.Tensor]:
@@ -40,6 +42,8 @@ class TorchMatrix:
         self.outputs, self.inputs = sum(part.shape[0] for part in parts), first.shape[1]
         self.dtype = torch.float32 if device.type == "cpu" else DTYPES[first.dtype]
         self._quant, self._coding, self._group = "none", "", 0
+        self._format: BlockFormat | None = None
+        compact = [part for part in parts if is_compact(part)]
         held: list[tuple[Tensor, ...]]
         if is_rounded(first, quant):  # on the CPU, so that every device gets the same weights
             self._quant = quant
@@ -47,6 +51,9 @@ class TorchMatrix:
         elif coded := [part for part in parts if isinstance(part, weights.CodedTensor)]:
             self._coding, self._group = coded[0].coding, coded[0].group
             held = list(map(_stored_codes, coded))
+        elif len(compact) == len(parts) and len({part.ggml_type for part in compact}) == 1:
+            self._format = FORMATS[compact[0].ggml_type]
+            held = [(self._format.read(part),) for part in compact]
         else:
             held = [(load(part, CPU),) for part in parts]
         joined = (each[0] if len(each) == 1 else torch.cat(each) for each in zip(*held, strict=True))
@@ -59,9 +66,12 @@ class TorchMatrix:
             return iter([self.weight])
         most = WIDENED_WEIGHTS if self.weight.is_cpu else WIDENED_ON_DEVICE
         step = unit * max(1, most // (unit * self.inputs))
-        return (self._widened(slice(first, first + step)) for first in range(0, self.outputs, step))
+        return (self.widened(slice(first, first + step)) for first in range(0, self.outputs, step))
 
-    def _widened(self, outputs: slice) -> Tensor:
+    def widened(self, outputs: slice | Tensor) -> Tensor:
+        """Some of its rows, in `dtype`."""
+        if self._format:
+            return self._format.widen(self.weight[outputs])
         if self.scales is None:
             return self.weight[outputs].to(self.dtype)
         codes, scales = self.weight[outputs], self.scales[outputs]
