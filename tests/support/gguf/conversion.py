@@ -136,6 +136,8 @@ def converted_metadata(config):
         keys["attention.sliding_window_pattern"] = [each == SLIDING for each in kinds]
     if "no_rope_layers" in config:
         keys["attention.rope_pattern"] = list(map(bool, config["no_rope_layers"]))[: keys["block_count"]]
+    if family == "gpt_oss":
+        keys["expert_feed_forward_length"] = config["intermediate_size"]
     if "n_routed_experts" in config:
         keys |= {"expert_gating_func": 2, "expert_weights_norm": config.get("norm_topk_prob", True)}
     if family == "nemotron_h":
@@ -239,6 +241,8 @@ OWN_NAMES = {
     "post_operator_norm.weight": "post_attention_norm.weight",
     "post_ffn_norm.weight": "post_ffw_norm.weight",
     "self_attn.gate_proj.weight": "attn_gate.weight",
+    "in_proj_qkvz.weight": "ssm_in.weight",
+    "in_proj_ba.weight": "ssm_ba.weight",
     "eh_proj.weight": "nextn.eh_proj.weight",
 }
 NAMED_AS = {"lfm3": "lfm2", "deepseek32": "glm-dsa"}  # architectures that are newer than the package

@@ -19,7 +19,7 @@ from tests.support.tiny import CHAT_TEMPLATE, CONTROL_TOKENS, tiny_checkpoint
 # Sizes at which every matrix of a dense family can be of a K type.
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
 FINER = ("attn_v.", "ffn_down", "output.weight")  # parts of the names that Q4_K_M keeps as Q6_K
-UNROUNDED = ("norm", "ffn_gate_inp", "conv.", "conv1d", "ssm_a", "ssm_d", ".bias")
+UNROUNDED = ("norm", "ffn_gate_inp", "conv.conv", "conv1d", ".bias")
 
 
 def tiny_original(folder, family="llama", **options):
@@ -57,7 +57,7 @@ def tiny_gguf(path, family="llama", types="F32", metadata=None, edit=None, **opt
 
 
 def _type_of(name, values, types):
-    if values.ndim < 2 or any(part in name for part in UNROUNDED):
+    if values.ndim < 2 or name.endswith(("ssm_a", "ssm_d")) or any(part in name for part in UNROUNDED):
         return "F32"
     if types == "Q4_K_M":
         types = "Q6_K" if any(part in name for part in FINER) and "attn_output" not in name else "Q4_K"

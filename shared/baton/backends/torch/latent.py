@@ -92,7 +92,8 @@ class TorchLatentAttention:
         up = stored.tensors["kv_up"]
         firsts = range(0, up.shape[0], body.key_dim + body.value_dim)
         keys = [up.rows(first, body.key_dim) for first in firsts]
-        if is_rounded(up, quant):  # a block of weights lies along the sum that it takes part in
+        # A block of weights lies along the sum that it takes part in, which is how GGUF stores the keys too.
+        if is_rounded(up, quant) or isinstance(keys[0], Transposed):
             self._key_up = TorchHeadLinear(list(map(Transposed.of, keys)), device, quant)
         else:
             self._key_up = TorchHeadLinear(keys, device, quant, transposed=True)

@@ -13,7 +13,7 @@ from baton.backends.torch.linear import TorchLinear
 from baton.backends.torch.ops import TorchNorm, load
 from baton.backends.torch.recurrent.scan import scan
 from baton.backends.torch.state import BlockOptions, TorchStep
-from baton.model.recurrent import HeadRecurrent, Mamba2
+from baton.model.recurrent import GatedDeltaNet, HeadRecurrent, Mamba2
 from baton.model.weights import BlockTensors
 
 UNIT_EPS = 1e-6  # joins the sum of squares of a query or a key
@@ -101,7 +101,9 @@ class TorchHeadRecurrent(TorchRecurrent):
 class TorchGatedDeltaNet(TorchHeadRecurrent):
     def __init__(self, stored: BlockTensors, options: BlockOptions) -> None:
         super().__init__(stored, options)
-        self._norm = TorchNorm(self._body.norm, stored.tensors["output_norm"], options.device)
+        body: GatedDeltaNet = stored.block.body
+        self._tiles = body.value_heads // body.key_heads if body.tiled else 1
+        self._norm = TorchNorm(body.norm, stored.tensors["output_norm"], options.device)
 
     def __call__(self, x: Tensor, step: TorchStep) -> Tensor:
         numbers = self._steps(x) * self._rates, self._linears["strength"](x).sigmoid()
@@ -113,8 +115,10 @@ class TorchGatedDeltaNet(TorchHeadRecurrent):
         body = self._body
         query, key, value = self._parts(convolved, body.key_dim, body.key_dim, body.value_dim)
         decay, strength = numbers[..., None].chunk(2, dim=2)
-        query = _unit(query) * body.key_dim**-0.5
-        return scan(matrices, query, _unit(key), value, decay, strength, padding).flatten(2)
+        query, key = _unit(query) * body.key_dim**-0.5, _unit(key)
+        if self._tiles > 1:  # the scan gives a key head to consecutive value heads, so each needs its own
+            query, key = (each.repeat(1, 1, self._tiles, 1) for each in (query, key))
+        return scan(matrices, query, key, value, decay, strength, padding).flatten(2)
 
 
 def _unit(x: Tensor) -> Tensor:

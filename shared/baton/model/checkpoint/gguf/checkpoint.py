@@ -164,7 +164,7 @@ class GgufCheckpoint(Checkpoint):
             structlog.get_logger().warning(
                 f"{len(wide)} tensors are stored as {types}, for which Baton has no kernel, so it holds them "
                 f"as float32: {held / 1e6:,.0f} MB in place of {stored / 1e6:,.0f} MB, and "
-                f"{held / stored:.1f} times the bytes to read for each token. A type such as Q4_K_M is faster",
+                f"{held / stored:.1f} times the bytes to read for each token. Q4_K_M is faster",
                 model=self.name,
             )
 

@@ -27,6 +27,8 @@ DIVISORS, LONG_DIVISORS, SHORT_DIVISORS = (
 STILL = 1e29  # a divisor from here on stands for a pair that does not turn
 LEAST_DIVISOR = 1e-6
 
+OwnNames = Mapping[type[Body], Naming]
+
 
 @dataclass(frozen=True)
 class GgufContents:
@@ -43,7 +45,7 @@ class GgufArchitecture(RopeKeys):
     FINAL_NORM: ClassVar[str] = "output_norm.weight"
     FEED_FORWARD_NORM: ClassVar[str] = "ffn_norm.weight"
     # For each kind of body, names that replace or join the usual ones.
-    OWN_NAMES: ClassVar[Mapping[type[Body], Naming]] = {}
+    OWN_NAMES: ClassVar[OwnNames] = {}
     # Whether the rows of each query and key are stored in the order in which rope pairs neighbours.
     PAIRS_NEIGHBOURS: ClassVar[bool] = False
     # Keys that change nothing for text. M-RoPE has one position on all its axes there.
@@ -70,14 +72,12 @@ class GgufArchitecture(RopeKeys):
 
     def config(self) -> dict[str, Any]:
         self._refuse_unread()
-        if (embedding := self.entries.get(EMBEDDING)) is None:
-            raise BadField(f"the tensor {EMBEDDING} is missing, so it is not a whole language model.")
         fields, family = type(self).model_fields, self.family()
         return {
             "model_type": family.TYPE,
             "architectures": [family.ARCHITECTURE],
-            "dtype": "float32" if embedding.ggml_type == "F32" else "bfloat16",
-            "vocab_size": embedding.shape[0],
+            "vocab_size": self.vocab,
+            "dtype": "float32" if self.entries[EMBEDDING].ggml_type == "F32" else "bfloat16",
             "tie_word_embeddings": HEAD not in self.entries,
             "num_hidden_layers": len(self.layers),
             **{name: getattr(self, name) for name, field in fields.items() if not field.exclude},
@@ -96,6 +96,12 @@ class GgufArchitecture(RopeKeys):
     def entries(self) -> Mapping[str, GgufEntry]:
         contents: GgufContents = self.contents
         return contents.entries
+
+    @property
+    def vocab(self) -> int:
+        if (embedding := self.entries.get(EMBEDDING)) is None:
+            raise BadField(f"the tensor {EMBEDDING} is missing, so it is not a whole language model.")
+        return embedding.shape[0]
 
     def stores(self, layer: int, name: str) -> bool:
         return f"blk.{layer}.{name}" in self.entries

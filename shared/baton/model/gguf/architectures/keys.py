@@ -76,7 +76,7 @@ class SizeKeys(JsonFields):
             raise BadField.unsupported("attention.value_length", self.value_length, advice)
         return width
 
-    def each_layer(self, name: str, entries: Sequence[T]) -> Sequence[T]:
+    def each_layer(self, name: str, entries: Sequence[T]) -> list[T]:
         """The value of the key `name` in each layer."""
         if len(entries) not in (1, len(self.layers), self.block_count):
             raise BadField.wrong(name, entries, f"a list of {self.block_count} entries, one a layer")
@@ -137,7 +137,7 @@ class WindowKeys(SizeKeys):
     sliding_window: Whole = key("attention.sliding_window", 0)
     window_pattern: Whole | list[Flag] | None = source("attention.sliding_window_pattern", None)
 
-    def slides(self, usual_period: int) -> Sequence[bool]:
+    def slides(self, usual_period: int) -> list[bool]:
         """The pattern is a flag for each layer, or a period whose last layer is full. 0 has none full."""
         pattern = usual_period if self.window_pattern is None else self.window_pattern
         if isinstance(pattern, list):

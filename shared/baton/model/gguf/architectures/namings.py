@@ -15,6 +15,7 @@ EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 ROUTER, CHOICE_BIAS = "ffn_gate_inp.weight", "exp_probs_b.bias"
 DECAY = "ssm_a"  # holds -exp(decay_log)
 KEY_UP, VALUE_UP = "attn_k_b.weight", "attn_v_b.weight"  # kv_up in two, with each head's keys transposed
+RESIDUAL_SCALE = "layer_output_scale.weight"
 MLP_ROLES = ("gate", "up", "down")
 
 
@@ -23,7 +24,7 @@ def fused(name: str, roles: str) -> dict[str, str]:
 
 
 MIXER_NORMS = {"attn_norm.weight": "norm", "post_attention_norm.weight": "after_norm"}
-AFTER_FEED_FORWARD = {"post_ffw_norm.weight": "after_norm", "layer_output_scale.weight": "residual_scale"}
+AFTER_FEED_FORWARD = {"post_ffw_norm.weight": "after_norm", RESIDUAL_SCALE: "residual_scale"}
 HEAD_RECURRENT = MIXER_NORMS | {
     **projections(conv="ssm_conv1d", output="ssm_out"),
     "ssm_dt.bias": "step_bias",
@@ -79,7 +80,7 @@ NAMINGS: dict[type[Body], dict[str, str]] = {
         "inp_gate.weight": "gate",
         "proj.weight": "down",
         "post_norm.weight": "after_norm",
-        "layer_output_scale.weight": "residual_scale",
+        RESIDUAL_SCALE: "residual_scale",
     },
 }
 # A `LayerEmbedding`'s roles that all layers keep together, outside any of them.
