@@ -9,6 +9,8 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from operator import methodcaller
+from typing import TypeVar
 
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.coded_tensors import has_scales
@@ -29,7 +31,9 @@ from baton.model.checkpoint.text_names import text_names
 from baton.model.errors import ModelChanged, ModelError
 from baton.model.fields import parse_object, read_bytes, reading
 from baton.model.lora.changes import TensorChange, read_changes, share_tied
-from baton.model.lora.merged import LowRank
+from baton.model.lora.experts import STACKED_FACTOR, Read, read_stacks
+from baton.model.lora.matching import BaseLayout, MatchedChanges, match, stray
+from baton.model.lora.merged import LowRank, MergedMatrix
 from baton.model.lora.options import read_options
 from baton.model.lora.sizes import MergedSizes
 from baton.model.spec import WeightBytes, weights_of
@@ -40,11 +44,17 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TEMPLATE_FILES = (TEMPLATE, *NAMED_TEMPLATES.values(), *TEMPLATE_CONFIGS)
 UNCHANGED = TensorChange()
 
+T = TypeVar("T")
+
 
 def is_adapter(source: Source) -> bool:
     """A folder that has a model's weights too is that model, as after a merge."""
     names = set(source.names())
     return ADAPTER_CONFIG in names and not names & {SINGLE_SHARD, INDEX}
+
+
+def _by_text_name(by_trained_name: dict[str, T]) -> dict[str, T]:
+    return {name: by_trained_name[trained] for name, trained in text_names(by_trained_name).items()}
 
 
 class AdapterCheckpoint(Checkpoint):
@@ -57,8 +67,15 @@ class AdapterCheckpoint(Checkpoint):
         tensors = self._read_tensors()
         self._base = self._open_base(open_base)
         self.is_multimodal = self._base.is_multimodal
-        self._changes = self._text_changes(tensors)
+        tensors = self._of_text_model(tensors)
+        plain = {each: tensor for each, tensor in tensors.items() if not STACKED_FACTOR.fullmatch(each)}
+        with reading(self._where):
+            self._changes = _by_text_name(read_changes(plain, self._options, name))
+        self._stacks = _by_text_name(read_stacks(tensors, name))
         self._factors = lru_cache(maxsize=1)(LowRank.factors)  # a matrix is read in many pieces
+        self._read_stack: Read = lru_cache(maxsize=2)(
+            methodcaller("read")
+        )  # gate and up take turns with down
         self.spec = replace(self._base.spec, vocab=self._vocab())
 
     def _open_base(self, open_base: Callable[[str, str | None], Checkpoint]) -> SafetensorsCheckpoint:
@@ -107,22 +124,14 @@ class AdapterCheckpoint(Checkpoint):
             for name, entry in shard.entries.items()
         }
 
-    def _text_changes(self, tensors: dict[str, Tensor]) -> dict[str, TensorChange]:
-        """By the names that a text model alone has. The towers are not served, so theirs are left out."""
+    def _of_text_model(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The towers are not served, so their tensors are left out."""
         kept = set(text_names(tensors).values())
         if not self.is_multimodal and (strays := tensors.keys() - kept):
-            raise self._stray(min(strays))
-        with reading(self._where):
-            changes = read_changes({name: tensors[name] for name in sorted(kept)}, self._options, self.name)
-        if not changes:
+            raise stray(self.name, min(strays))
+        if not kept:
             raise ModelError(f"{self.name}: {ADAPTER_WEIGHTS} has no tensor for the text model.")
-        return {name: changes[trained] for name, trained in text_names(changes).items()}
-
-    def _stray(self, name: str) -> ModelError:
-        return ModelError(
-            f"{self.name} changes the tensor {name}, which its base, {self._base.name}, does not have. "
-            "Check that base_model_name_or_path names the model that it was trained on."
-        )
+        return {name: tensors[name] for name in sorted(kept)}
 
     def _vocab(self) -> int:
         """Training may have resized the tables."""
@@ -138,27 +147,21 @@ class AdapterCheckpoint(Checkpoint):
         return vocab
 
     @cached_property
-    def _checked_changes(self) -> dict[str, TensorChange]:
-        """Apart from opening, because the base's names may have to be fetched."""
-        family, names = self._base.family, self._base.listed_names()
-        for name in sorted(self._changes.keys() - names.keys() - {family.EMBEDDING, family.HEAD}):
-            layers = (
-                each
-                for each in range(len(self.spec.layers))
-                if name.startswith(family.LAYER_PREFIX.format(each))
-            )
-            if not any(part in name for layer in layers for part in family.ignored_tensors(layer)):
-                if self._changes[name].added:
-                    raise ModelError(f"{self._where}: lora_bias cannot be merged, as the base has no {name}.")
-                raise self._stray(name)
-        return self._changes
+    def _layout(self) -> BaseLayout:
+        """Not part of opening, because the base's names may have to be fetched."""
+        return BaseLayout(self._base.family, self._base.spec, self._base.listed_names())
+
+    @cached_property
+    def _matched(self) -> MatchedChanges:
+        with reading(self._where):
+            return match(self._changes, self._stacks, self._layout, self._options, self.name)
 
     @cached_property
     def _table_changes(self) -> list[TensorChange]:
         """The embedding's and the head's."""
         family = self._base.family
         embedding, head = (
-            self._checked_changes.get(each, UNCHANGED) for each in (family.EMBEDDING, family.HEAD)
+            self._matched.by_name.get(each, UNCHANGED) for each in (family.EMBEDDING, family.HEAD)
         )
         if (embedding, head) == (UNCHANGED, UNCHANGED) or not self._base.ties_head:
             return [embedding, head]
@@ -201,9 +204,11 @@ class AdapterCheckpoint(Checkpoint):
     @cached_property
     def fingerprint(self) -> str:
         family, (embedding, head) = self._base.family, self._table_changes
-        changes = self._checked_changes | {family.EMBEDDING: embedding, family.HEAD: head}
+        changes = self._matched.by_name | {family.EMBEDDING: embedding, family.HEAD: head}
         settings = {name: [bool(each.saved), *each.settings] for name, each in changes.items()}
-        hashed = json.dumps(["lora", self._base.fingerprint, self._file.digest, settings], sort_keys=True)
+        experts = [[*role, each.scale] for role, each in sorted(self._matched.by_role.items())]
+        identity = ["lora", self._base.fingerprint, self._file.digest, settings, experts]
+        hashed = json.dumps(identity, sort_keys=True)
         self.check_unchanged()
         return hashlib.sha256(hashed.encode()).hexdigest()
 
@@ -212,33 +217,39 @@ class AdapterCheckpoint(Checkpoint):
         return self._base.ties_head and self._table_changes[0] == self._table_changes[1]
 
     def weight_bytes(self, quant: str = "none") -> WeightBytes:
-        base, names, coding = self._base, self._base.listed_names(), self.spec.coding
+        coding, names = self.spec.coding, self._layout.names
         sizes = MergedSizes(
-            self.spec,
-            base.family,
-            names,
-            {name: change.dtype for name, change in self._checked_changes.items()},
+            self._layout,
+            self._matched,
             lambda name: coding is not None and has_scales(coding, name, names),
             (*FUSED, *FUSED_LATENT),
         )
         embedding, head = (None if each == UNCHANGED else each.dtype for each in self._table_changes)
-        return sizes.grown(base.weight_bytes(quant), quant, base.spec.vocab, embedding, head)
+        return sizes.grown(self._base.weight_bytes(quant), quant, self.spec.vocab, embedding, head)
 
     def _merged(self, name: str, base: Tensor, change: TensorChange) -> Tensor:
         return change.apply(base, f"{self.name}: {name}", self._factors)
 
     def _layer(self, index: int) -> list[BlockTensors]:
-        changes = self._checked_changes
-        return self._base.changed_layer(
+        changes = self._matched.by_name
+        blocks = self._base.changed_layer(
             index, lambda name, tensor: self._merged(name, tensor, changes.get(name, UNCHANGED))
         )
+        for (layer, position, role), change in self._matched.by_role.items():
+            if layer == index:
+                tensors = dict(blocks[position].tensors)
+                for expert in range(change.experts):
+                    own, low_rank = f"{expert}.{role}", change.of(expert, self._read_stack)
+                    tensors[own] = MergedMatrix(tensors[own], low_rank, self._factors)
+                blocks[position] = replace(blocks[position], tensors=tensors)
+        return blocks
 
     def embedding(self) -> Tensor:
         return self._table(self._base.family.EMBEDDING, self._base.embedding, self._table_changes[0])
 
     def final_norm(self) -> Tensor:
         name = self._base.family.FINAL_NORM
-        return self._merged(name, self._base.final_norm(), self._checked_changes.get(name, UNCHANGED))
+        return self._merged(name, self._base.final_norm(), self._matched.by_name.get(name, UNCHANGED))
 
     def head(self) -> Tensor:
         return self._table(self._base.family.HEAD, self._base.head, self._table_changes[1])

@@ -116,7 +116,9 @@ def _change(module: str, parts: Mapping[str, Tensor], options: AdapterOptions, w
 
 
 def _low_rank(module: str, parts: Mapping[str, Tensor], options: AdapterOptions, where: str) -> LowRank:
-    is_table, rank = "table A" in parts, options.rank(module)
+    is_parameter = options.targets_parameter(f"{module}.weight")  # as a router's is
+    target = f"{module}.weight" if is_parameter else module
+    is_table, rank = "table A" in parts, options.rank(target)
     a, b = (parts.get(f"table {part}" if is_table else part) for part in "AB")
     if a is None or b is None or (is_table and parts.keys() & {"A", "B"}):
         raise ModelError(f"{where} needs one lora_A and one lora_B. Save the adapter again.")
@@ -129,7 +131,7 @@ def _low_rank(module: str, parts: Mapping[str, Tensor], options: AdapterOptions,
         )
     # A tied head gets the embedding's factors without being listed.
     is_implied = options.ensure_weight_tying and module.endswith("lm_head")
-    if not is_implied and (option := options.passes_over(module)):
+    if not (is_implied or is_parameter) and (option := options.passes_over(module)):
         raise ModelError(
             f"{where} has an adapter, but {option} leaves it out. Check that adapter_config.json belongs "
             "with these weights."
@@ -143,7 +145,7 @@ def _low_rank(module: str, parts: Mapping[str, Tensor], options: AdapterOptions,
         )
         raise ModelError(f"{where} must have {needed}, since use_dora is {str(options.use_dora).lower()}.")
     left, right = (Transposed.of(a), Transposed.of(b)) if is_table else (b, a)
-    return LowRank(where, left, right, options.scale(module), lengths)
+    return LowRank(where, left, right, options.scale(target), lengths)
 
 
 def share_tied(embedding: TensorChange, head: TensorChange, everything: bool) -> list[TensorChange]:

@@ -8,7 +8,7 @@ partial sum of their product exactly. The order then makes no difference.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +23,22 @@ Doubles = NDArray[np.float64]
 Factors = tuple[Doubles, Doubles]
 
 
+class Readable(Protocol):
+    """As much of a `Tensor` as a factor needs."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def read(self) -> NDArray[Any]: ...
+
+
 @dataclass(frozen=True)
 class LowRank:
     """The change `scale * left @ right`."""
 
     where: str
-    left: Tensor  # [outputs, rank]
-    right: Tensor  # [rank, inputs]
+    left: Readable  # [outputs, rank]
+    right: Readable  # [rank, inputs]
     scale: float
     lengths: Tensor | None = None  # DoRA's: the length that each merged row is given
 
@@ -43,7 +52,7 @@ class LowRank:
         return _on_grid(left, 1, bits - bits // 2), _on_grid(right, 0, bits // 2)
 
 
-def _doubles(tensor: Tensor) -> Doubles:
+def _doubles(tensor: Readable) -> Doubles:
     return widen(tensor.read()).astype(np.float64)
 
 

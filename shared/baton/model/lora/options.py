@@ -13,7 +13,6 @@ from baton.model.fields import BadField, Count, JsonFields, reading
 
 MERGE_FIRST = "Merge the adapter with PEFT's merge_and_unload(), and serve what that saves."
 REFUSED = {
-    "target_parameters": f"Baton adapts modules, not parameters such as stacked experts. {MERGE_FIRST}",
     "layer_replication": "Baton does not repeat the base's layers.",
     "alora_invocation_tokens": "An activated LoRA applies to only part of a prompt, so it cannot be merged.",
     "arrow_config": "Arrow chooses among adapters for each token, so it cannot be merged.",
@@ -22,7 +21,7 @@ REFUSED = {
 PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 # These concern training alone, or say what the tensors show. PEFT ignores fan_in_fan_out for a linear layer.
 WITHOUT_EFFECT = (
-    *("auto_mapping", "peft_version", "inference_mode", "lora_dropout", "runtime_config", "layers_pattern"),
+    *("auto_mapping", "inference_mode", "lora_dropout", "runtime_config", "layers_pattern"),
     *("loftq_config", "eva_config", "corda_config", "astra_config", "lora_ga_config", "qalora_group_size"),
     *(
         "megatron_config",
@@ -43,6 +42,7 @@ class AdapterOptions(JsonFields):
 
     base_model_name_or_path: str = ""
     revision: str = ""  # the base's
+    peft_version: str = ""
     task_type: str = "CAUSAL_LM"
     r: Count = 8
     lora_alpha: Alpha = 8
@@ -53,6 +53,7 @@ class AdapterOptions(JsonFields):
     alpha_pattern: dict[str, Alpha] = Field(default_factory=dict)
     init_lora_weights: Any = True
     target_modules: Any = None
+    target_parameters: list[str] = Field(default_factory=list)
     exclude_modules: Any = None
     layers_to_transform: Any = None
     modules_to_save: list[str] = Field(default_factory=list)
@@ -79,6 +80,9 @@ class AdapterOptions(JsonFields):
         layers = [layers] if isinstance(layers, int) else _whole_numbers("layers_to_transform", layers)
         number = re.search(r"\.(\d{1,9})\.", module, re.ASCII)
         return None if number and int(number[1]) in layers else "layers_to_transform"
+
+    def targets_parameter(self, name: str) -> bool:
+        return self._lists("target_parameters", name)
 
     def copies(self, module: str) -> bool:
         """Whether a copy of the module was trained, which is tied to no other."""

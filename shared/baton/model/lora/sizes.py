@@ -1,14 +1,14 @@
 """The memory that a base model's weights take once an adapter is merged into them."""
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from baton.model.blocks import Block, Body, Weight
-from baton.model.config.family import Family
-from baton.model.config.tensor_names import best_naming
-from baton.model.spec import ModelSpec, WeightBytes
+from baton.model.lora.matching import BaseLayout, MatchedChanges
+from baton.model.quants import matrix_bytes
+from baton.model.spec import WeightBytes
 from baton.model.weights import DType
 
 DTYPE_BYTES: Mapping[DType, int] = {"bf16": 2, "f16": 2, "f32": 4}
@@ -16,32 +16,27 @@ DTYPE_BYTES: Mapping[DType, int] = {"bf16": 2, "f16": 2, "f32": 4}
 
 @dataclass(frozen=True)
 class MergedSizes:
-    spec: ModelSpec
-    family: Family
-    names: Container[str]  # of the base's tensors
-    changed: Mapping[str, DType]  # what each changed one becomes
-    is_coded: Callable[[str], bool]
+    base: BaseLayout
+    changes: MatchedChanges
+    is_coded: Callable[[str], bool]  # a tensor of the base
     fused: Sequence[Sequence[str]]  # the roles that the native back end holds in one format
 
     def grown(
-        self, base: WeightBytes, quant: str, vocab: int, embedding: DType | None, head: DType | None
+        self, sizes: WeightBytes, quant: str, vocab: int, embedding: DType | None, head: DType | None
     ) -> WeightBytes:
-        """`base` has `vocab` tokens. The last two are the dtypes of the tables, if they are changed."""
+        """From the base's `sizes`. The last two are the dtypes of the tables, where those are changed."""
 
         def table(size: int, dtype: DType | None) -> int:
-            if dtype is None:
-                return size * self.spec.vocab // vocab
-            return self.spec.vocab * self.spec.hidden * DTYPE_BYTES[dtype]
+            spec = self.base.spec
+            return size * vocab // spec.vocab if dtype is None else vocab * spec.hidden * DTYPE_BYTES[dtype]
 
         def on(native: bool) -> WeightBytes:
-            held = base.on(native=native)
+            held = sizes.on(native=native)
             layers = [list(self._growth(index, quant, native)) for index in range(len(held.layers))]
 
-            def summed(sizes: Sequence[int], share: Callable[[Weight], float]) -> tuple[int, ...]:
-                pairs = zip(sizes, layers, strict=True)
-                return tuple(
-                    size + round(sum(more * share(each) for each, more in own)) for size, own in pairs
-                )
+            def summed(before: Sequence[int], share: Callable[[Weight], float]) -> tuple[int, ...]:
+                added = (sum(more * share(weight) for weight, more in layer) for layer in layers)
+                return tuple(size + round(more) for size, more in zip(before, added, strict=True))
 
             return replace(
                 held,
@@ -57,34 +52,46 @@ class MergedSizes:
         compact, native = on(native=False), on(native=True)
         return compact if native == compact else replace(compact, widened=native)
 
-    def _growth(self, layer: int, quant: str, native: bool) -> Iterator[tuple[Weight, float]]:
+    def _growth(self, layer: int, quant: str, native: bool) -> Iterator[tuple[Weight, int]]:
         """The further bytes of each changed weight, or of each expert's."""
-        for block in self.spec.layers[layer]:
+        for position, block in enumerate(self.base.spec.layers[layer]):
             named = self._named(layer, block)
             for role, weight in block.weights().items():
-                if weight.rounded and quant != "none":
-                    continue
-                together = [each for roles in self.fused if native and role in roles for each in roles]
+                together = {role}.union(*(roles for roles in self.fused if native and role in roles))
                 for expert in range(weight.experts or 1):
-                    names = {named[each].format(expert) for each in (role, *together) if each in named}
-                    if dtypes := [self.changed[name] for name in names if name in self.changed]:
-                        is_alike = len(dtypes) == len(names) and len(set(dtypes)) == 1
-                        size = math.prod(weight.shape) * DTYPE_BYTES[dtypes[0] if is_alike else "f32"]
-                        yield weight, size - self._stored(weight, named[role].format(expert))
+                    dtypes = {
+                        self._dtype(named[each].format(expert), (layer, position, each))
+                        for each in together & named.keys()
+                    }
+                    if dtypes != {None}:
+                        dtype = dtypes.pop() if len(dtypes) == 1 else None
+                        name = named[role].format(expert)
+                        yield weight, self._more(weight, name, DTYPE_BYTES[dtype or "f32"], quant)
+
+    def _dtype(self, name: str, role: tuple[int, int, str]) -> DType | None:
+        """None for a weight that is not changed."""
+        if role in self.changes.by_role:
+            return "f32"
+        return change.dtype if (change := self.changes.by_name.get(name)) else None
+
+    def _more(self, weight: Weight, name: str, width: int, quant: str) -> int:
+        spec = self.base.spec
+        if not weight.rounded:
+            return math.prod(weight.shape) * (width - spec.stored_bytes)
+        kept = spec.coding.kept_bytes(weight.shape, quant) if spec.coding and self.is_coded(name) else None
+        if quant != "none" and not kept:
+            return 0
+        before = kept or matrix_bytes(weight.shape, quant, spec.stored_bytes)
+        return matrix_bytes(weight.shape, quant, width) - before
 
     def _named(self, layer: int, block: Block[Body]) -> dict[str, str]:
         """The tensor that holds each role."""
-        prefix, weights = self.family.LAYER_PREFIX.format(layer), block.weights()
-        naming = best_naming(self.family.NAMINGS[type(block.body)], lambda name: prefix + name in self.names)
-        inner = {role: prefix + name for name, roles in naming.items() for role in roles.split()}
-        outer = self.family.outer_tensors(block.body, NamedTensor)
+        inner = {
+            role: name for name, roles in self.base.stored(layer, block).items() for role in roles.split()
+        }
+        outer = self.base.family.outer_tensors(block.body, NamedTensor)
         named = inner | {role: each.name for role, each in outer.items() if isinstance(each, NamedTensor)}
-        return {role: name for role, name in named.items() if role in weights}
-
-    def _stored(self, weight: Weight, name: str) -> int:
-        coding = self.spec.coding
-        kept = coding and weight.rounded and self.is_coded(name) and coding.kept_bytes(weight.shape, "none")
-        return kept or math.prod(weight.shape) * self.spec.stored_bytes
+        return {role: named[role] for role in block.weights()}
 
 
 @dataclass(frozen=True)
