@@ -23,7 +23,7 @@ from baton.gateway.options import ServedModelOptions
 from baton.model.checkpoint.file_names import NAMED_TEMPLATES, TEMPLATE, TEMPLATE_CONFIGS
 from baton.model.describe import reserves_all_markup
 from baton.model.errors import ModelError
-from baton.model.tokenizer.declared import CONFIG, DeclaredTokens, read_declared
+from baton.model.tokenizer.declared import CHAT_BOS, CONFIG, DeclaredTokens, read_declared
 from baton.model.tokenizer.reader import ModelFiles, Tokenizer, declared_tokens, read_tokenizer
 from baton.protocol.errors import SetupError
 from baton.protocol.leases import FileVersions
@@ -103,6 +103,7 @@ def load_model(
         eos=eos,
         turn_ends=tuple(turn_ends),
         generation=generation,
+        chat_bos=_chat_bos(files, vocab),
     )
     if templates and detect_format(templates[-1].source, vocabulary.added).by_tokens:
         capabilities = model.template_for(with_tools=True)[1]
@@ -130,6 +131,12 @@ def end_tokens(
         ids = settings.get("eos_token_id") if isinstance(settings, dict) else None
         eos += ids if isinstance(ids, list) else [ids]
     return tuple(sorted({i for i in eos if isinstance(i, int) and 0 <= i < vocab}))
+
+
+def _chat_bos(files: ModelFiles, vocab: int) -> int | None:
+    """llama.cpp adds a GGUF's BOS itself, so many such files have it taken out of their templates."""
+    token = (files.read_object(CONFIG) or {}).get(CHAT_BOS)
+    return token if isinstance(token, int) and 0 <= token < vocab else None
 
 
 def _used_texts(

@@ -28,6 +28,7 @@ class ServedModel:
     eos: tuple[int, ...]
     turn_ends: tuple[int, ...]  # not in `eos`; the templates end a reply with them
     generation: GenerationConfig
+    chat_bos: int | None = None  # starts a chat's prompt, whether or not the template writes it
     versions: FileVersions = field(default_factory=FileVersions)  # the files that it was read from
 
     @property

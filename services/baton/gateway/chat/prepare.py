@@ -171,7 +171,10 @@ def _encode(model: ServedModel, prompt: Prompt, limit: int) -> tuple[tuple[int, 
     text, reasoning = render(model, prompt)
     if vocabulary.far_exceeds(vocabulary.unshield(text), limit):
         return None, reasoning
-    return tuple(vocabulary.encode_shielded(text)), reasoning
+    tokens = tuple(vocabulary.encode_shielded(text))
+    if model.chat_bos is not None and tokens[:1] != (model.chat_bos,):
+        tokens = (model.chat_bos, *tokens)
+    return tokens, reasoning
 
 
 def _encode_infill(model: ServedModel, prompt: Infill) -> tuple[int, ...]:

@@ -3,22 +3,38 @@
 How text is cut into tokens does not matter, since a draft model is only ever given ids.
 """
 
+import re
+
+from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.model.tokenizer.reader import read_pieces
+
+_PADDING = re.compile(r"\[PAD\d+\]|<dummy\d+>")  # what llama.cpp's converters call a row that has no token
 
 
 def check_draft(target_name: str, draft_name: str, revision: str | None = None) -> None:
     """Raises `ModelError`, naming the first difference. Rows that only pad a vocabulary do not count."""
     checkpoints = open_checkpoint(target_name, revision), open_checkpoint(draft_name)
     target, draft = (read_pieces(each, each.spec.vocab) for each in checkpoints)
-    if target == draft:
+    # A GGUF has lost the tokens that are past its model's rows, such as the image token of Gemma 3 1B.
+    ends = [each.spec.vocab for each in checkpoints if isinstance(each, GgufCheckpoint)]
+    differing = [
+        token
+        for token, _ in target.items() ^ draft.items()
+        if all(token < end for end in ends) and _meaning(target.get(token)) != _meaning(draft.get(token))
+    ]
+    if not differing:
         return
-    differing = [token for token in target.keys() | draft.keys() if target.get(token) != draft.get(token)]
     first = min(differing)
     ours, theirs = (repr(each[first][:40]) if first in each else "missing" for each in (target, draft))
     raise ModelError(
         f"--draft {draft_name} has another tokenizer than {target_name}: token {first} is {theirs} in the "
-        f"draft and {ours} in the model (ids that differ: {len(differing)}). "
+        f"draft and {ours} in the model (ids that differ: {len(set(differing))}). "
         "Choose a draft model of the same family."
     )
+
+
+def _meaning(piece: str | None) -> str | None:
+    """A GGUF writes the spaces of an added token as themselves."""
+    return None if piece is None or _PADDING.fullmatch(piece) else piece.replace("▁", " ")

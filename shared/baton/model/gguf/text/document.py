@@ -21,12 +21,15 @@ def tokenizer_document(metadata: Metadata, tokens: GgufTokens) -> Json:
     if not by_scores and scheme not in (None, "never"):
         raise BadField.unsupported(key, scheme, "Serve the model's safetensors.")
     pads_start = by_scores and read_flag(metadata, PREFIX + "add_space_prefix", True)
+    merges = (scored_merges if by_scores else listed_merges)(metadata, tokens)
+    # Lines are far quicker to read than pairs, but the library takes one that starts so for a comment.
+    as_pairs = "\n#version" in "\n".join(["", *merges])
     model = {
         "type": "BPE",
         "byte_fallback": not tokens.rule.in_bytes,
         "ignore_merges": tokens.rule.whole_words,
         "vocab": tokens.ids,
-        "merges": (scored_merges if by_scores else listed_merges)(metadata, tokens),
+        "merges": [merge.split(" ") for merge in merges] if as_pairs else merges,
     }
     if by_scores and tokens.matched.get(unknown := tokens.roles["unknown"]):
         model["unk_token"] = tokens.pieces[unknown]

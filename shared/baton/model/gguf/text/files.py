@@ -7,8 +7,8 @@ import orjson
 
 from baton.model.fields import reading
 from baton.model.gguf.text.document import tokenizer_document
-from baton.model.gguf.text.keys import Metadata
-from baton.model.gguf.text.settings import TEMPLATE_KEY, chat_template, generation_config, tokenizer_config
+from baton.model.gguf.text.keys import Metadata, read_value
+from baton.model.gguf.text.settings import TEMPLATE_KEY, generation_config, tokenizer_config
 from baton.model.gguf.text.tokens import read_tokens
 
 _OBJECTS = {
@@ -27,5 +27,5 @@ def text_file(metadata: Metadata, name: str, where: str) -> bytes | None:
     with reading(where):
         if name in _OBJECTS:
             return orjson.dumps(_OBJECTS[name](metadata, read_tokens(metadata)))
-        source = chat_template(metadata, _TEMPLATE_KEYS[name]) if name in _TEMPLATE_KEYS else None
-        return None if source is None else source.encode()
+        source = read_value(metadata, _TEMPLATE_KEYS[name], str) if name in _TEMPLATE_KEYS else None
+        return source.encode() if source else None

@@ -1,6 +1,5 @@
-"""A GGUF's chat templates, the names that they use for tokens, and its defaults for sampling."""
+"""The names that a GGUF's chat templates use for tokens, and its defaults for generation."""
 
-import json
 import math
 from typing import Any
 
@@ -15,17 +14,9 @@ _TOKEN_NAMES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", 
 _SETTING_NAMES = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
 
 
-def chat_template(metadata: Metadata, key: str) -> str | None:
-    source = read_value(metadata, key, str)
-    if source and "{{" not in source and "{%" not in source:  # as Jinja, it would be the whole prompt
-        problem = f"{key} is {source[:40]!r}, which is not a Jinja template. Give one with --chat-template."
-        return f"{{{{ raise_exception({json.dumps(problem)}) }}}}"
-    return source or None
-
-
 def tokenizer_config(metadata: Metadata, tokens: GgufTokens) -> dict[str, Any]:
     """A token that has a name here is matched whole, so an ordinary one has it only if a template asks."""
-    used = chat_template(metadata, TEMPLATE_KEY) or ""
+    used = read_value(metadata, TEMPLATE_KEY, str) or ""
     config: dict[str, Any] = {
         name: tokens.pieces[token]
         for role, name in _TOKEN_NAMES.items()

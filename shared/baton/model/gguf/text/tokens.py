@@ -32,7 +32,9 @@ _INFILL = {
     "fim_sep": "<|file_sep|>",
 }
 _ENDING_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+# Special in the originals of gpt-oss and Gemma 4. llama.cpp makes them user-defined, only to print them.
 _HARMONY = "<|start|> <|channel|> <|constrain|> <|message|>"
+_GEMMA4_MARKERS = '<|channel> <channel|> <|tool_call> <tool_call|> <tool_response|> <|"|>'
 _BPE_BOS = 11  # llama.cpp's start and end for a byte-level vocabulary that names none
 
 
@@ -69,6 +71,7 @@ def read_tokens(metadata: Metadata) -> GgufTokens:
         if roles.keys().isdisjoint(keys.split()) and (found := having(texts)):
             roles[keys.split()[0]], matched[found[0]] = found[0], True
     matched |= dict.fromkeys(having(f"{_ENDS} {_HARMONY}"), True)
+    matched |= dict.fromkeys(matched.keys() & having(_GEMMA4_MARKERS), True)
     ends = {*having(_ENDS), *(roles[role] for role in _ENDING_ROLES if role in roles)}
     if having("<|return|> <|flush|>") and having("<|call|> <|calls|>"):
         ends -= {*having("<|end|>")}  # in gpt-oss it ends one message of a reply
