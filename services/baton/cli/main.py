@@ -29,6 +29,10 @@ LEAN = {
     "TOKENIZERS_PARALLELISM": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+MODELS_HELP = (
+    "a hub name (owner/model), a folder, a GGUF file, or one GGUF model of a repository or folder "
+    "(owner/model:Q4_K_M); the first is the default"
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ def parse(argv: Sequence[str]) -> tuple[Command, settings.Settings] | None:
         )
         several = command.settings is settings.ServeSettings
         if several:
-            subparser.add_argument("positional", nargs="*", metavar="MODEL", help="the first is the default")
+            subparser.add_argument("positional", nargs="*", metavar="MODEL", help=MODELS_HELP)
         elif command.positional:
             help = f"the same as --{command.positional}"
             subparser.add_argument("positional", nargs="?", metavar=command.positional.upper(), help=help)

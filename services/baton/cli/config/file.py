@@ -12,6 +12,7 @@ from typing import Any
 
 from baton.cli.config.flags import UsageError, values_in
 from baton.cli.config.settings import SERVER_WIDE, ServeSettings
+from baton.model.checkpoint.model_name import ModelName
 from baton.protocol.errors import SetupError
 from baton.text.toml_file import read_toml
 
@@ -116,10 +117,10 @@ def _unknown(key: str, number: int, value: object) -> str:
 
 
 def _locate(text: str, folder: Path, *, is_file: bool) -> str:
-    """A path as seen from the working folder. A model that is no folder is a hub name, and stays as it is."""
+    """A path as seen from the working folder. A model that is no path is a hub name, and stays as it is."""
     text = os.path.expanduser(text)
     joined = os.path.join(folder, text)
-    is_path = is_file or text.startswith(".") or os.path.isdir(joined) or os.path.isdir(text)
+    is_path = is_file or text.startswith(".") or any(ModelName.parse(each).path for each in (joined, text))
     if not is_path or os.path.samefile(folder, os.curdir):
         return text
     return joined if os.pardir in Path(joined).parts else os.path.normpath(joined)

@@ -13,6 +13,7 @@ from baton.cli.config.file import ConfigFile, ConfigTable, read_config
 from baton.cli.config.flags import UsageError, read_settings
 from baton.cli.config.settings import ServeSettings, variable
 from baton.gateway.options import as_list
+from baton.model.checkpoint.model_name import ModelName
 from baton.worker.options import DEFAULT_MODEL
 
 MOST_MODELS = 64
@@ -61,19 +62,20 @@ def _bare(name: str) -> ConfigTable:
 
 
 def _listed(text: str | None) -> list[str]:
-    """The models in a variable. A folder's name may hold a comma."""
+    """The models in a variable. A path may hold a comma."""
     if text is None:
         return []
-    names = [text] if os.path.isdir(text) else as_list(text)
+    names = [text] if ModelName.parse(text).path else as_list(text)
     if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
         raise UsageError(f"{variable('model')} must hold names, with commas between them or as a JSON array.")
     return names
 
 
 def _identity(model: str) -> str:
-    """The hub ignores case, and a folder has many spellings."""
-    folder = os.path.expanduser(model)
-    return os.path.realpath(folder) if os.path.isdir(folder) else model.casefold()
+    """The hub and tags ignore case, and a path has many spellings."""
+    name = ModelName.parse(model)
+    place = os.path.realpath(name.path) if name.path else name.place.casefold()
+    return f"{place}:{name.tag.casefold()}" if name.tag else place
 
 
 def _refuse_repeats(tables: Sequence[ConfigTable]) -> None:

@@ -13,7 +13,9 @@ warnings.filterwarnings("ignore", 'Field name "json"')
 
 
 class PlanSettings(Settings):
-    model: str | None = Field(None, description="a preset, a hub name, or a folder with a config.json")
+    model: str | None = Field(
+        None, description="a preset, a hub name, a GGUF file, or a folder with a config.json"
+    )
     hardware: str | None = Field(None, title="NAME", description="a preset, a TOML file, or local")
     chips: int | None = Field(None, ge=1, le=10**6, description="how many (default: as the batch needs)")
     tensor: int | None = Field(

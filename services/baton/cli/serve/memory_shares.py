@@ -47,6 +47,7 @@ class PipelineDevices:
         """
         settings, stages = self.settings, len(self.devices)
         weights, native = self._checkpoint.weight_bytes(settings.quant), settings.backend == "native"
+        weights = weights if settings.packed_cache == "on" else weights.unmapped()
         sampler = weights.head
         if settings.draft:
             draft = open_checkpoint(settings.draft)

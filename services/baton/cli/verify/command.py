@@ -1,7 +1,6 @@
 """`baton verify`. Exit status: 0 where all matches, 1 for a difference, 2 where it cannot tell."""
 
 import asyncio
-import os
 
 import structlog
 
@@ -9,7 +8,8 @@ from baton.cli.config.flags import UsageError
 from baton.cli.verify.settings import VerifySettings
 from baton.gateway.errors import quote
 from baton.gateway.request import RANDOM_SEED
-from baton.model.checkpoint.hub import cached_commit, cached_models
+from baton.model.checkpoint.hub import HubRepository, cached_commit, cached_models
+from baton.model.checkpoint.model_name import HUB_NAME, ModelName
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
@@ -43,13 +43,22 @@ def _local_model(name: str | None, revision: str | None) -> str:
     """A name from a file starts no download."""
     if name is None:
         raise CannotTell("The file names no model. Give it with --model.")
-    is_cached = cached_commit(name, revision or "main") or (revision and name in cached_models())
-    if name.isprintable() and (is_cached or os.path.isdir(os.path.expanduser(name))):
+    if name.isprintable() and _is_here(ModelName.parse(name), revision):
         return name
     raise CannotTell(
         f"The file names the model {quote(name)}, which is not on this machine and may be an alias. "
-        "Give the model that you expect with --model: a folder, or a hub name to download."
+        "Give the model that you expect with --model: a folder, a GGUF file, or a hub name to download."
     )
+
+
+def _is_here(name: ModelName, revision: str | None) -> bool:
+    if name.path or not HUB_NAME.fullmatch(name.place):
+        return bool(name.path)
+    if HubRepository(name.place, name.tag).whole_commit(revision or "main"):
+        return True
+    if name.tag:
+        return False
+    return bool(cached_commit(name.place, revision or "main") or (revision and name.place in cached_models()))
 
 
 def _findings(exchange: SavedExchange, model: str) -> list[str]:

@@ -12,6 +12,6 @@ from baton.worker.options import Revision
 class VerifySettings(Settings, VerifyOptions):
     file: Path | None = Field(None, description='JSON that holds {"request": ..., "response": ...}')
     model: str | None = Field(
-        None, min_length=1, description="a name on huggingface.co, or a folder (default: the request's)"
+        None, min_length=1, description="a hub name, a folder or a GGUF file (default: the request's)"
     )
     revision: Revision = None

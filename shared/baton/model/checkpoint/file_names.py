@@ -1,6 +1,6 @@
 """The names of the files that make up a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from baton.model.tokenizer.declared import ADDED, DECODER
@@ -10,6 +10,7 @@ from baton.model.tokenizer.tekken import TEKKEN
 SINGLE_SHARD = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 QUANT_CONFIG = "hf_quant_config.json"  # where NVIDIA's ModelOpt says how it stored the weights
 TEMPLATE = "chat_template.jinja"
 TEMPLATE_CONFIGS = ("chat_template.json", "processor_config.json")  # where a processor keeps its template
@@ -23,6 +24,11 @@ TEXT_FILES = (
     "special_tokens_map.json",
     TEMPLATE,
 )
+
+
+def is_adapter(names: Collection[str]) -> bool:
+    """Whether a folder or repository with these files has an adapter and no weights of its own."""
+    return ADAPTER_CONFIG in names and SINGLE_SHARD not in names and INDEX not in names
 
 
 def further_text_files(config: Mapping[str, Any], has_file: Callable[[str], object]) -> list[str]:

@@ -7,10 +7,10 @@ only as `huggingface_hub.NAME`, which loads it at the first question to the hub.
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import huggingface_hub
 import structlog
@@ -19,14 +19,25 @@ from huggingface_hub import constants, errors, hf_hub_download, scan_cache_dir, 
 from baton.host.cache import recall, remember, remembered
 from baton.model.checkpoint.download_log import progress_class
 from baton.model.checkpoint.file_names import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
     INDEX,
     QUANT_CONFIG,
     SINGLE_SHARD,
     TEMPLATE,
     TEXT_FILES,
     further_text_files,
+    is_adapter,
 )
 from baton.model.checkpoint.folder import FolderSource
+from baton.model.checkpoint.gguf.names import (
+    choose,
+    gguf_names,
+    is_gguf_model,
+    models_among,
+    part_names,
+    tags_of,
+)
 from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.checkpoint.text_names import text_shards
 from baton.model.errors import ModelError
@@ -40,20 +51,35 @@ HUB_TIMEOUT_S = 10
 
 
 def cached_models() -> list[str]:
-    """This walks the whole cache, so an ordinary start does not call it."""
+    """With a tag for each GGUF model. This walks the whole cache, so an ordinary start does not call it."""
+    names: set[str] = set()
     with contextlib.suppress(errors.CacheNotFound, OSError, ValueError):
-        repositories = scan_cache_dir(constants.HF_HUB_CACHE).repos
-        return sorted(each.repo_id for each in repositories if each.repo_type == "model")
-    return []
+        for each in scan_cache_dir(constants.HF_HUB_CACHE).repos:
+            if each.repo_type == "model":
+                files = [name for held in each.revisions for name in _gguf_under(held.snapshot_path)]
+                names |= {each.repo_id, *(f"{each.repo_id}:{tag}" for tag in tags_of(models_among(files)))}
+    return sorted(names)
 
 
 def cached_commit(model: str, revision: str) -> str | None:
-    """The commit that the cache has for a revision, if it has that commit's `config.json`."""
+    """The commit that the cache has for a revision, if it has the model's or the adapter's config there."""
+    with contextlib.suppress(OSError, ValueError):
+        if commit := _named_commit(model, revision):
+            for name in ("config.json", ADAPTER_CONFIG):
+                if isinstance(try_to_load_from_cache(model, name, revision=commit), str):
+                    return commit
+    return None
+
+
+def _named_commit(model: str, revision: str) -> str | None:
     with contextlib.suppress(OSError, ValueError):
         commit = revision if COMMIT.fullmatch(revision) else _read_ref(_entry(model) / "refs" / revision)
-        config = COMMIT.fullmatch(commit) and try_to_load_from_cache(model, "config.json", revision=commit)
-        return commit if isinstance(config, str) else None
+        return commit if COMMIT.fullmatch(commit) else None
     return None
+
+
+def _gguf_under(snapshot: Path) -> list[str]:
+    return gguf_names(path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*"))
 
 
 def _entry(model: str) -> Path:
@@ -79,10 +105,18 @@ class HubSnapshot:
         return sorted(self._folder.names() if self._listing is None else self._listing)
 
     def model_names(self) -> list[str]:
-        return self.names()
+        return self._cached_names() if self._listing is None else self.names()
 
     def has(self, name: str) -> bool:
-        return name in self.model_names()
+        """Downloaded or not."""
+        return self._folder.has(name) or name in (self._listing or ())
+
+    def is_downloaded(self, name: str) -> bool:
+        return self._folder.has(name)
+
+    def open_remote(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """The file on the hub, of which only what is read is fetched."""
+        return self._repository.open_remote(name, self.commit)
 
     def file(self, name: str) -> Path | None:
         if path := self._folder.file(name):
@@ -121,6 +155,14 @@ class HubSnapshot:
     def is_whole(self) -> bool:
         """Whether it can be served with no network."""
         shards, listing = {SINGLE_SHARD}, self._cached_listing()
+        names = listing or self._cached_names()
+        if self._repository.tag or is_gguf_model(names):
+            with contextlib.suppress(ModelError):
+                return all(map(self._folder.has, part_names(choose(names, self._repository.tag, self._key))))
+            return False
+        if is_adapter(names):
+            own = (name for name in TEXT_FILES if name in names)
+            return all(map(self._folder.has, (ADAPTER_CONFIG, ADAPTER_WEIGHTS, *own)))
         if not self._folder.file(SINGLE_SHARD) and (index := self._folder.file(INDEX)):
             with contextlib.suppress(ModelError, KeyError, TypeError, AttributeError):
                 shards = set(map(str, text_shards(read_object(index)["weight_map"])))
@@ -131,6 +173,10 @@ class HubSnapshot:
         further = (QUANT_CONFIG, *further_text_files(config, self._folder.file))
         listed = (name for name in further if name in (listing or ()))
         return all(map(self._folder.file, (*shards, *needed, *listed)))
+
+    def _cached_names(self) -> list[str]:
+        path = self._folder.path
+        return sorted({*self._folder.names(), *_gguf_under(path)}) if os.path.isdir(path) else []
 
     def _may_lack(self, name: str) -> bool:
         """With no file list. Most models lack two files, and a download of a whole model marks neither."""
@@ -165,13 +211,13 @@ class HubSnapshot:
                 "listings", self._key, lambda: self._repository.fetch_listing(self.commit)[1]
             )
         except ModelError:
-            if not any(self._folder.path.glob("*.safetensors")):
+            if not any(self._folder.path.glob("*.safetensors")) and not _gguf_under(self._folder.path):
                 raise
             return None
 
 
 class HubRepository:
-    """A hub model's entry in the cache, and the calls that fill it."""
+    """A hub model's entry in the cache, and the calls that fill it. A tag chooses one of its GGUF models."""
 
     def __init__(self, name: str, tag: str | None = None) -> None:
         self.name, self.tag = name, tag
@@ -179,18 +225,47 @@ class HubRepository:
 
     def snapshot(self, revision: str | None) -> HubSnapshot:
         """At the commit that the cache has for a revision, or the hub's where it has none."""
+        if revision and COMMIT.fullmatch(revision):
+            return HubSnapshot(self, revision)
+        if self.tag:
+            return HubSnapshot(self, self._tagged_commit(revision or "main"))
         if revision is None:
             return HubSnapshot(self, self._main_commit())
-        commit = revision if COMMIT.fullmatch(revision) else cached_commit(self.name, revision)
+        commit = cached_commit(self.name, revision) or self.whole_commit(revision)
         return HubSnapshot(self, commit or self._hub_commit(revision))
 
+    def whole_commit(self, revision: str) -> str | None:
+        """One that needs no download: what the revision names in the cache, or else what it named before.
+
+        A program that fetches one other file moves the name, and that must not displace a whole model.
+        """
+        used = recall("commits", str(self.path)) or {}
+        of_any_tag = (commit for key, commit in used.items() if key.partition(":")[0] == revision)
+        return self._first_whole(
+            [_named_commit(self.name, revision), used.get(self._use(revision)), *of_any_tag]
+        )
+
     def _main_commit(self) -> str:
-        """A program that fetches one small file moves `main`, and that must not displace a whole model."""
-        main, last = cached_commit(self.name, "main"), (recall("commits", str(self.path)) or {}).get("main")
-        commit = self._first_whole(main, last)
-        if commit is None and main and (older := self._first_whole(*self._unnamed_commits())):
+        commit = self.whole_commit("main")
+        if commit is None and _named_commit(self.name, "main") and (older := self._offline_commit()):
+            return older
+        return self._remember("main", commit or cached_commit(self.name, "main") or self._hub_commit("main"))
+
+    def _tagged_commit(self, revision: str) -> str:
+        """Repositories gain files one by one, so a model that is not here is sought at the hub's commit."""
+        commit = self.whole_commit(revision)
+        if commit is None and revision == "main" and (older := self._offline_commit()):
+            return older
+        if commit is None:
+            commit, listing = self.fetch_listing(revision)
+            remember("listings", f"{self.name}@{commit}", listing)
+        return self._remember(revision, commit)
+
+    def _offline_commit(self) -> str | None:
+        """An older whole one, if the hub cannot be reached. Not remembered: it may never have been main."""
+        if older := self._first_whole(self._unnamed_commits()):
             try:
-                self.fetch_listing(main)
+                self.fetch_listing("main")
             except ModelError as error:
                 structlog.get_logger().warning(
                     "the cached main is not whole, so an older snapshot is used; --revision chooses one",
@@ -198,13 +273,19 @@ class HubRepository:
                     commit=older,
                     reason=str(error),
                 )
-                return older  # not remembered, since it may never have been main
-        commit = commit or main or self._hub_commit("main")
-        if commit != last:
-            remember("commits", str(self.path), {"main": commit})
+                return older
+        return None
+
+    def _use(self, revision: str) -> str:
+        return f"{revision}:{self.tag.casefold()}" if self.tag else revision
+
+    def _remember(self, revision: str, commit: str) -> str:
+        used = recall("commits", str(self.path)) or {}
+        if used.get(self._use(revision)) != commit:
+            remember("commits", str(self.path), used | {self._use(revision): commit})
         return commit
 
-    def _first_whole(self, *commits: str | None) -> str | None:
+    def _first_whole(self, commits: Iterable[str | None]) -> str | None:
         return next((each for each in commits if each and HubSnapshot(self, each).is_whole()), None)
 
     def _unnamed_commits(self) -> list[str]:
@@ -237,6 +318,14 @@ class HubRepository:
             header = huggingface_hub.parse_safetensors_file_metadata(self.name, shard, revision=revision)
         return {name: tensor.dtype for name, tensor in header.tensors.items()}
 
+    @contextlib.contextmanager
+    def open_remote(self, name: str, revision: str) -> Iterator[IO[bytes]]:
+        with (
+            self._explained(f"the header of {name}", revision),
+            huggingface_hub.HfFileSystem().open(f"{self.name}/{name}", revision=revision) as file,
+        ):
+            yield file
+
     def download(self, name: str, revision: str) -> Path:
         progress = progress_class(self.name)
         with self._explained(name, revision):
@@ -246,6 +335,8 @@ class HubRepository:
     def _explained(self, what: str, revision: str) -> Iterator[None]:
         try:
             yield
+        except ModelError:
+            raise
         except errors.GatedRepoError as error:
             raise ModelError(
                 f"{self.name} is gated. Accept its terms at https://huggingface.co/{self.name}, "

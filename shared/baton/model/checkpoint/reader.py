@@ -6,9 +6,9 @@ The readers of GGUF and of adapters are imported where they are needed, which ke
 import os
 
 from baton.model.checkpoint.base import Checkpoint
-from baton.model.checkpoint.file_names import ADAPTER_CONFIG, INDEX, SINGLE_SHARD
+from baton.model.checkpoint.file_names import is_adapter
 from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
-from baton.model.checkpoint.sources import Source, locate
+from baton.model.checkpoint.sources import locate
 
 
 def open_checkpoint(name_or_path: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
@@ -19,13 +19,8 @@ def open_checkpoint(name_or_path: str | os.PathLike[str], revision: str | None =
         from baton.model.checkpoint.gguf.files import GgufFiles
 
         return GgufCheckpoint(GgufFiles(name, source, first))
-    if is_adapter(source):
+    if is_adapter(source.names()):
         from baton.model.checkpoint.adapter import AdapterCheckpoint
 
         return AdapterCheckpoint(name, source, open_checkpoint)
     return SafetensorsCheckpoint(name, source)
-
-
-def is_adapter(source: Source) -> bool:
-    names = source.names()
-    return ADAPTER_CONFIG in names and SINGLE_SHARD not in names and INDEX not in names

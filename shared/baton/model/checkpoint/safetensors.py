@@ -22,6 +22,7 @@ from baton.model.checkpoint.file_names import (
     QUANT_CONFIG,
     SINGLE_SHARD,
 )
+from baton.model.checkpoint.gguf.names import models_among
 from baton.model.checkpoint.shard import Shard
 from baton.model.checkpoint.sources import Source
 from baton.model.checkpoint.storage import storage_of
@@ -262,16 +263,14 @@ class SafetensorsCheckpoint(Checkpoint):
     def _lacking(self, what: str) -> ModelError:
         names = self._source.names()
         suffixes = {PurePosixPath(name).suffix.lower() for name in names}
-        if "adapter_config.json" in names:
-            advice = "It is an adapter; merge it into its base model first."
-        elif ".gguf" in suffixes:
-            advice = "It holds GGUF files; use the model's safetensors checkpoint."
+        if models := models_among(names):
+            advice = f"For the GGUF model in it, name {self.name}:{models[0]}."
         elif ".safetensors" not in suffixes and suffixes & {".bin", ".pt", ".pth", ".ckpt"}:
             advice = "Its weights are pickle files, which can run code; convert them to safetensors."
         elif "snapshots" in names:
             advice = "It is a hub cache entry; give the model's hub name, or a folder under snapshots/."
         else:
-            advice = "A model is a config.json with safetensors weights beside it."
+            advice = "A model is a config.json with safetensors weights beside it, or a GGUF file."
         return ModelError(f"{self.name} has no {what}. {advice}")
 
 

@@ -24,7 +24,7 @@ ARRAY_DTYPES: Mapping[DType, str] = {"bf16": "<u2", "f16": "<f2", "f32": "<f4"}
 INFINITY_BITS: Mapping[DType, int] = {"bf16": 0x7F80, "f16": 0x7C00, "f32": 0x7F800000}
 IMPOSTORS = {
     b"version https://git-lfs": "is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder",
-    b"GGUF": "is a GGUF file. Use the model's safetensors checkpoint",
+    b"GGUF": "is a GGUF file under another name. Give it the suffix .gguf",
     b"PK\x03\x04": "is a zip or pickle file, which Baton never loads. Use the model's safetensors checkpoint",
 }
 

@@ -1,49 +1,23 @@
-"""Where a model's files come from: a folder, or one commit of a hub repository.
-
-A model's name is a path if there is such a file or folder. Otherwise a colon may set off a tag, which chooses
-one GGUF model of a folder or a repository.
-"""
+"""Where a model's files come from: a folder, or one commit of a hub repository."""
 
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.gguf.names import choose, is_gguf_model
+from baton.model.checkpoint.model_name import HUB_NAME, ModelName
 from baton.model.errors import ModelError
 
 if TYPE_CHECKING:
     from baton.model.checkpoint.hub import HubSnapshot
 
-# The cache writes the slash as two hyphens, so `owner--name` would open the entry of `owner/name`.
-HUB_NAME = re.compile(r"(?!.*--)(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
-HUB_ADDRESS = re.compile(r"\A(https://)?(hf|huggingface)\.co/(?=[^/:]+/)")
 REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 GGUF_MAGICS = (b"GGUF", b"lmgg", b"fmgg", b"tjgg")  # with its forerunners', which the header's reader names
 
 
 Source: TypeAlias = "FolderSource | HubSnapshot"
-
-
-class ModelName(NamedTuple):
-    place: str  # a path, or a hub repository
-    tag: str | None = None
-
-    @classmethod
-    def parse(cls, name: str) -> "ModelName":
-        if os.path.exists(os.path.expanduser(name)):
-            return cls(name)
-        name = HUB_ADDRESS.sub("", name)
-        place, _, tag = name.rpartition(":")
-        is_place = os.path.isdir(os.path.expanduser(place)) or ("/" in place and HUB_NAME.fullmatch(place))
-        return cls(place, tag) if tag and is_place else cls(name)
-
-    @property
-    def path(self) -> Path | None:
-        """None unless it is on this machine."""
-        path = os.path.expanduser(self.place)
-        return Path(path).absolute() if os.path.isdir(path) or os.path.isfile(path) else None
 
 
 def locate(name: str, revision: str | None = None) -> tuple[Source, str | None]:

@@ -17,6 +17,7 @@ from typing import IO, Any
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
+from numpy.typing import NDArray
 
 from baton.model.errors import ModelError
 
@@ -29,6 +30,7 @@ MOST_ENTRIES = 1 << 16  # of keys, of tensors, and of arrays within arrays
 MOST_NAME_BYTES = 1024
 MOST_DEPTH = MOST_DIMENSIONS = 4
 READ_BYTES = 1 << 20
+RUN_BYTES, SINGLE_STEPS = 1 << 17, 256  # strings are stepped over in runs, with a few one by one between
 
 LENGTH = struct.Struct("<Q")
 NUMBERS: Mapping[int, str] = {
@@ -120,6 +122,20 @@ def read_header(file: IO[bytes], where: str) -> GgufHeader:
     return _HeaderParser(file, where).parse()
 
 
+def _run_of_strings(data: bytearray) -> NDArray[np.intp]:
+    """Where the first few of the strings in `data` start. Much quicker than a step for each.
+
+    A length ends in zero bytes and text seldom begins with one, which gives a guess at each start. The run
+    holds for as long as each string's length leads to the next guess.
+    """
+    is_zero = np.frombuffer(data, np.uint8) == 0
+    starts = np.flatnonzero(is_zero[7:-1] > is_zero[8:])
+    if not len(starts) or starts[0]:
+        return np.zeros(1, np.intp)
+    lengths = np.ndarray(len(data) - 7, "<i8", data, strides=(1,))[starts]
+    return starts[: np.argmin(np.append(np.diff(starts) == 8 + lengths[:-1], False)) + 1]
+
+
 class _HeaderParser:
     def __init__(self, file: IO[bytes], where: str) -> None:
         self._file, self._where = file, where
@@ -191,14 +207,15 @@ class _HeaderParser:
         return _StoredArray(kind, count, bytes(memoryview(self._data)[start : self._at]))
 
     def _skip_strings(self, key: str, count: int) -> None:
-        """Nearly all of the time goes here, so the bounds are looked at only when the bytes run out."""
         data, length_at, at = self._data, LENGTH.unpack_from, self._at
-        for _ in itertools.repeat(None, count):
-            try:
-                at += length_at(data, at)[0] + 8
-            except (struct.error, OverflowError):
-                self._require_strings(key, at + 8)
-                at += length_at(data, at)[0] + 8
+        while count:
+            for _ in range(steps := min(count, SINGLE_STEPS)):
+                if at + 8 > len(data):
+                    self._require_strings(key, at + 8)
+                at += 8 + length_at(data, at)[0]
+            if count := count - steps:
+                starts = _run_of_strings(data[at : at + RUN_BYTES])[: count + 1]
+                at, count = at + int(starts[-1]), count - (len(starts) - 1)
         self._require_strings(key, at)
         self._at = at
 

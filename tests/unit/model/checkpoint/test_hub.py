@@ -1,26 +1,21 @@
 """Hub models, through the real client library and a small hub on loopback."""
 
-import hashlib
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from baton.model.checkpoint.reader import open_checkpoint
+from tests.support.hub import NEWER, REVISION, digest, small_hub
 from tests.support.ranks import write_ranks, write_tekken
 from tests.support.servers import BATON, ROOT
 from tests.support.tiny import edit_json, tiny_checkpoint
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
-REVISION, NEWER = "ab" * 20, "cd" * 20
-REFUSALS = {"gated": (403, "GatedRepo"), "typo": (404, "RepoNotFound")}
 WORKER = """
 import sys
 from baton.model.checkpoint.reader import open_checkpoint
@@ -42,62 +37,14 @@ print(checkpoint.fingerprint, checkpoint.text_digest)
 """
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        hub, path = self.server, self.path.partition("?")[0]
-        hub.requests.append((self.command, path))
-        _, _, _, _, revision, name = (*path.split("/", 5), "")[:6]
-        for word, (status, code) in REFUSALS.items():
-            if word in path:
-                return self.reply(status, b"", {"X-Error-Code": code})
-        if path.startswith("/api/"):
-            revision = path.rpartition("/")[2]
-        commit = {"main": REVISION, "v2": NEWER}.get(revision, revision)
-        if commit not in (REVISION, NEWER):
-            return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
-        stored = hub.files if commit == REVISION else hub.newer_files
-        if path.startswith("/api/"):
-            files = [
-                {"rfilename": name, "lfs": {"size": len(data), "sha256": digest(data), "pointerSize": 130}}
-                for name, data in stored.items()
-            ]
-            return self.reply(200, json.dumps({"id": "a/b", "sha": commit, "siblings": files}).encode(), {})
-        if name not in stored:
-            return self.reply(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
-        if part := self.headers["Range"]:
-            first, last = map(int, part.removeprefix("bytes=").split("-"))
-            return self.reply(206, stored[name][first : last + 1], {})
-        return self.reply(200, stored[name], {"ETag": digest(stored[name]), "X-Repo-Commit": commit})
-
-    do_HEAD = do_GET
-
-    def reply(self, status, body, headers):
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-def digest(data):
-    return hashlib.sha256(data).hexdigest()
-
-
 @pytest.fixture
 def hub(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with small_hub() as server:
         server.folder = tiny_checkpoint(tmp_path / "model", shards=3)
         server.files = {path.name: path.read_bytes() for path in server.folder.iterdir()}
         server.newer = tiny_checkpoint(tmp_path / "newer", shards=3, seed=1)
         server.newer_files = {path.name: path.read_bytes() for path in server.newer.iterdir()}
-        server.requests = []
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 def environment(hub, **variables):
@@ -242,11 +189,6 @@ def test_a_revision_that_cannot_be_honoured_is_named(hub):
 )
 def test_a_model_that_cannot_be_fetched_is_explained(hub, name, variables, complaint):
     assert complaint in worker(hub, name, **variables)
-
-
-def test_a_gguf_repository_is_named(hub):
-    hub.files = {"tiny-q4.gguf": b"GGUF"}
-    assert "GGUF" in worker(hub)
 
 
 def publish(hub, folder):

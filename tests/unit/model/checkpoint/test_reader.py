@@ -191,7 +191,7 @@ def test_a_tensor_that_does_not_belong_is_named(folder, tensors, complaint):
         read_all(folder)
 
 
-@pytest.mark.parametrize(("name", "complaint"), [("pytorch_model.bin", "pickle"), ("q4.gguf", "GGUF")])
+@pytest.mark.parametrize(("name", "complaint"), [("pytorch_model.bin", "pickle"), ("q4.gguf", "not a GGUF")])
 def test_other_formats_are_named(folder, name, complaint):
     (folder / "model.safetensors").rename(folder / name)
     with pytest.raises(ModelError, match=complaint):

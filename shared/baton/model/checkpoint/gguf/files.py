@@ -7,14 +7,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from baton.model.checkpoint.gguf.names import part_names
 from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.checkpoint.shard import STORED_DTYPES, StoredBytes, StoredTensor
-from baton.model.checkpoint.sources import Source, locate
+from baton.model.checkpoint.sources import locate
 from baton.model.errors import ModelError
 from baton.model.ggml import COMPACT_TYPES, GgmlMatrix, decode, row_bytes
 from baton.model.gguf.header import GgufEntry, GgufHeader, read_header
@@ -30,6 +30,15 @@ NOT_MODELS = {
     "imatrix": "an importance matrix, which only guides quantisation. Name the model's own file",
     "controlvector": "a control vector. Name the model's own file",
 }
+
+
+class GgufSource(Protocol):
+    @property
+    def commit(self) -> str | None: ...
+
+    def has(self, name: str) -> bool: ...
+
+    def pinned(self, name: str) -> PinnedFile | None: ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ class _GgufPart:
 
 
 class GgufFiles:
-    def __init__(self, name: str, source: Source, first: str) -> None:
+    def __init__(self, name: str, source: GgufSource, first: str) -> None:
         self.name = name  # as the user gave it
         self.commit: str | None = source.commit
         self._source = source

@@ -20,6 +20,10 @@ LABEL = re.compile(
 COMPANION = re.compile(r"mmproj|^mtp-", re.I)
 
 
+class GgufChoiceError(ModelError):
+    """A name means none of the GGUF models in a folder or repository, or several."""
+
+
 def gguf_names(names: Iterable[str]) -> list[str]:
     """Without hidden files, such as the `._` ones that macOS leaves, or paths that lead out of the folder."""
     found = (name for name in names if name.lower().endswith(".gguf"))
@@ -59,15 +63,17 @@ def choose(names: Collection[str], tag: str | None, where: str) -> str:
     if not models:
         others = gguf_names(names)
         if not others:
-            raise ModelError(f"{where} has no GGUF files, so :{tag} chooses nothing. Drop it.")
-        raise ModelError(f"{where} has no GGUF model, only files that go with one: {_listed(others)}.")
+            raise GgufChoiceError(f"{where} has no GGUF files, so :{tag} chooses nothing. Drop it.")
+        raise GgufChoiceError(f"{where} has no GGUF model, only files that go with one: {_listed(others)}.")
     if found:
         problem, choices = f"has several GGUF models that match {tag or DEFAULT_TAG}", found
     elif tag:
         problem, choices = f"has no GGUF model that matches {tag}", tags_of(models)
     else:
         problem, choices = f"has several GGUF models, and none is {DEFAULT_TAG}", tags_of(models)
-    raise ModelError(f"{where} {problem}. Name one, as in {where}:{choices[0]}. It has {_listed(choices)}.")
+    raise GgufChoiceError(
+        f"{where} {problem}. Name one, as in {where}:{choices[0]}. It has {_listed(choices)}."
+    )
 
 
 def tags_of(models: Sequence[str]) -> list[str]:

@@ -1,0 +1,70 @@
+"""A small hub on loopback, for the real client library. Every repository on it has the same two commits."""
+
+import contextlib
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+REVISION, NEWER = "ab" * 20, "cd" * 20
+REFUSALS = {"gated": (403, "GatedRepo"), "typo": (404, "RepoNotFound")}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, path = self.server, self.path.partition("?")[0]
+        hub.requests.append(("RANGE" if self.headers["Range"] else self.command, path))
+        _, _, _, _, revision, name = (*path.split("/", 5), "")[:6]
+        for word, (status, code) in REFUSALS.items():
+            if word in path:
+                return self.reply(status, b"", {"X-Error-Code": code})
+        if path.startswith("/api/"):
+            revision = path.rpartition("/")[2]
+        commit = {"main": hub.main, "v2": NEWER}.get(revision, revision)
+        if commit not in (REVISION, NEWER):
+            return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        stored = hub.files if commit == REVISION else hub.newer_files
+        if "/tree/" in path:
+            tree = [{"type": "file", "path": name, "size": len(stored[name]), "oid": "0"} for name in stored]
+            return self.reply(200, json.dumps(tree).encode(), {})
+        if path.startswith("/api/"):
+            files = [
+                {"rfilename": name, "lfs": {"size": len(data), "sha256": digest(data), "pointerSize": 130}}
+                for name, data in stored.items()
+            ]
+            return self.reply(200, json.dumps({"id": "a/b", "sha": commit, "siblings": files}).encode(), {})
+        if name not in stored:
+            return self.reply(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        if part := self.headers["Range"]:
+            first, last = map(int, part.removeprefix("bytes=").split("-"))
+            return self.reply(206, stored[name][first : last + 1], {})
+        return self.reply(200, stored[name], {"ETag": digest(stored[name]), "X-Repo-Commit": commit})
+
+    do_HEAD = do_GET
+
+    def reply(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def digest(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+@contextlib.contextmanager
+def small_hub():
+    """Fill its `files` and `newer_files`, which are those of the two commits. The tag v2 names the newer."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.newer_files, server.main, server.requests = {}, {}, REVISION, []
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
