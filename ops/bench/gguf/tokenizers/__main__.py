@@ -14,6 +14,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ import orjson
 from gguf import GGUFValueType
 
 from baton.gateway.chat.loading import load_model
+from baton.gateway.chat.model import ServedModel
 from baton.gateway.chat.prepare import encode_prompt
 from baton.gateway.request import Conversation, Message
 from baton.host.cache import user_cache_folder
@@ -97,13 +99,11 @@ class Comparison:
         )
         pieces = _agreeing(range(vocab), *(read_pieces(each, vocab).get for each in sides))
         models = [load_model(each, vocab=vocab, context=1 << 20) for each in sides]
-        chats = _agreeing(
-            range(len(texts) // 10),
-            *(lambda i, each=each: encode_prompt(each, _chat(texts, i), 1 << 20) for each in models),
-        )
+        chats = [_chat(texts, index) for index in range(len(texts) // 10)]
+        prompts = _agreeing(chats, *(partial(_prompt_text, each) for each in models))
         print(
             f"{'':22} against {model}: texts {plain}/{len(texts)}, pieces {pieces}/{vocab}, "
-            f"chat prompts {chats}/{len(texts) // 10}, ends {models[0].eos} and {models[1].eos}"
+            f"text of chat prompts {prompts}/{len(chats)}, ends {models[0].eos} and {models[1].eos}"
         )
 
     def sweep(self, name: str, metadata: Metadata) -> None:
@@ -167,6 +167,10 @@ def _recorded(file: Path, tokenizer: Tokenizer) -> tuple[list[str], Encode, Enco
 def _chat(texts: Sequence[str], index: int) -> Conversation:
     roles = ("system", "user", "assistant", "user")[index % 2 :]
     return Conversation(tuple(Message(role, texts[4 * index + i]) for i, role in enumerate(roles)))
+
+
+def _prompt_text(model: ServedModel, chat: Conversation) -> str:
+    return model.vocabulary.decode(encode_prompt(model, chat, model.context) or ())
 
 
 def _variants(models: Path) -> Iterator[tuple[str, Metadata]]:

@@ -56,10 +56,13 @@ def _added_tokens(metadata: Metadata, tokens: GgufTokens) -> list[Json]:
 
 
 def _byte_steps(tokens: GgufTokens) -> Json:
-    steps = [*map(_split, tokens.rule.patterns), _BYTE_LEVEL]
-    # A byte that has no token is dropped, and must still keep its neighbours apart.
-    if lacking := [letter for letter in byte_alphabet() if letter not in tokens.ids]:
-        steps.append(_split("[" + "".join(rf"\x{{{ord(letter):x}}}" for letter in lacking) + "]"))
+    patterns = list(tokens.rule.patterns)
+    # Some vocabularies lack a few control characters. One is dropped, and must still part its neighbours.
+    if lacking := [
+        byte for letter, byte in byte_alphabet().items() if byte < 128 and letter not in tokens.ids
+    ]:
+        patterns.append("[" + "".join(rf"\x{byte:02x}" for byte in lacking) + "]")
+    steps = [*map(_split, patterns), _BYTE_LEVEL]
     return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}, "decoder": _BYTE_LEVEL}
 
 

@@ -1,12 +1,15 @@
 """Where each pre-tokenizer cuts. `python -m ops.bench.gguf.tokenizers` compares the rules with llama.cpp."""
 
+from itertools import combinations
+from types import SimpleNamespace
+
 import pytest
-import tokenizers
 
 from baton.model.errors import ModelError
 from baton.model.gguf.text.rules import RULES
-from baton.model.tokenizer.reader import read_tokenizer
+from baton.model.tokenizer.reader import TOKENIZER, read_tokenizer
 from tests.support.gguf.vocabulary import NORMAL, MetadataFiles, byte_vocabulary
+from tests.support.tiny import byte_alphabet
 
 WORDS = {
     "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2": (
@@ -45,9 +48,14 @@ WHOLE_WORDS = f"{ADD_BOS} glm4 glm5 minicpm5 youtu"
 
 
 def words_of(name, text):
-    document = MetadataFiles(byte_vocabulary(name)).read("tokenizer.json").decode()
-    words = tokenizers.Tokenizer.from_str(document).pre_tokenizer.pre_tokenize_str(text)
-    return "|".join(text[start:end] for _, (start, end) in words)
+    """With a token for every part of the text, each word is one token."""
+    letters = text.encode().decode("latin-1").translate(byte_alphabet())
+    parts = (letters[start:end] for start, end in combinations(range(len(letters) + 1), 2))
+    document = MetadataFiles(byte_vocabulary(name, more=dict.fromkeys(parts, NORMAL))).read_object(TOKENIZER)
+    document["model"]["ignore_merges"] = True
+    files = SimpleNamespace(name=name, read={TOKENIZER: b"{}"}.get, read_object={TOKENIZER: document}.get)
+    tokenizer = read_tokenizer(files, 9999)
+    return "|".join(tokenizer.decode([token]) for token in tokenizer.encode(text))
 
 
 def test_each_rule_cuts_where_llama_cpp_does():
