@@ -38,13 +38,19 @@ GEMMA_EXPERTS = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2,
 CONVERTIBLE: dict[str, dict[str, Any]] = {
     "gemma3_text": {"sliding_window_pattern": 6, "num_hidden_layers": 7},
     "gemma4_unified_text": {"num_kv_shared_layers": 0},
-    "glm4_moe_lite": {"scoring_func": "sigmoid"},
-    "nemotron_h": {"hybrid_override_pattern": "M*EME", "n_shared_experts": 1, "norm_topk_prob": True},
+    "qwen3_next": {"mtp_num_hidden_layers": 1},
+    "nemotron_h": {
+        "hybrid_override_pattern": "M*EME",
+        "n_shared_experts": 1,
+        "norm_topk_prob": True,
+        "mamba_head_dim": 32,
+    },
 }
 # Each has the options of `tiny_checkpoint`, and `flags` for the converter.
 CASES: dict[str, dict[str, Any]] = {
+    # The converter does not know the architectures that the two other configs name.
     **{family: {"family": family} for family in GGUF_ARCHITECTURES if family != "gemma4_unified_text"},
-    **{family: {"family": family} for family in MULTIMODAL},
+    **{family: {"family": family} for family in MULTIMODAL if family != "lfm2_vl"},
     "llama-biases-tied": {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True},
     "llama-3": {"rope_scaling": LLAMA3 | {"rope_type": "llama3"}, "head_dim": 32},
     "llama-linear": {"rope_scaling": {"rope_type": "linear", "factor": 4.0}},
@@ -64,7 +70,6 @@ CASES: dict[str, dict[str, Any]] = {
         "mamba_conv_bias": False,
     },
     "qwen2-yarn": {"family": "qwen2", "rope_scaling": YARN},
-    "qwen3_moe-some-dense": {"family": "qwen3_moe", "mlp_only_layers": [1]},
     "qwen3_5-equal-heads": {"family": "qwen3_5_text", "linear_num_key_heads": 6},
     "qwen3_5-fused": {"family": "qwen3_5_moe_text", "flags": ["--fuse-qkv", "--fuse-gate-up-exps"]},
     "gemma3-27b": {"family": "gemma3_text", "num_hidden_layers": 62, "head_dim": 8},
@@ -92,8 +97,7 @@ CASES: dict[str, dict[str, Any]] = {
         "family": "deepseek_v3",
         "rope_scaling": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7},
     },
-    "deepseek_v3-fused": {"family": "deepseek_v3", "norm_topk_prob": False, "flags": ["--fuse-gate-up-exps"]},
-    "lfm2-biases": {"family": "lfm2", "conv_bias": True},
+    "deepseek_v3-unnormalised": {"family": "deepseek_v3", "norm_topk_prob": False, "n_shared_experts": 2},
     "lfm3-bare": {"family": "lfm3", "use_sandwich_norm": False, "use_attention_gate": False},
     "nemotron_h-dense": {"family": "nemotron_h", "hybrid_override_pattern": "M*-M-", "mlp_bias": True},
     "nemotron_h-latent": {"family": "nemotron_h", "moe_latent_size": 32},

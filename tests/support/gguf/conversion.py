@@ -42,9 +42,10 @@ GGUF_ARCHITECTURES = {
 PUBLISHED_OPTIONS = {
     "mistral": {"sliding_window": None},
     "qwen3_moe": {"norm_topk_prob": True},
+    "qwen3_next": {"mlp_only_layers": []},
     "gemma3_text": {"query_pre_attn_scalar": 16},
     "gpt_oss": {"swiglu_limit": 7.0},
-    "lfm2_moe": {"routed_scaling_factor": 1.0},
+    "lfm2_moe": {"routed_scaling_factor": 1.0, "conv_bias": False},
 }
 PERMUTED = ("llama", "mistral3", "smollm3", "granite", "granitemoe", "granitehybrid", "nemotron_h_moe")
 # A GGUF key, and the keys of a config that it copies.
@@ -241,8 +242,6 @@ OWN_NAMES = {
     "post_operator_norm.weight": "post_attention_norm.weight",
     "post_ffn_norm.weight": "post_ffw_norm.weight",
     "self_attn.gate_proj.weight": "attn_gate.weight",
-    "in_proj_qkvz.weight": "ssm_in.weight",
-    "in_proj_ba.weight": "ssm_ba.weight",
     "eh_proj.weight": "nextn.eh_proj.weight",
 }
 NAMED_AS = {"lfm3": "lfm2", "deepseek32": "glm-dsa"}  # architectures that are newer than the package

@@ -145,7 +145,9 @@ class GgufCheckpoint(Checkpoint):
         held, counts = Counter[str](), Counter[str]()
         for each in block.stored():
             for role in each.roles:
-                held[role] += _held_bytes(self._used[each.name])
+                entry = self._used[each.name]
+                wide = 0 if entry.ggml_type in STORED_DTYPES else block.transposed_share(each)
+                held[role] += round((1 - wide) * _held_bytes(entry) + wide * 4 * math.prod(each.shape))
                 counts[role] += math.prod(each.shape)
         for role, weight in block.weights.items():
             yield weight, math.prod(weight.shape) * held[role] / counts[role]
@@ -162,9 +164,10 @@ class GgufCheckpoint(Checkpoint):
             types = ", ".join(sorted({each.ggml_type for each in wide}))
             stored, held = sum(each.nbytes for each in wide), sum(map(_held_bytes, wide))
             structlog.get_logger().warning(
-                f"{len(wide)} tensors are stored as {types}, for which Baton has no kernel, so it holds them "
-                f"as float32: {held / 1e6:,.0f} MB in place of {stored / 1e6:,.0f} MB, and "
-                f"{held / stored:.1f} times the bytes to read for each token. Q4_K_M is faster",
+                f"{len(wide)} tensors are stored as {types}, for which Baton has no kernel. Unless --quant "
+                f"rounds them, it holds them as float32: {held / 1e6:,.0f} MB of memory in place of "
+                f"{stored / 1e6:,.0f} MB, and decoding is slower, with {held / stored:.1f} times the bytes "
+                "of theirs to read. A file of a type such as Q4_K_M avoids both",
                 model=self.name,
             )
 

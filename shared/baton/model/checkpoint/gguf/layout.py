@@ -19,6 +19,7 @@ from baton.model.errors import ModelError
 from baton.model.gguf.architectures.base import GgufArchitecture
 from baton.model.gguf.architectures.namings import (
     DECAY,
+    FUSED_QKV,
     KEY_UP,
     LAYER_INPUT_NORM,
     LAYER_PROJECTION,
@@ -89,10 +90,27 @@ class BlockLayout:
             if "{}" in name:
                 for expert in range(first.experts):
                     yield StoredWeight(self._prefix + name.format(expert), shape, roles)
+            elif first.experts:
+                yield StoredWeight(self._prefix + name, (first.experts, *shape), roles)
             else:
-                yield StoredWeight(
-                    self._prefix + name, (first.experts, *shape) if first.experts else shape, roles
-                )
+                yield self._holder(name, shape, roles)[0]
+
+    def _holder(self, name: str, shape: Shape, roles: tuple[str, ...] = ()) -> tuple[StoredWeight, int]:
+        """The tensor that has `name`'s rows, and the first of them there."""
+        body, fused = self._block.body, self._prefix + FUSED_QKV.get(name, name)
+        if not (isinstance(body, Attention) and name in FUSED_QKV and fused in self._architecture.entries):
+            return StoredWeight(self._prefix + name, shape, roles), 0
+        queries = body.heads * body.head_dim * (2 if body.gate == "channel" else 1)
+        keys = body.kv_heads * body.head_dim
+        first = {"attn_q": 0, "attn_k": queries, "attn_v": queries + keys}[name.partition(".")[0]]
+        return StoredWeight(fused, (queries + 2 * keys, *shape[1:]), roles), first
+
+    def transposed_share(self, stored: StoredWeight) -> float:
+        """How much of it the native back end transposes, which takes that part out of its blocks."""
+        body = self._block.body
+        if isinstance(body, LatentAttention) and stored.roles == ("kv_up",) and stored not in self._special:
+            return body.key_dim / (body.key_dim + body.value_dim)
+        return 0
 
     def ignored(self) -> tuple[str, ...]:
         """How the names of its unused tensors begin."""
@@ -103,10 +121,11 @@ class BlockLayout:
         is_matrix = {each.name: len(self.weights[each.roles[0]].shape) == 2 for each in self.stored()}
 
         def take(name: str, shape: Shape) -> Tensor:
-            whole = self._prefix + name
+            held, first = self._holder(name, shape)
             if name == DECAY:
-                return Computed(fetch(whole), shape, lambda rates: _decay_logs(rates, whole))
-            return shaped(fetch(whole), shape, is_matrix[whole])
+                return Computed(fetch(held.name), shape, lambda rates: _decay_logs(rates, held.name))
+            whole = shaped(fetch(held.name), held.shape, is_matrix[held.name])
+            return whole.part(first * math.prod(shape[1:]), shape)
 
         special = [shaped(fetch(each.name), each.shape, is_matrix[each.name]) for each in self._special]
         found = find_tensors(self._block, [self._naming], (), take, _special_roles(body, special))

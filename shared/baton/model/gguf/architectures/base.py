@@ -16,7 +16,7 @@ from baton.model.config.family import MOST, Family
 from baton.model.config.tensor_names import Naming
 from baton.model.fields import BadField
 from baton.model.gguf.architectures.keys import RopeKeys
-from baton.model.gguf.architectures.namings import EMBEDDING, HEAD, NAMINGS
+from baton.model.gguf.architectures.namings import EMBEDDING, FUSED_QKV, HEAD, NAMINGS
 from baton.model.gguf.header import GgufEntry
 from baton.model.recurrent import Mamba2, ShortConv
 from baton.model.spec import ModelSpec
@@ -104,7 +104,8 @@ class GgufArchitecture(RopeKeys):
         return embedding.shape[0]
 
     def stores(self, layer: int, name: str) -> bool:
-        return f"blk.{layer}.{name}" in self.entries
+        """Whole, or as a part of a fused tensor."""
+        return any(f"blk.{layer}.{each}" in self.entries for each in (name, FUSED_QKV.get(name, name)))
 
     def naming(self, body: Body) -> Naming:
         norm = {self.FEED_FORWARD_NORM: "norm"} if isinstance(body, Mlp | Experts) else {}

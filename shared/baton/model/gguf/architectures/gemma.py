@@ -13,6 +13,7 @@ from baton.model.families.gemma4 import Gemma4
 from baton.model.fields import BadField, Count, Positive, Whole
 from baton.model.gguf.architectures.base import GgufArchitecture, OwnNames
 from baton.model.gguf.architectures.keys import (
+    WINDOW_PATTERN,
     ByLayer,
     ExpertKeys,
     Factor,
@@ -85,7 +86,6 @@ class GgufGemma4(GgufGemma, ExpertKeys):
         kinds, widths = self.layer_types(), self.each_layer("feed_forward_length", self.widths)
         kv_heads = self.each_layer("attention.head_count_kv", self.kv_heads_by_layer)
         self._check(kinds)
-        first_full = kinds.index(FULL)
         return super().options() | {
             "intermediate_size": widths[0],
             "use_double_wide_mlp": widths[-1] != widths[0],
@@ -97,9 +97,7 @@ class GgufGemma4(GgufGemma, ExpertKeys):
                 }
                 for layer in self.layers
             },
-            "attention_k_eq_v": not any(
-                self.stores(first_full, f"attn_{each}.weight") for each in ("v", "qkv")
-            ),
+            "attention_k_eq_v": not self.stores(kinds.index(FULL), "attn_v.weight"),
             "vocab_size_per_layer_input": self.vocab,
             "enable_moe_block": self.num_experts > 0,
             "top_k_experts": self.num_experts_per_tok,
@@ -108,7 +106,7 @@ class GgufGemma4(GgufGemma, ExpertKeys):
     def _check(self, kinds: list[str]) -> None:
         if kinds[-1] != FULL:
             advice = "The last layer must not slide."
-            raise BadField.unsupported("attention.sliding_window_pattern", self.window_pattern, advice)
+            raise BadField.unsupported(WINDOW_PATTERN, self.window_flags or self.window_period, advice)
         given = {
             "attention.value_length_swa": self.sliding_value_length,
             "rope.dimension_count_swa": self.sliding_rope_width,

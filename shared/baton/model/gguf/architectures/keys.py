@@ -14,6 +14,7 @@ from baton.model.config.family import MOST, BoundedCount
 from baton.model.fields import BadField, Count, JsonFields, Positive, Whole
 
 T = TypeVar("T")
+WINDOW_PATTERN = "attention.sliding_window_pattern"
 SIGMOID = 2  # as `expert_gating_func` numbers it
 
 
@@ -38,6 +39,10 @@ def _uniform(value: object) -> object:
 
 def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
+
+
+def _only(*, lists: bool) -> BeforeValidator:
+    return BeforeValidator(lambda value: value if isinstance(value, list) == lists else None)
 
 
 Uniform = Annotated[T, BeforeValidator(_uniform)]
@@ -135,14 +140,15 @@ class RopeKeys(SizeKeys):
 
 class WindowKeys(SizeKeys):
     sliding_window: Whole = key("attention.sliding_window", 0)
-    window_pattern: Whole | list[Flag] | None = source("attention.sliding_window_pattern", None)
+    # The pattern is a flag for each layer, or else a period whose last layer is full. 0 has none full.
+    window_flags: Annotated[list[Flag] | None, _only(lists=True)] = source(WINDOW_PATTERN, None)
+    window_period: Annotated[Whole | None, _only(lists=False)] = source(WINDOW_PATTERN, None)
 
     def slides(self, usual_period: int) -> list[bool]:
-        """The pattern is a flag for each layer, or a period whose last layer is full. 0 has none full."""
-        pattern = usual_period if self.window_pattern is None else self.window_pattern
-        if isinstance(pattern, list):
-            return self.each_layer("attention.sliding_window_pattern", pattern)
-        return [not pattern or (layer + 1) % pattern != 0 for layer in self.layers]
+        if self.window_flags is not None:
+            return self.each_layer(WINDOW_PATTERN, self.window_flags)
+        period = usual_period if self.window_period is None else self.window_period
+        return [not period or (layer + 1) % period != 0 for layer in self.layers]
 
 
 class ExpertKeys(SizeKeys):

@@ -29,6 +29,7 @@ DERIVED_KEYS = {
     "n_group": "expert_group_count",
     "topk_group": "expert_group_used_count",
     "top_k_experts": "expert_used_count",
+    "indexer_types": "attention.indexer.types",
     "per_layer_config": "attention.head_count_kv",
 }
 
@@ -103,9 +104,7 @@ def _in_gguf_terms(complaint: str, kind: type[GgufArchitecture]) -> str:
     keys |= {alias: alias for alias in keys.values()}
 
     def whole(word: re.Match[str]) -> str:
-        return f"{kind.NAME}.{keys[word[1]]}" if word[1] in keys else word[0]
+        name, entry = re.subn(r"\.\d+$", "", word[0])  # pydantic adds the number of a list's entry
+        return f"{'an entry of ' * entry}{kind.NAME}.{keys[name]}" if name in keys else word[0]
 
-    # Pydantic adds an entry's number, or the type that it tried, to a key's name.
-    return re.sub(
-        r"(\w+[._][\w.]*?\w)(?:\.(?:\d+|constrained-\w+|function-\S+))*(?![\w.]*\w)", whole, complaint
-    )
+    return re.sub(r"\w+(?:\.\w+)*", whole, complaint)

@@ -16,6 +16,8 @@ ROUTER, CHOICE_BIAS = "ffn_gate_inp.weight", "exp_probs_b.bias"
 DECAY = "ssm_a"  # holds -exp(decay_log)
 KEY_UP, VALUE_UP = "attn_k_b.weight", "attn_v_b.weight"  # kv_up in two, with each head's keys transposed
 RESIDUAL_SCALE = "layer_output_scale.weight"
+# An attention's three projections may be one tensor, which has their rows one after another.
+FUSED_QKV = {f"attn_{part}.{kind}": f"attn_qkv.{kind}" for part in "qkv" for kind in ("weight", "bias")}
 MLP_ROLES = ("gate", "up", "down")
 
 
@@ -35,7 +37,6 @@ HEAD_RECURRENT = MIXER_NORMS | {
 NAMINGS: dict[type[Body], dict[str, str]] = {
     Attention: MIXER_NORMS
     | projections(query="attn_q", key="attn_k", value="attn_v", gate="attn_gate", output="attn_output")
-    | fused("attn_qkv", "query key value")
     | {"attn_q_norm.weight": "query_norm", "attn_k_norm.weight": "key_norm", "attn_sinks.weight": "sinks"},
     LatentAttention: MIXER_NORMS
     | {

@@ -10,7 +10,6 @@ from baton.model.families.qwen3_5 import Qwen3Next, Qwen35, Qwen35Moe
 from baton.model.fields import Count, Whole
 from baton.model.gguf.architectures.base import GgufArchitecture, OwnNames
 from baton.model.gguf.architectures.keys import ByLayer, ExpertKeys, Flag, RecurrentKeys, Uniform, source
-from baton.model.gguf.architectures.namings import ROUTER
 from baton.model.recurrent import GatedDeltaNet
 
 
@@ -34,7 +33,6 @@ class GgufQwenExperts(GgufArchitecture, ExpertKeys):
             "moe_intermediate_size": self.moe_intermediate_size or share,
             "shared_expert_intermediate_size": self.shared_expert_intermediate_size or self.intermediate_size,
             "norm_topk_prob": True,
-            "mlp_only_layers": [layer for layer in self.layers if not self.stores(layer, ROUTER)],
         }
 
 
