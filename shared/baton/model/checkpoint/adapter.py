@@ -16,11 +16,11 @@ from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.coded_tensors import has_scales
 from baton.model.checkpoint.file_names import (
     ADAPTER_CONFIG,
-    INDEX,
+    ADAPTER_WEIGHTS,
     NAMED_TEMPLATES,
-    SINGLE_SHARD,
     TEMPLATE,
     TEMPLATE_CONFIGS,
+    is_adapter,
 )
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
@@ -40,17 +40,10 @@ from baton.model.spec import WeightBytes, weights_of
 from baton.model.tokenizer.declared import ADDED, CONFIG
 from baton.model.weights import BlockTensors, Tensor
 
-ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TEMPLATE_FILES = (TEMPLATE, *NAMED_TEMPLATES.values(), *TEMPLATE_CONFIGS)
 UNCHANGED = TensorChange()
 
 T = TypeVar("T")
-
-
-def is_adapter(source: Source) -> bool:
-    """A folder that has a model's weights too is that model, as after a merge."""
-    names = set(source.names())
-    return ADAPTER_CONFIG in names and not names & {SINGLE_SHARD, INDEX}
 
 
 def _by_text_name(by_trained_name: dict[str, T]) -> dict[str, T]:
@@ -91,7 +84,7 @@ class AdapterCheckpoint(Checkpoint):
             path = os.fspath(beside)
         revision = None if os.path.exists(path) else self._options.revision or None
         try:
-            if not os.path.isfile(path) and is_adapter(open_source(path, revision)):
+            if not os.path.isfile(path) and is_adapter(open_source(path, revision).names()):
                 raise ModelError("It is an adapter too, and Baton merges only one.")
             if not isinstance(base := open_base(path, revision), SafetensorsCheckpoint):
                 raise ModelError("It is a GGUF model, and an adapter needs a safetensors one.")
@@ -127,8 +120,9 @@ class AdapterCheckpoint(Checkpoint):
     def _of_text_model(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """The towers are not served, so their tensors are left out."""
         kept = set(text_names(tensors).values())
-        if not self.is_multimodal and (strays := tensors.keys() - kept):
-            raise stray(self.name, min(strays))
+        for name in sorted(tensors.keys() - kept):
+            if not self.is_multimodal or "language_model." in name:
+                raise stray(self.name, name)
         if not kept:
             raise ModelError(f"{self.name}: {ADAPTER_WEIGHTS} has no tensor for the text model.")
         return {name: tensors[name] for name in sorted(kept)}
