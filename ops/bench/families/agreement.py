@@ -6,13 +6,16 @@ to none of their likeliest tokens.
 
 import random
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from statistics import mean
 from typing import Any
 
 from baton.cli.bench.load import FIRST_ID
 from baton.protocol.errors import SetupError
-from ops.bench.families.shapes import FamilyModel
-from ops.bench.suite.servers import Side
+from ops.bench.suite.results import Result
+from ops.bench.suite.rounds import Case, Effort
+from ops.bench.suite.servers import Servers, Side
 
 TOP = 10
 PROMPT_TOKENS = (8, 16, 32)
@@ -39,11 +42,26 @@ def shared_share(ours: Sequence[set[str]], theirs: Sequence[set[str]], least: fl
     return share
 
 
-def check_agreement(ours: Side, theirs: Side, model: FamilyModel) -> float:
+def check_agreement(ours: Side, theirs: Side, vocab: int, least: float) -> float:
     rng = random.Random(0)
-    prompts = [rng.choices(range(FIRST_ID, model.prompt_vocab), k=length) for length in PROMPT_TOKENS]
-    tops = ([_ask(side, prompt) for prompt in prompts] for side in (ours, theirs))
-    return shared_share(*tops, LEAST_SHARED_BY_HYBRIDS if model.is_hybrid else LEAST_SHARED)
+    prompts = [rng.choices(range(FIRST_ID, vocab), k=length) for length in PROMPT_TOKENS]
+    own, other = ([_ask(side, prompt) for prompt in prompts] for side in (ours, theirs))
+    return shared_share(own, other, least)
+
+
+def agreed(cases: Sequence[Case], least: float) -> list[Case]:
+    """The same cases, which now fail unless their servers agree. A model's servers are checked once."""
+
+    @cache
+    def share(servers: Servers) -> float:
+        return check_agreement(servers.baton, servers.peer_alone, servers.model.prompt_vocab, least)
+
+    def run(case: Case, servers: Servers, effort: Effort) -> Result:
+        note = {"note": f"{share(servers):.0%} of the top {TOP} tokens shared"}
+        result = case.run(servers, effort)
+        return replace(result, details=result.details | note)
+
+    return [replace(case, run=partial(run, case)) for case in cases]
 
 
 def _ask(side: Side, prompt: list[int]) -> set[str]:

@@ -12,7 +12,6 @@ from typing import Any
 
 from ops.bench.suite.models import Model
 
-SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 SLIDING, FULL, LINEAR = "sliding_attention", "full_attention", "linear_attention"
 
 # The arguments of tiny_checkpoint. A comment gives the published value.
@@ -182,7 +181,7 @@ class FamilyModel(Model):
 
     @property
     def checkpoint(self) -> str:
-        return str(self.work / "random" / self.size) if self.shape else SMOLLM3
+        return str(self.work / "random" / self.size) if self.shape else super().checkpoint
 
     @property
     def prompt_vocab(self) -> int:

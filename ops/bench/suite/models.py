@@ -7,9 +7,18 @@ CHECKPOINTS = {
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "smollm3": "HuggingFaceTB/SmolLM3-3B",
 }
-TITLES = {"135m": "135M", "360m": "360M", "1.7b": "1.7B", "granite": "Granite MoE"}
-PEER_FORMATS = {"bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0", "mxfp4": "MXFP4"}
+TITLES = {"135m": "135M", "360m": "360M", "1.7b": "1.7B", "granite": "Granite MoE", "smollm3": "SmolLM3-3B"}
+PEER_FORMATS = {
+    "bf16": "BF16",
+    "int8": "Q8_0",
+    "int4": "Q4_0",
+    "mxfp4": "MXFP4",
+    "q4k": "Q4_K_M",
+    "q5k": "Q5_K_M",
+    "q6k": "Q6_K",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,11 @@ class Model:
     @property
     def checkpoint(self) -> str:
         return CHECKPOINTS[self.size]
+
+    @property
+    def served(self) -> str:
+        """What Baton is given to load."""
+        return self.checkpoint
 
     @property
     def prompt_vocab(self) -> int:

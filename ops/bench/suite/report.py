@@ -10,7 +10,7 @@ from ops.bench.suite.results import Result
 from ops.bench.support.pages import median_and_range, table, write_regions
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
 
 
@@ -25,7 +25,7 @@ def _ratio(result: Result) -> str:
 def peer_table(results: Iterable[Result]) -> str:
     rows = []
     for r in results:
-        sides = (median_and_range(side.samples, _number) for side in (r.ours, r.other))
+        sides = (median_and_range(side.samples, number) for side in (r.ours, r.other))
         rows.append([r.model, r.title, *sides, _ratio(r), len(r.ours.samples)])
     return table(["Model", "Load", "Baton, tokens/s", "llama.cpp, tokens/s", "Ratio", "Rounds"], rows)
 
@@ -37,14 +37,14 @@ def _bandwidth(results: Iterable[Result]) -> str:
             continue
         read, limit = r.details["bytes_per_token"], median(r.details["read_bytes_per_second"])
         figures = (read / 1e6, read * r.ours.value / 1e9, limit / 1e9)
-        rows.append([r.model, *map(_number, figures), marked(f"{share:.0%}", r)])
+        rows.append([r.model, *map(number, figures), marked(f"{share:.0%}", r)])
     return table(["Model", "MB read for a token", "Baton, GB/s", "Machine, GB/s", "Share"], rows)
 
 
 def _pairs(results: Sequence[Result]) -> str:
     header = ["Case", "Model", "Measured", "Ratio"]
     rows = [
-        [r.title, r.model, f"{_number(r.ours.value)} against {_number(r.other.value)} {r.unit}", _ratio(r)]
+        [r.title, r.model, f"{number(r.ours.value)} against {number(r.other.value)} {r.unit}", _ratio(r)]
         for r in results
     ]
     if any(notes := [r.details.get("note", "") for r in results]):
@@ -55,8 +55,8 @@ def _pairs(results: Sequence[Result]) -> str:
 def _memory(results: Iterable[Result]) -> str:
     rows = []
     for r in results:
-        gguf = f"{_number(r.details['peer_bytes'] / 1e6)} ({r.details['peer_format']})"
-        rows.append([r.model, _number(r.other.value), gguf, _number(r.ours.value)])
+        gguf = f"{number(r.details['peer_bytes'] / 1e6)} ({r.details['peer_format']})"
+        rows.append([r.model, number(r.other.value), gguf, number(r.ours.value)])
     return table(["Model", "Baton's weights, MB", "GGUF file, MB", "Baton's peak memory, MB"], rows)
 
 

@@ -44,6 +44,7 @@ class Side:
     name: str
     flags: str
     target: TargetServer
+    programs: Sequence[Program] = ()
 
     @property
     def endpoint(self) -> Endpoint:
@@ -63,6 +64,19 @@ class Side:
         if did != (asked := (count * load.prompt_tokens, count * load.max_tokens)):
             raise SetupError(f"{self.name} computed {did} tokens in and out, where {asked} were asked for")
         return found
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A server's command, which lacks only its port."""
+
+    name: str
+    flags: str
+    argv: list[str]
+    env: dict[str, str]
+
+    def start(self, port: int) -> Program:
+        return Program([*self.argv, "--port", str(port)], self.env)
 
 
 @dataclass(frozen=True)
@@ -92,7 +106,8 @@ class Servers(ExitStack):
 
     @cached_property
     def loaded(self) -> Loaded:
-        side, program = self._serve("Baton", [])
+        side = self._serve("Baton", [])
+        (program,) = side.programs
         statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in program.processes()]
         peak = sum(int(status.partition("VmHWM:")[2].split()[0]) * 1024 for status in statuses)
         return Loaded(side, peak)
@@ -119,13 +134,13 @@ class Servers(ExitStack):
     def looking_up(self) -> Side:
         """Baton's default speculation: lookup, and a request's `prediction`."""
         _ = self.loaded
-        return self._serve("Baton with lookup", [], speculate=True)[0]
+        return self._serve("Baton with lookup", [], speculate=True)
 
     @cached_property
     def drafting(self) -> Side:
         _ = self.loaded
         flags = ["--draft", DRAFT.checkpoint, "--draft-quant", DRAFT.quant]
-        return self._serve("Baton with a draft model", flags, speculate=True)[0]
+        return self._serve("Baton with a draft model", flags, speculate=True)
 
     @cached_property
     def peer_looking_up(self) -> Side:
@@ -143,11 +158,11 @@ class Servers(ExitStack):
 
     def two_stages(self) -> Side:
         _ = self.loaded  # which must be the first to find the cache empty
-        return self._serve("two stages", ["--stages", "2"])[0]
+        return self._serve("two stages", ["--stages", "2"])
 
     def sparse(self, budget: int) -> Side:
         _ = self.loaded
-        return self._serve("sparse", ["--sparse-attention", str(budget)])[0]
+        return self._serve("sparse", ["--sparse-attention", str(budget)])
 
     def pinned(self, stages: int) -> Side:
         """A one-thread stage on each of `stages` cores, and the sampler on the last. The rest float."""
@@ -171,7 +186,7 @@ class Servers(ExitStack):
         wait_for(socket.exists, what="Redis")
         port = free_port()
         shared = {"MODEL": self.model.checkpoint, "QUANT": self.model.quant, "BUS": f"unix://{socket}"}
-        env = {f"BATON_{name}": value for name, value in shared.items()} | self._environment()
+        env = {f"BATON_{name}": value for name, value in shared.items()} | self.environment()
 
         def worker(cpu: int, *arguments: str) -> list[str]:
             return ["taskset", "-c", str(cpu), *BATON, *arguments, "--threads", "1"]
@@ -186,27 +201,38 @@ class Servers(ExitStack):
         flags = f"--quant {self.model.quant} --threads 1; stages on CPUs {cpus}, the sampler on {cpus[-1]}"
         return self._ready(f"{stages} pinned", flags, port, programs)
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         return {"BATON_CACHE": str(self._cache)}
 
-    def _serve(self, name: str, own: list[str], speculate: bool = False) -> tuple[Side, Program]:
+    def baton_launch(self, name: str, own: list[str], speculate: bool = False) -> Launch:
         _redis()  # without one, `serve` would take the memory bus
-        port = free_port()
         flags = ["--quant", self.model.quant, "--threads", str(usable_cores()), *own, *self._baton_flags]
         if not speculate:
             flags = ["--speculate", "off", *flags]
-        argv = [*BATON, "serve", self.model.checkpoint, "--port", str(port), *flags]
-        program = self._start(argv, self._environment())
-        return self._ready(name, shlex.join(flags), port, [program]), program
+        argv = [*BATON, "serve", self.model.served, *flags]
+        return Launch(name, shlex.join(flags), argv, self.environment())
 
-    def _llama(self, own: list[str], draft: Model | None = None, caches: bool = False) -> Side:
-        port = free_port()
+    def peer_launch(self, own: list[str], draft: Model | None = None, caches: bool = False) -> Launch:
         flags = ["-t", str(usable_cores()), *own, "-fa", "on", *([] if caches else PEER_NO_CACHE.split())]
         flags += self._peer_flags
-        files = ["-md", str(self.peer.gguf(draft))] if draft else []
-        argv = [str(self.peer.program("llama-server")), "-m", str(self.peer.gguf(self.model))]
-        program = self._start([*argv, "--host", "127.0.0.1", "--port", str(port), *files, *flags], {})
-        return self._ready("llama.cpp", f"{self.model.peer_format} {shlex.join(flags)}", port, [program])
+        files = [
+            "-m",
+            str(self.peer.gguf(self.model)),
+            *(["-md", str(self.peer.gguf(draft))] if draft else []),
+        ]
+        argv = [str(self.peer.program("llama-server")), "--host", "127.0.0.1", *files, *flags]
+        return Launch("llama.cpp", f"{self.model.peer_format} {shlex.join(flags)}", argv, {})
+
+    def launched(self, launch: Launch) -> Side:
+        program = launch.start(port := free_port())
+        self.callback(program.__exit__, None, None, None)
+        return self._ready(launch.name, launch.flags, port, [program])
+
+    def _serve(self, name: str, own: list[str], speculate: bool = False) -> Side:
+        return self.launched(self.baton_launch(name, own, speculate))
+
+    def _llama(self, own: list[str], draft: Model | None = None, caches: bool = False) -> Side:
+        return self.launched(self.peer_launch(own, draft, caches))
 
     def _start(self, argv: list[str], env: dict[str, str]) -> Program:
         program = Program(argv, env)
@@ -214,22 +240,25 @@ class Servers(ExitStack):
         return program
 
     def _ready(self, name: str, flags: str, port: int, programs: list[Program]) -> Side:
-        endpoint = Endpoint(port, self.model.checkpoint)
-
-        def is_ready() -> bool:
-            for program in programs:
-                if program.process.poll() is not None:
-                    raise SetupError(f"{name} did not start:\n{program.log()[-1500:].rstrip()}")
-            return bool(endpoint.is_healthy())
-
-        wait_for(is_ready, START_SECONDS, name)
+        endpoint = Endpoint(port, self.model.served)
+        wait_healthy(name, endpoint, programs)
         os.sync()  # or a new cache file would be written out during a timing
         target = TargetServer(
             endpoint.url, endpoint.model, extra=NO_CONTROL_TOKENS, vocab=self.model.prompt_vocab, timeout=1800
         )
-        side = Side(name, flags, target)
+        side = Side(name, flags, target, programs)
         side.time(WARM_UP)
         return side
+
+
+def wait_healthy(name: str, endpoint: Endpoint, programs: Sequence[Program]) -> None:
+    def is_ready() -> bool:
+        for program in programs:
+            if program.process.poll() is not None:
+                raise SetupError(f"{name} did not start:\n{program.log()[-1500:].rstrip()}")
+        return bool(endpoint.is_healthy())
+
+    wait_for(is_ready, START_SECONDS, name)
 
 
 def _redis() -> str:

@@ -10,11 +10,12 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.errors import SetupError
 from ops.bench.families import chat_format, shapes, snapshots
-from ops.bench.families.__main__ import regions
+from ops.bench.families.__main__ import TABLES
 from ops.bench.families.agreement import LEAST_SHARED, shared_share, top_tokens
 from ops.bench.families.files import FamilyPeer, make_files
 from ops.bench.suite.results import Result, Series
 from ops.bench.suite.streams import Stream
+from ops.bench.suite.tables import regions
 
 
 class CountingPeer(FamilyPeer):
@@ -104,7 +105,7 @@ def test_only_the_tables_that_have_results_are_written():
         "many": Result("snapshots", "Q", "Many", "times", Series("a", [1.1]), Series("b", [1.2]), waits, run),
     }
     assert "a 15, b 0 tokens" in str(results["chat"])
-    ((name, text),) = regions(results).items()
+    ((name, text),) = regions(results, TABLES).items()
     rows = " ".join(text.split())
     assert name == "snapshots"
     assert "| A chat | The most tokens computed again | 15 | 0 |" in rows

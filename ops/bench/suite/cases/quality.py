@@ -25,6 +25,8 @@ from ops.bench.suite.results import Result, Series
 
 TEXT = Path(__file__).with_name("quality.txt")
 CHUNKS, CHUNK_TOKENS = 6, 512
+SCORED_TOKENS = CHUNK_TOKENS // 2 - 1
+MARK_BYTES = 8  # open llama-perplexity's file, before its three counts
 
 
 def divergence(reference: Floats, rounded: Floats) -> tuple[float, float]:
@@ -39,54 +41,72 @@ def divergence(reference: Floats, rounded: Floats) -> tuple[float, float]:
     return float(kl), float(np.mean(reference.argmax(-1) == rounded.argmax(-1)))
 
 
-def _logits(model: Model, chunks: Ints) -> Floats:
-    checkpoint, runtime = (
-        open_checkpoint(model.checkpoint),
-        Runtime(threads=usable_cores(), quant=model.quant),
-    )
-    layers, head = (
-        load_layers(checkpoint, range(len(checkpoint.spec.layers)), runtime),
-        load_head(checkpoint, runtime),
-    )
+def scored_logits(model: Model, chunks: Ints) -> Iterator[Floats]:
+    """Baton's logits [rows, vocab] for the second half of each chunk."""
+    checkpoint, runtime = open_checkpoint(model.served), Runtime(threads=usable_cores(), quant=model.quant)
+    layers = load_layers(checkpoint, range(len(checkpoint.spec.layers)), runtime)
+    head = load_head(checkpoint, runtime)
     pages = range(CHUNK_TOKENS // PAGE_TOKENS)
     layers.reserve(len(pages))
-    span = Span(0, CHUNK_TOKENS - 1, pages, CHUNK_TOKENS // 2 - 1)
-
-    def scored() -> Iterator[Floats]:
-        for chunk in chunks:
-            yield head.logits(layers.forward([span], chunk[:-1]))
-
-    return np.concatenate(list(scored()))
+    span = Span(0, CHUNK_TOKENS - 1, pages, SCORED_TOKENS)
+    for chunk in chunks:
+        yield head.logits(layers.forward([span], chunk[:-1]))
 
 
-def _perplexity(peer: Peer, model: Model, *flags: str | Path) -> str:
+def _logits(model: Model, chunks: Ints) -> Floats:
+    return np.concatenate(list(scored_logits(model, chunks)))
+
+
+def perplexity(peer: Peer, model: Model, base: Path, *flags: str | Path) -> str:
+    """Runs llama-perplexity. It writes `base` when it is given a text, and otherwise reads it."""
     argv = [peer.program("llama-perplexity"), "-m", peer.gguf(model), "-t", str(usable_cores()), *flags]
-    argv += ["-c", str(CHUNK_TOKENS), "--chunks", str(CHUNKS), "--kl-divergence-base", peer.cache / "logits"]
+    argv += ["-c", str(CHUNK_TOKENS), "--chunks", str(CHUNKS), "--kl-divergence-base", base]
     done = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if done.returncode:
         raise SetupError(f"llama-perplexity failed:\n{done.stdout[-1500:]}")
     return done.stdout
 
 
+def reported_divergence(report: str) -> tuple[float, float]:
+    """The figures of `divergence`, from llama-perplexity's output."""
+    found = re.search(r"Mean\s+KLD:\s+([\d.]+).*Same top p:\s+([\d.]+)", report, re.DOTALL)
+    if not found:
+        raise SetupError(f"llama-perplexity printed no KL:\n{report[-1500:]}")
+    return float(found[1]), float(found[2]) / 100
+
+
+class BaseLogits:
+    """The file in which llama-perplexity keeps its tokens, and its log-probabilities in 16 bits."""
+
+    def __init__(self, path: Path) -> None:
+        _, vocab, count = np.fromfile(path, np.int32, 3, offset=MARK_BYTES).tolist()
+        start = MARK_BYTES + 3 * 4
+        self.chunks = np.fromfile(path, np.int32, count * CHUNK_TOKENS, offset=start).reshape(count, -1)
+        row = np.dtype(
+            [("scale", "f4"), ("least", "f4"), ("steps", "u2", vocab), ("pad", "u2", (vocab % 2,))]
+        )
+        self._rows = np.memmap(path, row, "r", start + self.chunks.nbytes, (count, SCORED_TOKENS))
+
+    def logprobs(self, chunk: int) -> Floats:
+        """[rows, vocab]. A token more than 16 nats below the likeliest is raised to that floor."""
+        rows = self._rows[chunk]
+        return np.asarray(rows["scale"][:, None] * rows["steps"] + rows["least"][:, None], np.float32)
+
+
 @lru_cache(maxsize=1)
 def _reference(peer: Peer, size: str) -> tuple[Ints, Floats]:
     """Leaves the peer's unquantised logits in its cache. Returns the token ids, and Baton's logits."""
     whole = Model(size, "bf16")
-    _perplexity(peer, whole, "-f", TEXT)
-    # The file opens with an 8-byte mark and three 4-byte counts.
-    chunks = np.fromfile(peer.cache / "logits", np.int32, CHUNKS * CHUNK_TOKENS, offset=20).reshape(
-        CHUNKS, -1
-    )
+    perplexity(peer, whole, peer.cache / "logits", "-f", TEXT)
+    chunks = BaseLogits(peer.cache / "logits").chunks
     return chunks, _logits(whole, chunks)
 
 
 def measure(model: Model, peer: Peer) -> Result:
     chunks, reference = _reference(peer, model.size)
     kl, agreement = divergence(reference, _logits(model, chunks))
-    report = _perplexity(peer, model, "--kl-divergence")
-    found = re.search(r"Mean\s+KLD:\s+([\d.]+).*Same top p:\s+([\d.]+)", report, re.DOTALL)
-    if not found:
-        raise SetupError(f"llama-perplexity printed no KL:\n{report[-1500:]}")
-    sides = Series("Baton", [kl]), Series("llama.cpp", [float(found[1])], model.peer_format)
-    details = {"top_agreement": [agreement, float(found[2]) / 100], "tokens": len(reference)}
+    report = perplexity(peer, model, peer.cache / "logits", "--kl-divergence")
+    peer_kl, peer_agreement = reported_divergence(report)
+    sides = Series("Baton", [kl]), Series("llama.cpp", [peer_kl], model.peer_format)
+    details = {"top_agreement": [agreement, peer_agreement], "tokens": len(reference)}
     return Result("quality", model.title, "Mean KL", "nats", *sides, details=details)
