@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "engine/dispatch.h"
+#include "engine/ggml_blocks.h"
 #include "engine/head.h"
 #include "engine/pack.h"
 #include "engine/rounding.h"
@@ -36,14 +37,20 @@ Matrix shaped(Format format, int outputs, int inputs) {
   constexpr int kMost = 1 << 24;
   require(outputs > 0 && inputs > 0 && outputs <= kMost && inputs <= kMost,
           "a matrix's shape is out of range");
+  require(!is_ggml(format) || inputs % block_inputs(format) == 0, "the format's blocks do not divide a row");
   return {nullptr, nullptr, format, outputs, inputs};
 }
 
 // A matrix that keeps its arrays alive.
 struct HeldMatrix : Matrix {
   HeldMatrix(Array<const uint8_t> packed, Format format, int outputs, int inputs,
-             std::optional<Array<const float>> offsets, std::optional<Array<const float>> factors)
-      : Matrix(shaped(format, outputs, inputs)), packed(packed), offsets(offsets), factors(factors) {
+             std::optional<Array<const float>> offsets, std::optional<Array<const float>> factors,
+             nb::object later)
+      : Matrix(shaped(format, outputs, inputs)),
+        packed(packed),
+        offsets(offsets),
+        factors(factors),
+        later(later) {
     require(packed.size() == bytes(), "the packed bytes do not fit the matrix's shape");
     require(!offsets || offsets->size() == size_t(padded(outputs)), "the bias does not fit the matrix");
     require(!factors || (format == Format::fp8 && factors->size() == size_t(padded(outputs))),
@@ -51,17 +58,23 @@ struct HeldMatrix : Matrix {
     data = packed.data();
     gains = factors ? factors->data() : nullptr;
     bias = offsets ? offsets->data() : nullptr;
+    if (later.is_none()) return;
+    rest = &nb::cast<const HeldMatrix&>(later);
+    require(rest->inputs == inputs, "a matrix's parts differ in their inputs");
+    this->outputs = shaped(format, padded(outputs) + padded(rest->outputs), inputs).outputs;
   }
 
   Array<const uint8_t> packed;
   std::optional<Array<const float>> offsets, factors;
+  nb::object later;
 };
 
 struct Embedding : Source {
   Embedding(Array<const uint8_t> table, Format format, int vocab, int hidden, float gain)
       : Source{table.data(), format, vocab, hidden}, table(table), gain(gain) {
-    shaped(format, vocab, hidden);
-    require(is_plain(format) && table.size() == size_t(vocab) * hidden * (format == Format::f32 ? 4 : 2),
+    const size_t packed = shaped(format, vocab, hidden).bytes();
+    require(table.size() ==
+                (is_plain(format) ? size_t(vocab) * hidden * (format == Format::f32 ? 4 : 2) : packed),
             "the bytes do not fit the embedding's shape");
   }
 
@@ -78,7 +91,17 @@ void bind_weights(nb::module_& m) {
       .value("int4", Format::int4)
       .value("mxfp4", Format::mxfp4)
       .value("fp4", Format::fp4)
-      .value("fp8", Format::fp8);
+      .value("fp8", Format::fp8)
+      .value("q4_1", Format::q4_1)
+      .value("q5_0", Format::q5_0)
+      .value("q5_1", Format::q5_1)
+      .value("iq4_nl", Format::iq4_nl)
+      .value("q2_k", Format::q2_k)
+      .value("q3_k", Format::q3_k)
+      .value("q4_k", Format::q4_k)
+      .value("q5_k", Format::q5_k)
+      .value("q6_k", Format::q6_k)
+      .value("iq4_xs", Format::iq4_xs);
 
   m.def("packed_bytes",
         [](Format format, int outputs, int inputs) { return shaped(format, outputs, inputs).bytes(); });
@@ -109,14 +132,40 @@ void bind_weights(nb::module_& m) {
          const Array<uint8_t>& to) { round_blocks(engine, type, view(values), view(gains), view(to)); },
       Unlocked());
 
+  m.def(
+      "repack",
+      [](Engine& engine, const Array<const uint8_t>& rows, Format format, int outputs, int inputs,
+         const Array<uint8_t>& to) {
+        const Matrix matrix = shaped(format, outputs, inputs);
+        require(is_integer(format) && inputs % kBlock == 0 && to.size() == matrix.bytes() &&
+                    rows.size() == size_t(outputs) * matrix.blocks() * ggml_block_bytes(format),
+                "the blocks to pack do not fit the matrix's shape");
+        return repack(engine, rows.data(), matrix, to.data());
+      },
+      Unlocked());
+
   nb::class_<HeldMatrix>(m, "Matrix")
       .def(nb::init<Array<const uint8_t>, Format, int, int, std::optional<Array<const float>>,
-                    std::optional<Array<const float>>>(),
-           "packed"_a, "format"_a, "outputs"_a, "inputs"_a, "bias"_a = nb::none(), "gains"_a = nb::none())
+                    std::optional<Array<const float>>, nb::object>(),
+           "packed"_a, "format"_a, "outputs"_a, "inputs"_a, "bias"_a = nb::none(), "gains"_a = nb::none(),
+           "rest"_a = nb::none())
+      .def(
+          "multiply",
+          [](const HeldMatrix& matrix, Engine& engine, const Array<const float>& x, const Array<float>& out) {
+            const size_t rows = x.size() / matrix.inputs, stride = padded(matrix.outputs);
+            require(x.size() == rows * matrix.inputs && out.size() == rows * stride && rows <= 1 << 16,
+                    "the rows do not fit the matrix");
+            const Pool::Step step(engine.pool);
+            auto fill = [&](int r, float* line) {
+              std::copy_n(x.data() + size_t(r) * matrix.inputs, matrix.inputs, line);
+            };
+            engine.multiply(matrix, engine.prepare(matrix, int(rows), fill), {out.data(), stride, false, 1});
+          },
+          "engine"_a, "x"_a, "out"_a.noconvert(), Unlocked())
       .def("row", [](const HeldMatrix& matrix, int output) {
         require(output >= 0 && output < matrix.outputs, "the row is outside the matrix");
         std::vector<float> row(matrix.inputs);
-        unpack_row(matrix, output, row.data());
+        unpack_row(matrix, output, 0, matrix.inputs, row.data());
         return row;
       });
 

@@ -22,6 +22,11 @@ BATON_INLINE T read_as(const void* at) {
   return value;
 }
 
+template <class T>
+BATON_INLINE void write_as(void* at, T value) {
+  __builtin_memcpy(at, &value, sizeof value);
+}
+
 BATON_INLINE float from_half(uint16_t half) {
   const uint32_t sign = uint32_t(half & 0x8000) << 16, rest = half & 0x7fff;
   if (rest < 0x0400) return cast_bits<float>(sign | cast_bits<uint32_t>(float(rest) * 0x1p-24f));

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from baton.backends.interface import Span
-from baton.backends.native.packing import FusedMatrix
+from baton.backends.native.fused import fuse
 from baton.kernels import _native, kernel_sets
 from baton.kernels.engine import start_engine
 from baton.model.checkpoint.reader import open_checkpoint
@@ -128,11 +128,11 @@ def test_stored_codes_keep_their_values_and_their_size(tmp_path, family, coding,
     if coding == "fp8-tensor":
         weights.append(Transposed.of(weights[0]))
     for weight in weights:
-        fused = FusedMatrix.of(quant, Linear(weight))
+        (fused,) = fuse(quant, [Linear(weight)])
         assert 8 * fused.size == bits * np.prod(weight.shape)
         packed = _native.allocate(fused.size)
         fused.pack(start_engine(1, kernel_sets()[0]), packed)
-        matrix = fused.matrix(packed)
+        matrix = fused.matrix(packed, None)
         assert np.array_equal([matrix.row(each) for each in range(weight.shape[0])], weight.read())
 
 
@@ -142,8 +142,8 @@ def test_fp8_key_rows_of_latent_attention_stay_coded_where_their_tiles_allow(tmp
     up = open_checkpoint(folder).layer(0)[0].tensors["kv_up"]
     for rows, expected in ((range(16, 80), "fp8"), (range(64), "f32")):  # tiles are 48 high
         weight = Transposed.of(up.rows(rows.start, len(rows)))
-        fused = FusedMatrix.of("none", Linear(weight))
-        matrix = fused.matrix(fused.pack(start_engine(1), _native.allocate(fused.size)))
+        (fused,) = fuse("none", [Linear(weight)])
+        matrix = fused.matrix(fused.pack(start_engine(1), _native.allocate(fused.size)), None)
         assert fused.format.name == expected
         assert np.array_equal([matrix.row(each) for each in range(96)], up.read()[rows].T)
 

@@ -14,6 +14,16 @@ class Format(Enum):
     mxfp4 = 5
     fp4 = 6
     fp8 = 7
+    q4_1 = 8
+    q5_0 = 9
+    q5_1 = 10
+    iq4_nl = 11
+    q2_k = 12
+    q3_k = 13
+    q4_k = 14
+    q5_k = 15
+    q6_k = 16
+    iq4_xs = 17
 
 def kernel_sets() -> list[str]: ...
 def self_check_digest(kernel_set: str, format: Format, threads: int, tokens: int, longest: int, /) -> int: ...
@@ -29,11 +39,20 @@ def pack(
     to: NDArray[np.uint8],
     /,
 ) -> None: ...
+def repack(
+    engine: Engine,
+    rows: NDArray[np.uint8],
+    format: Format,
+    outputs: int,
+    inputs: int,
+    to: NDArray[np.uint8],
+    /,
+) -> bool: ...
 def round_blocks(
     engine: Engine,
     ggml_type: str,
     values: NDArray[np.float32],
-    gains: NDArray[np.float32],
+    importance: NDArray[np.float32],
     to: NDArray[np.uint8],
     /,
 ) -> None: ...
@@ -54,7 +73,9 @@ class Matrix:
         inputs: int,
         bias: NDArray[np.float32] | None = None,
         gains: NDArray[np.float32] | None = None,
+        rest: Matrix | None = None,
     ) -> None: ...
+    def multiply(self, engine: Engine, x: NDArray[np.float32], out: NDArray[np.float32]) -> None: ...
     def row(self, output: int, /) -> list[float]: ...
 
 class Embedding:

@@ -42,6 +42,7 @@ class WorkerHardware(BusRecord):
     draft: Serial = 0  # bytes of a sampler's draft model
     draft_page: Serial = 0  # and of one page of that model's KV cache
     speed: Annotated[float, Field(gt=0)] = 1.0  # billions of weights a second, in a product of a few rows
+    maps: bool = True  # on the native back end, its experts and tables are mapped from files
 
 
 class FileVersions(BusRecord):

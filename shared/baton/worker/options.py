@@ -89,6 +89,11 @@ class WorkerOptions(PipelineOptions):
         description="a torch device; for `serve` also one a stage, such as cuda:0,cuda:1",
     )
     isa: KernelSet = None
+    packed_cache: Literal["on", "off"] = Field(
+        "on",
+        description="keep repacked GGUF and rounded weights under BATON_CACHE, which takes about their size "
+        "again on disk; off packs them into memory at every start",
+    )
     sparse_attention: SparseBudget = Field(
         0,
         title="TOKENS",

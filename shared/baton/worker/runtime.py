@@ -17,9 +17,11 @@ def runtime_of(options: WorkerOptions) -> Runtime:
             quant=options.quant,
             isa=options.isa,
             sparse=options.sparse_attention,
+            keep_packed=options.packed_cache == "on",
         )
     )
 
 
 def measure_hardware(runtime: Runtime, memory: int | None) -> WorkerHardware:
-    return worker_hardware(runtime.device, runtime.threads, measure_speed(runtime), memory)
+    hardware = worker_hardware(runtime.device, runtime.threads, measure_speed(runtime), memory)
+    return hardware.model_copy(update={"maps": runtime.keep_packed})

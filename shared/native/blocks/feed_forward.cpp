@@ -195,10 +195,9 @@ class Experts : public Block {
     engine.each(Phase::products, groups * panels, grain, [&](int begin, int end, int) {
       for (int g = begin / panels; g * panels < end; ++g) {
         const Group& group = groups_[g];
-        engine.kernels.multiply(experts_[group.expert].*which, std::max(0, begin - g * panels),
-                                std::min(panels, end - g * panels),
-                                {in.data + group.first * in.stride, in.stride, group.rows},
-                                {to[group.first], to.stride, false, 1});
+        engine.multiply_panels(experts_[group.expert].*which, begin - g * panels, end - g * panels,
+                               {in.data + group.first * in.stride, in.stride, group.rows},
+                               {to[group.first], to.stride, false, 1});
       }
     });
   }

@@ -149,7 +149,7 @@ class LatentAttention : public Block {
           fill(r, h, lines[thread]);
           engine.prepare_row(m, lines[thread], in.data + r * in.stride);
         }
-        engine.kernels.multiply(m, 0, m.panels(), in, {to[size_t(h) * rows], to.stride, false, 1});
+        engine.multiply_panels(m, 0, m.panels(), in, {to[size_t(h) * rows], to.stride, false, 1});
         for (int r = 0; r < rows; ++r) done(r, h);
       }
     });

@@ -1,6 +1,7 @@
 // A kernel set and the threads that run it: the threaded operations that layers and heads are built from.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <stdexcept>
@@ -70,17 +71,21 @@ class Engine {
 
   // Room for activations that `m` will multiply, valid until the next call.
   Prepared room_for(const Matrix& m, int rows) {
-    const size_t stride = round_up(m.blocks() * kernels.prepared_bytes(m.format), 128) + 64;
+    size_t stride = 64;
+    for (const Matrix* part = &m; part; part = part->rest) stride += prepared_bytes(*part);
     return {prepared_.hold<uint8_t>(rows * stride), stride, rows};
   }
 
   // `line` holds m.inputs values, and has room for their padding.
   void prepare_row(const Matrix& m, float* line, uint8_t* to) const {
     std::fill(line + m.inputs, line + padded(m.inputs), 0.0f);
-    // Rounding would make an integer of a NaN. An infinity gives its block a scale that spoils every output.
-    if (is_integer(m.format) && !kernels.below(line, kInfinity, padded(m.inputs)))
-      std::fill_n(line, kBlock, kInfinity);
-    kernels.prepare(m.format, line, m.blocks(), to);
+    for (const Matrix* part = &m; part; to += prepared_bytes(*part), part = part->rest) {
+      // Rounding would make an integer of a NaN. An infinity gives its block a scale that spoils every
+      // output.
+      if (is_integer(part->format) && !kernels.below(line, kInfinity, padded(m.inputs)))
+        std::fill_n(line, block_inputs(part->format), kInfinity);
+      kernels.prepare(part->format, line, part->blocks(), to);
+    }
   }
 
   // fill(row, line) writes m.inputs values.
@@ -108,10 +113,26 @@ class Engine {
   void multiply(const Matrix& m, const Prepared& in, const Destination& to) {
     if (in.rows == 0) return;
     each(Phase::products, m.panels(), grain(m.panels(), in.rows),
-         [&](int begin, int end, int) { kernels.multiply(m, begin, end, in, to); });
+         [&](int begin, int end, int) { multiply_panels(m, begin, end, in, to); });
+  }
+
+  // On the calling thread.
+  void multiply_panels(const Matrix& m, int begin, int end, Prepared in, Destination to) const {
+    for (const Matrix* rest = &m; rest && end > 0; rest = rest->rest) {
+      const Matrix part = rest->first_part();
+      const int panels = part.panels();
+      if (begin < panels) kernels.multiply(part, std::max(0, begin), std::min(panels, end), in, to);
+      if (rest->rest) in.data += prepared_bytes(part), to.data += panels * kPanel;
+      begin -= panels, end -= panels;
+    }
   }
 
  private:
+  // Each part of a matrix has its own copy of a row, in the form that its format takes.
+  size_t prepared_bytes(const Matrix& part) const {
+    return round_up(part.blocks() * kernels.prepared_bytes(part.format), 128);
+  }
+
   Memory scratch_, prepared_;
 };
 

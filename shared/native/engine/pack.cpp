@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/ggml_blocks.h"
 #include "half.h"
 
 namespace baton {
@@ -71,7 +72,7 @@ float weight(Format format, const uint8_t* block, int k, int o) {
 
 void pack(Engine& engine, const Source& source, Format format, uint8_t* to) {
   require(is_plain(source.format), "weights are packed from a float format");
-  require(format == source.format || format == Format::f32 || is_integer(format),
+  require(format == source.format || format == Format::f32 || (is_integer(format) && !is_ggml(format)),
           "weights cannot be packed from one 16-bit format, or from f32, to another");
   const Matrix m{to, nullptr, format, source.outputs, source.inputs};
   const Pool::Step step(engine.pool);
@@ -86,6 +87,11 @@ void pack(Engine& engine, const Source& source, Format format, uint8_t* to) {
 }
 
 void widen(const Source& source, int row, int first, int count, float gain, float* to) {
+  if (!is_plain(source.format)) {
+    unpack_row({source.data, nullptr, source.format, source.outputs, source.inputs}, row, first, count, to);
+    for (int k = 0; k < count; ++k) to[k] *= gain;
+    return;
+  }
   const size_t start = size_t(row) * source.inputs + first;
   for (int k = 0; k < count; ++k) to[k] = widened(source.format, source.data, start + k) * gain;
 }
@@ -101,11 +107,21 @@ void gather(Source source, std::span<const int32_t> indices, float gain, std::sp
   }
 }
 
-void unpack_row(const Matrix& m, int output, float* to) {
+void unpack_row(const Matrix& m, int output, int first, int count, float* to) {
+  const int own = m.first_part().outputs, width = block_inputs(m.format), o = output % kPanel;
+  if (output >= own) return unpack_row(*m.rest, output - own, first, count, to);
   const uint8_t* panel = m.data + output / kPanel * m.panel_bytes();
-  for (int k = 0; k < m.inputs; ++k) {
-    to[k] = weight(m.format, panel + size_t(k / kBlock) * block_bytes(m.format), k % kBlock, output % kPanel);
-    if (m.gains) to[k] *= m.gains[output];
+  for (int start = first / width * width; start < first + count; start += width) {
+    const uint8_t* block = panel + size_t(start / width) * block_bytes(m.format);
+    float values[kSuperBlock];
+    if (is_ggml(m.format)) {
+      unpack_ggml_block(m.format, block, o, values);
+    } else {
+      for (int k = 0; k < kBlock; ++k)
+        values[k] = weight(m.format, block, k, o) * (m.gains ? m.gains[output] : 1);
+    }
+    const int low = std::max(first, start), high = std::min(first + count, start + width);
+    std::copy(values + (low - start), values + (high - start), to + (low - first));
   }
 }
 

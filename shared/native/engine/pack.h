@@ -7,14 +7,14 @@
 
 namespace baton {
 
-// Row-major [outputs][inputs] values in a float format.
+// Row-major [outputs][inputs] values in a float format. A table may also be packed, in an integer one.
 struct Source {
   const uint8_t* data;
   Format format;
   int outputs, inputs;
 };
 
-// Writes the Matrix::bytes() of `source` in `format`: the source's own, f32, or an integer format.
+// Writes the Matrix::bytes() of `source` in `format`: the source's own, f32, int8, int4 or mxfp4.
 void pack(Engine& engine, const Source& source, Format format, uint8_t* to);
 
 // `count` values of one row, from column `first` on, widened and multiplied by `gain`.
@@ -23,7 +23,7 @@ void widen(const Source& source, int row, int first, int count, float gain, floa
 // The source's rows at `indices`, widened and multiplied by `gain`: an embedding.
 void gather(Source source, std::span<const int32_t> indices, float gain, std::span<float> to);
 
-// The m.inputs weights of one output, as floats.
-void unpack_row(const Matrix& m, int output, float* to);
+// `count` weights of one output, from input `first` on, as floats.
+void unpack_row(const Matrix& m, int output, int first, int count, float* to);
 
 }  // namespace baton

@@ -17,6 +17,7 @@ namespace {
 constexpr int kHidden = 72, kFfn = 88, kVocab = 150, kHeadDim = 72, kHeads = 2;
 constexpr int kSparseBudget = 128;
 constexpr int kRecurrentTokens = 60;  // enough to go round a slot's ring of inputs
+constexpr int kProductRows = 100;     // over two chunks
 
 class MadeUp {
  public:
@@ -62,6 +63,20 @@ class MadeUp {
     if (format_ == Format::fp8) return with_codes(m, packed);
     pack(engine_, {static_cast<const uint8_t*>(source), narrow ? format_ : Format::f32, outputs, inputs},
          format_ == Format::fp4 ? Format::mxfp4 : format_, packed);
+    return m;
+  }
+
+  // Of a format that is_ggml. The first outputs have the extreme levels and group scales.
+  Matrix blocks(int outputs, int inputs) {
+    Matrix m{nullptr, biases_.emplace_back(numbers(padded(outputs))).data(), format_, outputs, inputs};
+    std::vector<uint8_t>& bytes = packed_.emplace_back(m.bytes());
+    const int scales = layout(format_).scales_at();
+    for (size_t at = 0; at < bytes.size(); at += 2) {
+      const int within = int(at % block_bytes(format_)), o = (within - scales) / 4 % kPanel;
+      const uint16_t codes = o == 0 ? 0 : o == 1 ? 0xffff : uint16_t(int(number() * 32768));
+      write_as(&bytes[at], within < scales ? to_half(number() / 64) : codes);
+    }
+    m.data = bytes.data();
     return m;
   }
 
@@ -208,6 +223,30 @@ void note_recurrence(Engine& engine, MadeUp& made, int tokens, int longest, cons
   }
 }
 
+// The other kernels do not depend on the format, so these formats run only a product. A second part has
+// another format. The first rows have the extreme activations.
+template <class Note>
+void note_product(Engine& engine, MadeUp& made, Format format, int rows, int longest, const Note& note) {
+  const int inputs = kSuperBlock + block_inputs(format);
+  MadeUp other(engine, Format::q5_0);
+  const Matrix rest = other.blocks(1, inputs);
+  Matrix m = made.blocks(2 * kBlock, inputs);
+  m.rest = &rest, m.outputs += kBlock;
+  std::vector<float> x = made.numbers(size_t(rows) * inputs);
+  for (int r = 0; r < std::min(rows, 2); ++r) std::fill_n(&x[r * inputs], inputs, r ? -1 : 1);
+  Memory memory;
+  const Rows products(memory, rows, m.outputs);
+  const Pool::Step step(engine.pool);
+  for (const int most : {longest, 0}) {  // in chunks, and then all at once
+    for (int row = 0, chunk = 0, count; row < rows; row += count, ++chunk) {
+      count = most ? std::min(1 + chunk % most, rows - row) : rows;
+      auto fill = [&](int r, float* line) { std::copy_n(&x[(row + r) * inputs], inputs, line); };
+      engine.multiply(m, engine.prepare(m, count, fill), products.overwritten());
+      for (int r = 0; r < count; ++r) std::for_each_n(products[r], m.outputs, note);
+    }
+  }
+}
+
 }  // namespace
 
 uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads, int tokens, int longest) {
@@ -215,6 +254,12 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
   const FloatMode mode;
   Engine engine(kernels, threads);
   MadeUp made(engine, format);
+  uint64_t digest = 0;
+  auto note = [&](auto value) { digest = (digest ^ cast_bits<uint32_t>(value)) * 0x100000001b3 + 1; };
+  if (is_ggml(format)) {
+    note_product(engine, made, format, std::min(tokens, kProductRows), longest, note);
+    return digest;
+  }
   Rope rope{{1}};
   while (rope.frequencies.size() < kHeadDim / 2) rope.frequencies.push_back(rope.frequencies.back() * 0.75);
   Stack stack(engine, kHidden);
@@ -238,8 +283,6 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
       .seed = 7, .temperature = 0.9, .top_p = 0.9, .frequency_penalty = 0.1, .logit_bias = {}, .logprobs = 2};
   std::vector<int32_t> text(tokens);
   for (int32_t& token : text) token = int32_t((made.number() + 1) * (kVocab - 1) / 2);
-  uint64_t digest = 0;
-  auto note = [&](auto value) { digest = (digest ^ cast_bits<uint32_t>(value)) * 0x100000001b3 + 1; };
   note_page_choice(kernels, made, note);
   note_recurrence(engine, made, std::min(tokens, kRecurrentTokens), longest, note);
   for (int position = 0, chunk = 0, rows; position < tokens; position += rows, ++chunk) {

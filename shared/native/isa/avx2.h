@@ -62,6 +62,7 @@ BATON_INLINE Ints bits_of(Floats x) { return _mm256_castps_si256(x); }
 BATON_INLINE Floats from_bits(Ints x) { return _mm256_castsi256_ps(x); }
 BATON_INLINE Floats to_floats(Ints x) { return _mm256_cvtepi32_ps(x); }
 BATON_INLINE Ints add_ints(Ints a, Ints b) { return _mm256_add_epi32(a, b); }
+BATON_INLINE Ints mul_ints(Ints a, Ints b) { return _mm256_mullo_epi32(a, b); }
 BATON_INLINE Ints and_ints(Ints a, Ints b) { return _mm256_and_si256(a, b); }
 template <int kBits>
 BATON_INLINE Ints shift_left(Ints x) {
@@ -71,18 +72,23 @@ template <int kBits>
 BATON_INLINE Ints shift_right(Ints x) {
   return _mm256_srli_epi32(x, kBits);
 }
+BATON_INLINE Ints shift_right_by(Ints x, int bits) { return _mm256_srli_epi32(x, bits); }
+BATON_INLINE Ints pick_bytes(Ints x, uint32_t which) {
+  constexpr int64_t kLow = 0x0404040400000000, kHigh = 0x0c0c0c0c08080808;  // where each lane begins
+  return _mm256_shuffle_epi8(x, add_ints(_mm256_set_epi64x(kHigh, kLow, kHigh, kLow), splat_int(which)));
+}
 BATON_INLINE Ints look_up(const uint8_t* table, Ints x) {
   const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
   return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), x);
 }
 
+BATON_INLINE Ints dot2_words(Ints a, Ints b) { return _mm256_madd_epi16(a, b); }
 #ifdef BATON_DOT4
 BATON_INLINE Ints dot4(Ints sum, Ints weights, Ints x) { return _mm256_dpbusd_avx_epi32(sum, weights, x); }
 #else
 // With no four-way dot product, each lane is worked as two 16-bit words.
 BATON_INLINE Ints add_words(Ints a, Ints b) { return _mm256_add_epi16(a, b); }
 BATON_INLINE Ints high_bytes(Ints x) { return _mm256_srli_epi16(x, 8); }
-BATON_INLINE Ints dot2_words(Ints a, Ints b) { return _mm256_madd_epi16(a, b); }
 BATON_INLINE Ints dot2_bytes(Ints weights, Ints x) { return _mm256_maddubs_epi16(weights, x); }
 #endif
 

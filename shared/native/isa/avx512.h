@@ -52,6 +52,7 @@ BATON_INLINE Ints bits_of(Floats x) { return _mm512_castps_si512(x); }
 BATON_INLINE Floats from_bits(Ints x) { return _mm512_castsi512_ps(x); }
 BATON_INLINE Floats to_floats(Ints x) { return _mm512_cvtepi32_ps(x); }
 BATON_INLINE Ints add_ints(Ints a, Ints b) { return _mm512_add_epi32(a, b); }
+BATON_INLINE Ints mul_ints(Ints a, Ints b) { return _mm512_mullo_epi32(a, b); }
 BATON_INLINE Ints and_ints(Ints a, Ints b) { return _mm512_and_si512(a, b); }
 template <int kBits>
 BATON_INLINE Ints shift_left(Ints x) {
@@ -61,17 +62,22 @@ template <int kBits>
 BATON_INLINE Ints shift_right(Ints x) {
   return _mm512_srli_epi32(x, kBits);
 }
+BATON_INLINE Ints shift_right_by(Ints x, int bits) { return _mm512_srli_epi32(x, bits); }
+BATON_INLINE Ints pick_bytes(Ints x, uint32_t which) {
+  constexpr int64_t kLow = 0x0404040400000000, kHigh = 0x0c0c0c0c08080808;  // where each lane begins
+  return _mm512_shuffle_epi8(x, add_ints(_mm512_set4_epi64(kHigh, kLow, kHigh, kLow), splat_int(which)));
+}
 BATON_INLINE Ints look_up(const uint8_t* table, Ints x) {
   const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
   return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(entries), x);
 }
 
+BATON_INLINE Ints dot2_words(Ints a, Ints b) { return _mm512_madd_epi16(a, b); }
 #ifdef BATON_DOT4
 BATON_INLINE Ints dot4(Ints sum, Ints weights, Ints x) { return _mm512_dpbusd_epi32(sum, weights, x); }
 #else
 BATON_INLINE Ints add_words(Ints a, Ints b) { return _mm512_add_epi16(a, b); }
 BATON_INLINE Ints high_bytes(Ints x) { return _mm512_srli_epi16(x, 8); }
-BATON_INLINE Ints dot2_words(Ints a, Ints b) { return _mm512_madd_epi16(a, b); }
 BATON_INLINE Ints dot2_bytes(Ints weights, Ints x) { return _mm512_maddubs_epi16(weights, x); }
 #endif
 

@@ -57,6 +57,7 @@ BATON_INLINE Ints bits_of(Floats x) { return vreinterpretq_u32_f32(x); }
 BATON_INLINE Floats from_bits(Ints x) { return vreinterpretq_f32_u32(x); }
 BATON_INLINE Floats to_floats(Ints x) { return vcvtq_f32_s32(vreinterpretq_s32_u32(x)); }
 BATON_INLINE Ints add_ints(Ints a, Ints b) { return vaddq_u32(a, b); }
+BATON_INLINE Ints mul_ints(Ints a, Ints b) { return vmulq_u32(a, b); }
 BATON_INLINE Ints and_ints(Ints a, Ints b) { return vandq_u32(a, b); }
 template <int kBits>
 BATON_INLINE Ints shift_left(Ints x) {
@@ -66,8 +67,18 @@ template <int kBits>
 BATON_INLINE Ints shift_right(Ints x) {
   return vshrq_n_u32(x, kBits);
 }
+BATON_INLINE Ints shift_right_by(Ints x, int bits) { return x >> bits; }
+BATON_INLINE Ints pick_bytes(Ints x, uint32_t which) {
+  const Ints firsts = {0, 0x04040404, 0x08080808, 0x0c0c0c0c};  // where each lane begins
+  return vreinterpretq_u32_u8(vqtbl1q_u8(vreinterpretq_u8_u32(x), vreinterpretq_u8_u32(firsts + which)));
+}
 BATON_INLINE Ints look_up(const uint8_t* table, Ints x) {
   return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(x)));
+}
+
+BATON_INLINE Ints dot2_words(Ints a, Ints b) {
+  const int16x8_t x = vreinterpretq_s16_u32(a), y = vreinterpretq_s16_u32(b);
+  return vreinterpretq_u32_s32(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
 }
 
 #define BATON_DOT4

@@ -44,6 +44,7 @@ BATON_INLINE Ints bits_of(Floats x) { return cast_bits<Ints>(x); }
 BATON_INLINE Floats from_bits(Ints x) { return cast_bits<Floats>(x); }
 BATON_INLINE Floats to_floats(Ints x) { return float(int32_t(x)); }
 BATON_INLINE Ints add_ints(Ints a, Ints b) { return a + b; }
+BATON_INLINE Ints mul_ints(Ints a, Ints b) { return a * b; }
 BATON_INLINE Ints and_ints(Ints a, Ints b) { return a & b; }
 template <int kBits>
 BATON_INLINE Ints shift_left(Ints x) {
@@ -53,12 +54,27 @@ template <int kBits>
 BATON_INLINE Ints shift_right(Ints x) {
   return x >> kBits;
 }
+BATON_INLINE Ints shift_right_by(Ints x, int bits) { return x >> bits; }
+
+// Each byte of `which` names a byte of x, from 0 to 3, or is 0x80 for a zero.
+BATON_INLINE Ints pick_bytes(Ints x, uint32_t which) {
+  Ints result = 0;
+  for (int bit = 0; bit < 32; bit += 8) {
+    if (const uint8_t i = uint8_t(which >> bit); i < 4) result |= (x >> 8 * i & 0xff) << bit;
+  }
+  return result;
+}
 
 // Replaces each byte, which is below 16, with its entry in the table.
 BATON_INLINE Ints look_up(const uint8_t* table, Ints x) {
   Ints result = 0;
   for (int bit = 0; bit < 32; bit += 8) result |= Ints(table[(x >> bit) & 15]) << bit;
   return result;
+}
+
+// The dot product of two pairs of signed 16-bit words.
+BATON_INLINE Ints dot2_words(Ints a, Ints b) {
+  return Ints(int16_t(a) * int16_t(b)) + Ints(int16_t(a >> 16) * int16_t(b >> 16));
 }
 
 // Adds the dot product of a lane's four unsigned weight bytes and four signed activation bytes.

@@ -13,7 +13,7 @@ alignas(16) constexpr uint8_t kSignedFp4Levels[16] = {0, 1,   2,   3,   4,   6, 
 template <Format F>
 struct FloatBlocks {
   static constexpr Format kFormat = F;
-  static constexpr int kRows = kFloatRows;
+  static constexpr int kRows = kFloatRows, kInputs = kBlock;
   static constexpr int kPreparedBytes = kBlock * sizeof(float);
   static constexpr int panels(int rows) { return float_panels(rows); }
 

@@ -47,7 +47,7 @@ BATON_INLINE double repeat(int rounds, Step step) {
 }
 
 double spin(Format format, int rounds) {
-  using Int8 = IntegerBlocks<Format::int8>;
+  using Int8 = IntegerDot<true>;
   if (is_integer(format))
     return repeat<Ints>(rounds, [](Ints sum, Ints x) BATON_LAMBDA { return Int8::accumulate(sum, x, x); }) *
            (Int8::kWords ? 2 : 4);

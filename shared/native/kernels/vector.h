@@ -20,20 +20,6 @@ BATON_INLINE constexpr int greater(int a, int b) { return a > b ? a : b; }
 // For a prefetch, which may reach past the end of its array.
 BATON_INLINE const void* address(uintptr_t at) { return reinterpret_cast<const void*>(at); }
 
-template <int N>
-struct Constant {
-  static constexpr int value = N;
-};
-
-// Calls body(Constant<n>) for a run-time n from kLeast to kMost.
-template <int kMost, int kLeast = 1, class Body>
-BATON_INLINE void with_constant(int n, Body body) {
-  if constexpr (kMost > kLeast) {
-    if (n < kMost) return with_constant<kMost - 1, kLeast>(n, body);
-  }
-  body(Constant<kMost>());
-}
-
 // Sixteen running sums on any instruction set: element i goes to sum i % 16, and one fixed tree ends it.
 struct Sum16 {
   Floats part[kPanelRegisters];

@@ -11,7 +11,7 @@ int main(int count, char** words) {
   using namespace baton;
   if (count != 4) return 2;
   for (const KernelSet* set : kernel_sets()) {
-    for (int format = 0; format <= int(Format::fp8); ++format) {
+    for (int format = 0; format < kFormats; ++format) {
       const uint64_t digest =
           self_check_digest(*set, Format(format), atoi(words[1]), atoi(words[2]), atoi(words[3]));
       printf("%s %d %" PRIu64 "\n", set->name, format, digest);

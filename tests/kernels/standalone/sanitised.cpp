@@ -18,6 +18,7 @@
 #include "blocks/linear_attention.cpp"
 #include "blocks/router.cpp"
 #include "blocks/short_conv.cpp"
+#include "engine/ggml_blocks.cpp"
 #include "engine/head.cpp"
 #include "engine/pack.cpp"
 #include "engine/pool.cpp"
@@ -217,7 +218,7 @@ void print_sharing() {
 int main(int count, char** words) {
   const std::string task = count > 1 ? words[1] : "";
   if (task == "digests" && count == 3) {
-    for (int format = 0; format <= int(Format::fp8); ++format)
+    for (int format = 0; format < kFormats; ++format)
       printf("%d %" PRIu64 "\n", format, self_check_digest(BATON_SET, Format(format), 3, atoi(words[2]), 23));
   } else if (task == "steps") {
     printf("%d\n", run_steps());

@@ -1,6 +1,6 @@
 """From a roster to a placement, and from a later roster to a verdict on it. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, count, pairwise
@@ -133,7 +133,7 @@ def form(
         alike = [each for each in stages if each.fingerprint == sampler.fingerprint]
         fewest = min(options.stages, len(alike)) if settle else options.stages
         stage_sets = list(_stage_sets(alike, fewest, len(model.spec.cuts)))
-        sizes = model.sizes[quant_in(sampler.fingerprint)]
+        sizes = _sizes(model, alike, sampler)
         native = not _is_torch(sampler)
         may_page = native and sizes.experts > 0
         promised = history.placement.context if history.placement else 0
@@ -175,6 +175,11 @@ class _Attempt:
     least_pages: int  # that must fit
     context: int  # to leave activations for
     paged: bool  # of the experts, only those that one row reads must fit
+
+
+def _sizes(model: CheckpointSummary, stages: Sequence[WorkerLease], sampler: WorkerLease) -> WeightBytes:
+    sizes = model.sizes[quant_in(sampler.fingerprint)]
+    return sizes if all(each.hardware.maps for each in stages) else sizes.unmapped()
 
 
 def _paged_context(options: BatcherOptions, spec: ModelSpec) -> int:
@@ -243,7 +248,7 @@ def _try_placement(
     epoch: str,
     attempt: _Attempt,
 ) -> Placement | None:
-    spec, sizes = model.spec, model.sizes[quant_in(sampler.fingerprint)]
+    spec, sizes = model.spec, _sizes(model, stages, sampler)
     hardware = [stage.hardware for stage in stages]
     torch, sparse = _is_torch(sampler), budget_in(sampler.fingerprint)
     pools = PagePools(spec, attempt.context, torch=torch, sparse=sparse)

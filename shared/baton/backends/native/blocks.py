@@ -154,7 +154,7 @@ class LayerEmbeddingBuilder(BlockBuilder[LayerEmbedding]):
             projection=next(packed),
             down=next(packed),
             norm=self.norm("input_norm", RmsNorm(self.body.width, self.body.eps)),
-            table=to.packer.table("layer-embeddings", self.stored.tensors["table"]),
+            table=to.packer.table("layer-embeddings", to.runtime.quant, self.stored.tensors["table"]),
             layer=self.body.layer,
         )
 

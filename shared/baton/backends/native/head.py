@@ -35,7 +35,7 @@ class NativeHead:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self._spec = spec = checkpoint.spec
         self._engine = start_engine(runtime.threads, runtime.isa)
-        packer = Packer(self._engine, checkpoint.fingerprint)
+        packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed)
         (matrix,) = packer.pack("head", head_quant(runtime.quant), [[Linear(checkpoint.head())]])
         final_norm = norm(checkpoint.final_norm(), spec.final_norm)
         self._head = _native.Head(self._engine, final_norm, matrix, spec.logit_gain, spec.logit_cap)

@@ -9,7 +9,7 @@ from baton.backends.checks import check_step
 from baton.backends.interface import Floats, Ints, Runtime, Span
 from baton.backends.native.blocks import add_layer
 from baton.backends.native.builder import LayerTarget
-from baton.backends.native.packing import Packer, embedding
+from baton.backends.native.packing import Packer
 from baton.kernels import _native
 from baton.kernels.engine import kernel_seconds, start_engine
 from baton.model.checkpoint.base import Checkpoint
@@ -23,10 +23,8 @@ class NativeLayers:
         self._stack = _native.Stack(self._engine, spec.hidden, spec.carried > spec.hidden)
         self._ends_model = layers.stop == len(spec.layers)
         self._pages = self._window_pages = self._state_slots = 0
-        self._embedding = (
-            embedding(checkpoint.embedding(), spec.embedding_gain) if layers.start == 0 else None
-        )
-        packer = Packer(self._engine, checkpoint.fingerprint)
+        packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed)
+        self._embedding = packer.embedding(runtime.quant) if layers.start == 0 else None
         keeping = [
             each for each in layers if states_of(spec.layers[each]) or recurrent_states_of(spec.layers[each])
         ]

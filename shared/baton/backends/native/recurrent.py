@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from baton.backends.native.builder import BlockBuilder, LayerTarget, Matrices
-from baton.backends.native.packing import padded
+from baton.backends.native.fused import padded
 from baton.kernels import _native
 from baton.model.blocks import RecurrentState
 from baton.model.recurrent import GatedDeltaNet, HeadRecurrent, Mamba2, ShortConv

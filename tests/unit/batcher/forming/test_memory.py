@@ -168,6 +168,7 @@ def test_experts_are_paged_only_where_they_cannot_all_be_held():
     assert not form(spec, sizes, [short, short], sampler).paged  # a spare joins
     assert not form(spec, sizes, [hardware(limit=9 * GIB)], sampler).paged  # the context is lowered
     assert form(spec, sizes, [hardware(limit=8 * GIB + (1 << 22))], sampler).paged  # but not to 128 tokens
-    for backend, worker in [("torch", short), ("native", hardware(limit=GIB // 2))]:
+    unmapped = hardware(limit=7 * GIB, maps=False)
+    for backend, worker in [("torch", short), ("native", hardware(limit=GIB // 2)), ("native", unmapped)]:
         with pytest.raises(formation.PipelineIncomplete, match="too little"):
             form(spec, sizes, [worker], sampler, backend)

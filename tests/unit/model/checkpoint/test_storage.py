@@ -8,7 +8,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from baton.backends.native.blocks import BUILDERS
-from baton.backends.native.packing import FusedMatrix
+from baton.backends.native.fused import fuse
 from baton.model.checkpoint.file_names import INDEX
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.quants import FP8_BYTES
@@ -41,7 +41,7 @@ def held(blocks, native):
         for parts in BUILDERS[type(stored.block.body)](stored).matrices():
             for weight in (part.weight for part in parts):
                 own = "fp8" if isinstance(weight, CodedTensor) else "bf16"
-                chosen = FusedMatrix.of("none", *parts).format.name if native else own
+                chosen = fuse("none", parts)[0].format.name if native else own
                 total += math.prod(weight.shape) * (BYTES[chosen] - 2)
     return total
 
