@@ -12,8 +12,10 @@ from baton import kernels
 from baton.backends.interface import Head, Layers, Runtime
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.errors import ModelError
-from baton.model.quants import QUANTS
+from baton.model.quants import K_QUANTS, QUANTS
 from baton.model.sparse import check_budget
+from baton.model.spec import WeightBytes
+from baton.model.weights import BlockTensors, Tensor
 
 BACKENDS = ("native", "torch")
 
@@ -24,6 +26,11 @@ def resolve(runtime: Runtime) -> Runtime:
         raise ModelError(f"--backend {runtime.backend!r} is unknown; choose from {', '.join(BACKENDS)}.")
     if runtime.quant not in QUANTS:
         raise ModelError(f"--quant {runtime.quant!r} is not supported; choose from {', '.join(QUANTS)}.")
+    if runtime.quant in K_QUANTS and not kernels.available():
+        raise ModelError(
+            f"The native kernels were not built, and {runtime.quant} needs them to round the weights, on any "
+            f"back end. Choose int8 or int4 instead. {kernels.remedy()}"
+        )
     if runtime.threads < 1:
         raise ModelError(f"--threads is {runtime.threads}; it must be at least 1.")
     try:
@@ -57,6 +64,52 @@ def resolve(runtime: Runtime) -> Runtime:
     return runtime
 
 
+class RoundedCheckpoint(Checkpoint):
+    """Another checkpoint as a K-quant rounds it. The quant is named beside its fingerprint, not in it."""
+
+    def __init__(self, stored: Checkpoint, quant: str, threads: int) -> None:
+        from baton.model.rounding import ModelRounder  # which needs the kernels
+
+        self.name, self.commit, self.spec = stored.name, stored.commit, stored.spec
+        self.is_multimodal = stored.is_multimodal
+        self._stored, self._rounder = stored, ModelRounder(stored.spec, quant, threads)
+
+    def read(self, name: str) -> bytes | None:
+        return self._stored.read(name)
+
+    def check_unchanged(self) -> None:
+        self._stored.check_unchanged()
+
+    @property
+    def fingerprint(self) -> str:
+        return self._stored.fingerprint
+
+    @property
+    def ties_head(self) -> bool:
+        return self.spec.tied_head and self._stored.ties_head
+
+    def weight_bytes(self, quant: str = "none") -> WeightBytes:
+        return self._stored.weight_bytes(quant)
+
+    def _layer(self, index: int) -> list[BlockTensors]:
+        return self._rounder.layer(index, self._stored.layer(index))
+
+    def embedding(self) -> Tensor:
+        return self.head() if self.ties_head else self._rounder.embedding(self._stored.embedding())
+
+    def final_norm(self) -> Tensor:
+        return self._stored.final_norm()
+
+    def head(self) -> Tensor:
+        return self._rounder.head(self._stored.head(), self.final_norm())
+
+
+def _as_served(checkpoint: Checkpoint, runtime: Runtime) -> Checkpoint:
+    if runtime.quant in K_QUANTS:
+        return RoundedCheckpoint(checkpoint, runtime.quant, runtime.threads)
+    return checkpoint
+
+
 def load_layers(checkpoint: Checkpoint, layers: range, runtime: Runtime) -> Layers:
     runtime = resolve(runtime)
     count = len(checkpoint.spec.layers)
@@ -75,10 +128,10 @@ def load_layers(checkpoint: Checkpoint, layers: range, runtime: Runtime) -> Laye
         from baton.backends.native.limits import check_limits
 
         check_limits(checkpoint.spec, checkpoint.name)
-        return NativeLayers(checkpoint, layers, runtime)
+        return NativeLayers(_as_served(checkpoint, runtime), layers, runtime)
     from baton.backends.torch.layers import TorchLayers
 
-    return TorchLayers(checkpoint, layers, runtime)
+    return TorchLayers(_as_served(checkpoint, runtime), layers, runtime)
 
 
 def load_head(checkpoint: Checkpoint, runtime: Runtime) -> Head:
@@ -86,10 +139,10 @@ def load_head(checkpoint: Checkpoint, runtime: Runtime) -> Head:
     if runtime.backend == "native":
         from baton.backends.native.head import NativeHead
 
-        return NativeHead(checkpoint, runtime)
+        return NativeHead(_as_served(checkpoint, runtime), runtime)
     from baton.backends.torch.head import TorchHead
 
-    return TorchHead(checkpoint, runtime)
+    return TorchHead(_as_served(checkpoint, runtime), runtime)
 
 
 def fingerprint(checkpoint: Checkpoint, runtime: Runtime) -> str:

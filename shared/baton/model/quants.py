@@ -1,20 +1,24 @@
 """The choices of `--quant`: which weights each rounds, and the bytes that they then take.
 
-Projections and experts take the chosen format, and the head int8. Embeddings, routers, norms and biases are
-never rounded. Matrices that are stored as MXFP4 stay so under every choice, and FP8 ones under `none`.
+Under a plain format, projections and experts take it, and the head int8. Under a K-quant, each of those and
+the embeddings takes one of GGUF's types. Routers, norms and biases are never rounded. Matrices that are
+stored as MXFP4 stay so under every choice, and FP8 ones under `none`.
 """
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-Quant = Literal["none", "int8", "int4", "mxfp4"]
+Quant = Literal["none", "int8", "int4", "mxfp4", "q4k", "q5k", "q6k"]
 QUANTS: tuple[str, ...] = get_args(Quant)
 K_QUANTS = ("q4k", "q5k", "q6k")  # for these, the checkpoint's tensors arrive rounded already
 QUANT_BLOCK = 32  # consecutive inputs of one output, which share a scale
 QUANT_BLOCK_BYTES = {"int8": 34, "int4": 18, "mxfp4": 17}
 FP8_OUTPUTS = 16  # the native back end holds a float32 scale for a block of each of so many outputs
 FP8_BYTES = 1 + 4 / (FP8_OUTPUTS * QUANT_BLOCK)  # a weight, held so
+
+Place = tuple[int, int, str]  # a layer, a block within it, and a role
 
 
 class StorageShares(NamedTuple):
@@ -47,7 +51,7 @@ class Coding:
 
 
 def head_quant(quant: str) -> str:
-    return "none" if quant == "none" else "int8"
+    return quant if quant in ("none", *K_QUANTS) else "int8"
 
 
 def quant_in(fingerprint: str) -> str:
@@ -58,6 +62,70 @@ def quant_in(fingerprint: str) -> str:
 def matrix_bytes(shape: tuple[int, ...], quant: str, stored_bytes: int) -> int:
     """The size of a matrix [outputs, inputs], each weight of which takes `stored_bytes` unrounded."""
     outputs, inputs = shape
+    if quant in K_QUANTS:  # at its lowest grade
+        return graded_bytes([shape], K_QUANTS.index(quant), stored_bytes)
     if quant == "none":
         return outputs * inputs * stored_bytes
     return outputs * -(-inputs // QUANT_BLOCK) * QUANT_BLOCK_BYTES[quant]
+
+
+class RoundedType(NamedTuple):
+    name: str  # GGUF's
+    size: int  # the bytes of 256 weights
+    loss: int  # the mean squared error on normal weights, in millionths of their variance
+
+
+# For each multiple that a row's length may be, the types of q4k, q5k and q6k. An index in these is a `grade`.
+K_TYPES = {
+    256: (RoundedType("Q4_K", 144, 4900), RoundedType("Q5_K", 176, 1200), RoundedType("Q6_K", 210, 280)),
+    32: (RoundedType("Q5_0", 176, 1600), RoundedType("Q5_1", 192, 1100), RoundedType("Q8_0", 272, 20)),
+}
+TOP_GRADE = 2  # the head's, under every K-quant
+
+
+def k_type(inputs: int, grade: int) -> RoundedType | None:
+    """None for rows that no type's blocks fit, which stay unrounded."""
+    return next((types[grade] for block, types in K_TYPES.items() if inputs % block == 0), None)
+
+
+def graded_bytes(shapes: Iterable[tuple[int, ...]], grade: int, stored_bytes: int) -> int:
+    types = ((math.prod(shape), k_type(shape[1], grade)) for shape in shapes)
+    return sum(count * each.size // 256 if each else count * stored_bytes for count, each in types)
+
+
+class GradeClaim(NamedTuple):
+    """A matrix's claim to more bits, or that of one matrix of each of a layer's experts."""
+
+    shapes: tuple[tuple[int, ...], ...]  # in which it is rounded
+    held: int  # copies
+    read: int  # copies that one row reads
+    worth: int  # what its error costs the model, against that of others
+    funds: bool  # llama.cpp's mix gives it the top grade, so those bytes are there to spend
+
+    def cost(self, low: int, high: int) -> int:
+        return graded_bytes(self.shapes, high, 0) - graded_bytes(self.shapes, low, 0)
+
+    def loss(self, grade: int) -> int:
+        return self.worth * max(each.loss if (each := k_type(n, grade)) else 0 for _, n in self.shapes)
+
+
+def share_grades(claims: Mapping[Place, GradeClaim], lowest: int) -> dict[Place, int]:
+    """Raises first the matrices that gain the most for each byte that a row reads.
+
+    Neither the bytes that are held nor those that are read grow by more than the claims fund.
+    """
+    held = sum(claim.held * claim.cost(lowest, TOP_GRADE) for claim in claims.values() if claim.funds)
+    read = sum(claim.read * claim.cost(lowest, TOP_GRADE) for claim in claims.values() if claim.funds)
+    steps = [
+        ((claim.loss(grade + 1) - claim.loss(grade)) / (claim.read * size), place, grade, size)
+        for place, claim in claims.items()
+        for grade in range(lowest, TOP_GRADE)
+        if (size := claim.cost(grade, grade + 1))
+    ]
+    grades = dict.fromkeys(claims, lowest)
+    for _, place, grade, size in sorted(steps):
+        claim = claims[place]
+        if grades[place] == grade and claim.held * size <= held and claim.read * size <= read:
+            grades[place] += 1
+            held, read = held - claim.held * size, read - claim.read * size
+    return grades

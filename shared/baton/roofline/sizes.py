@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 
 from baton.model.blocks import Block, Body
-from baton.model.quants import QUANT_BLOCK, QUANT_BLOCK_BYTES, QUANTS
+from baton.model.quants import K_QUANTS, QUANT_BLOCK, QUANT_BLOCK_BYTES, QUANTS
 from baton.model.spec import ModelSpec, recurrent_states_of, states_of, weights_of
 
 WEIGHT_BYTES = {"f32": 4.0, "bf16": 2.0, "fp8": 1.0} | {
@@ -28,6 +28,7 @@ class Precision:
     head: str
     embedding: str  # and any other table
     fp8_bytes: float = WEIGHT_BYTES["fp8"]  # more, where a checkpoint's own scales are kept
+    sizes: tuple[tuple[str, float], ...] = ()  # the mean bytes a weight of each format that mixes types
 
     @classmethod
     def of(cls, name: str) -> "Precision":
@@ -37,6 +38,8 @@ class Precision:
         return cls(name, name, "fp8" if name == "fp8" else "int8", "bf16")
 
     def bytes(self, weight_format: str) -> float:
+        if self.sizes:
+            return dict(self.sizes)[weight_format]
         return self.fp8_bytes if weight_format == "fp8" else WEIGHT_BYTES[weight_format]
 
     @property
@@ -84,7 +87,24 @@ class SizedModel:
         if quant == "none":
             return self.stored
         keeps_experts = quant in QUANTS and self.stored is not None and self.stored.experts == "mxfp4"
+        if quant in K_QUANTS:
+            return self._mixed(quant, keeps_experts)
         return replace(Precision.of(quant), experts="mxfp4") if keeps_experts else Precision.of(quant)
+
+    def _mixed(self, quant: str, keeps_experts: bool) -> Precision:
+        """Each kind of weight has the mean size that the K-quant's mix gives it."""
+        held, count = self.spec.weight_bytes(quant), self.weights
+
+        def mean(size: int, weights: int) -> tuple[str, float]:
+            return f"{quant} ({8 * size / weights:.2f} bits)", size / weights
+
+        dense = mean(sum(held.layers) - sum(held.mapped), count.dense)
+        experts = mean(held.experts, count.routed) if count.routed else dense
+        if keeps_experts:
+            experts = "mxfp4", WEIGHT_BYTES["mxfp4"]
+        head, embedding = mean(held.head, self.head), mean(held.embedding, self.head)
+        # A dict keeps the last of equal names, and those of the layers matter most.
+        return Precision(dense[0], experts[0], head[0], embedding[0], sizes=(embedding, head, dense, experts))
 
     @cached_property
     def weights(self) -> MatrixCount:

@@ -5,26 +5,20 @@
 #include "engine/rounding_search.h"
 
 namespace baton {
+namespace rounding {
 namespace {
 
-using rounding::kTile;
-using rounding::Scheme;
-using rounding::Search;
-
-constexpr Scheme kQ4K{32, 256, 0, 15, 63, 63, 4, 1, 2, 1};
-constexpr Scheme kQ5K{32, 256, 0, 31, 63, 62, 2, 2, 2, 1};
-constexpr Scheme kQ6K{16, 256, -32, 31, 127, 120, 2, 13, 0, 1};
-constexpr Scheme kQ50{32, 32, -16, 15, 255, 80, 6, 9, 0, 1};
-constexpr Scheme kQ51{32, 32, 0, 31, 255, 64, 3, 2, 2, 1};
-constexpr Scheme kQ80{32, 32, -128, 127, 511, 256, 1, 10, 0, 1};
+// These numbers decide the bytes, so they are part of the arithmetic.
+constexpr Scheme kQ4K{32, 256, 4, true, 63, 60, 2, 4, 3};
+constexpr Scheme kQ5K{32, 256, 5, true, 63, 59, 1, 5, 2};
+constexpr Scheme kQ6K{16, 256, 6, false, 127, 108, 1, 26, 0};
+constexpr Scheme kQ50{32, 32, 5, false, 255, 64, 3, 16, 0};
+constexpr Scheme kQ51{32, 32, 5, true, 255, 64, 1, 5, 2};
+constexpr Scheme kQ80{32, 32, 8, false, 255, 128, 0, 15, 0};
 
 constexpr int block_size(const Scheme& s) {
-  const int bits = s.highest - s.lowest == 255    ? 8
-                   : s.highest - s.lowest == 63   ? 6
-                   : s.highest == 15 && !s.lowest ? 4
-                                                  : 5;
-  const int multiples = s.block == s.group ? 0 : s.has_offsets() ? 12 : 16;
-  return s.block * bits / 8 + multiples + (s.has_offsets() ? 4 : 2);
+  const int multiples = s.block == s.group ? 0 : s.has_offsets ? 12 : 16;
+  return s.block * s.bits / 8 + multiples + (s.has_offsets ? 4 : 2);
 }
 
 uint8_t* put_half(uint8_t* to, float value) {
@@ -60,7 +54,7 @@ void put_offset_block(const Search<S>& found, const uint8_t* codes, uint8_t* to)
     to[i + 8] = uint8_t((scale & 15) | (offset & 15) << 4);
   }
   to += 12;
-  if (S.highest > 15) to = put_bits<256, 32, 4, 1>(to, codes);
+  if (S.bits == 5) to = put_bits<256, 32, 4, 1>(to, codes);
   put_bits<256, 32, 0, 4>(to, codes);
 }
 
@@ -76,8 +70,8 @@ void put_signed_block(const Search<S>& found, const uint8_t* codes, uint8_t* to)
 template <const Scheme& S>
 void put_small_block(const Search<S>& found, int group, const uint8_t* codes, uint8_t* to) {
   to = put_half(to, found.scale_unit[group]);
-  if (S.has_offsets()) to = put_half(to, 0 - found.offset_unit[group] * found.offsets[group]);
-  if (S.highest > 31) {
+  if (S.has_offsets) to = put_half(to, 0 - found.offset_unit[group] * found.offsets[group]);
+  if (S.bits == 8) {
     for (int k = 0; k < 32; ++k) to[k] = codes[k] ^ 0x80;
   } else {
     put_bits<32, 16, 0, 4>(put_bits<32, 1, 4, 1>(to, codes), codes);
@@ -88,54 +82,54 @@ void put_small_block(const Search<S>& found, int group, const uint8_t* codes, ui
 template <const Scheme& S>
 void round_tile(const float* values, const float* importance, int count, uint8_t* to) {
   float filled[kTile] = {};
-  const Search<S> found(count == kTile ? values : (std::copy_n(values, count, filled), filled), importance);
+  std::copy_n(values, count, filled);
+  const Search<S> found(filled, importance);
   uint8_t codes[kTile];
   found.codes(codes);
   if constexpr (S.block == S.group) {
     for (int i = 0; i < count / S.block; ++i)
       put_small_block(found, i, codes + i * S.block, to + i * block_size(S));
-  } else if constexpr (S.has_offsets()) {
+  } else if constexpr (S.has_offsets) {
     put_offset_block(found, codes, to);
   } else {
     put_signed_block(found, codes, to);
   }
 }
 
-// How much each input's error counts, continued for a tile past the row's end, into the next row's inputs.
-std::vector<float> importance_of(std::span<const float> gains) {
-  std::vector<float> importance(gains.size() + kTile);
-  for (size_t k = 0; k < importance.size(); ++k) importance[k] = gains[k % gains.size()];
-  return importance;
-}
-
 template <const Scheme& S>
-void round_as(Engine& engine, std::span<const float> values, std::span<const float> gains,
+void round_as(Engine& engine, std::span<const float> values, std::span<const float> each_input,
               std::span<uint8_t> to) {
-  require(!gains.empty() && gains.size() % S.block == 0 && values.size() % gains.size() == 0,
+  require(!each_input.empty() && each_input.size() % S.block == 0 && values.size() % each_input.size() == 0,
           "the rows to round are not whole blocks");
   require(values.size() < size_t(kTile) << 30 && to.size() == values.size() / S.block * block_size(S),
           "the rounded bytes do not fit the rows");
+  require(std::all_of(each_input.begin(), each_input.end(),
+                      [](float x) { return x > 0 && x <= kMostImportance; }),
+          "an input's importance is out of range");
+  std::vector<float> importance(each_input.size() + kTile);  // a tile may run on into the next rows
+  for (size_t k = 0; k < importance.size(); ++k) importance[k] = each_input[k % each_input.size()];
   const Pool::Step step(engine.pool);
-  const std::vector<float> importance = importance_of(gains);
   engine.pool.each(int((values.size() + kTile - 1) / kTile), 16, [&](int begin, int end, int) {
     for (size_t at = size_t(begin) * kTile; at < size_t(end) * kTile; at += kTile) {
-      round_tile<S>(&values[at], &importance[at % gains.size()],
+      round_tile<S>(&values[at], &importance[at % each_input.size()],
                     int(std::min<size_t>(kTile, values.size() - at)), &to[at / S.block * block_size(S)]);
     }
   });
 }
 
 }  // namespace
+}  // namespace rounding
 
 void round_blocks(Engine& engine, std::string_view type, std::span<const float> values,
-                  std::span<const float> gains, std::span<uint8_t> to) {
-  if (type == "Q4_K") return round_as<kQ4K>(engine, values, gains, to);
-  if (type == "Q5_K") return round_as<kQ5K>(engine, values, gains, to);
-  if (type == "Q6_K") return round_as<kQ6K>(engine, values, gains, to);
-  if (type == "Q5_0") return round_as<kQ50>(engine, values, gains, to);
-  if (type == "Q5_1") return round_as<kQ51>(engine, values, gains, to);
+                  std::span<const float> importance, std::span<uint8_t> to) {
+  using namespace rounding;
+  if (type == "Q4_K") return round_as<kQ4K>(engine, values, importance, to);
+  if (type == "Q5_K") return round_as<kQ5K>(engine, values, importance, to);
+  if (type == "Q6_K") return round_as<kQ6K>(engine, values, importance, to);
+  if (type == "Q5_0") return round_as<kQ50>(engine, values, importance, to);
+  if (type == "Q5_1") return round_as<kQ51>(engine, values, importance, to);
   require(type == "Q8_0", "weights cannot be rounded to that type");
-  round_as<kQ80>(engine, values, gains, to);
+  round_as<kQ80>(engine, values, importance, to);
 }
 
 }  // namespace baton

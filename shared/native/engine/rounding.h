@@ -8,9 +8,9 @@
 
 namespace baton {
 
-// `type` is Q4_K, Q5_K, Q6_K, Q5_0, Q5_1 or Q8_0. `values` are whole rows, and `gains` has one entry for each
-// of their inputs: the larger its magnitude, the more that input's error counts.
+// `type` is Q4_K, Q5_K, Q6_K, Q5_0, Q5_1 or Q8_0. `values` are whole rows, and `importance` says for each of
+// their inputs how much its squared error counts: above 0, and at most 2^20.
 void round_blocks(Engine& engine, std::string_view type, std::span<const float> values,
-                  std::span<const float> gains, std::span<uint8_t> to);
+                  std::span<const float> importance, std::span<uint8_t> to);
 
 }  // namespace baton

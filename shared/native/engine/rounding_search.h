@@ -15,16 +15,20 @@ constexpr int kTile = 256;  // weights that are searched together: one block, or
 constexpr int kWidth = 4;
 using Lanes = float __attribute__((vector_size(4 * kWidth)));
 
-struct Scheme {
-  int group, block;     // weights
-  int lowest, highest;  // levels. Only a scheme whose lowest is 0 has offsets
-  int most;             // multiple of a unit. A block of one group stores none, but is searched as if it did
-  int usual;            // the multiple at which the levels just span the block's widest group
-  int below, above;     // how many multiples are tried for a scale, around the one that spans its group
-  int shifts;           // and for an offset, on each side of the one that centres the levels
-  float evenness;       // a weight's error counts in proportion to this + (weight / its group's peak)^2
+constexpr float kMostImportance = 0x1p20f, kLargest = 0x1p24f;  // so that no sum overflows
+constexpr float kLeastUnit = 0x1p-24f;
 
-  constexpr bool has_offsets() const { return lowest == 0; }
+struct Scheme {
+  int group, block;  // weights
+  int bits;          // of a level
+  bool has_offsets;  // and levels from 0 up; otherwise they lie around 0
+  int most;          // multiple of a unit. A block of one group stores none, but is searched as if it did
+  int usual;         // the multiple at which the levels just span the block's widest group
+  int below, above;  // how many multiples are tried for a scale, around the one that spans its group
+  int shifts;        // and for an offset, on each side of the one that centres the levels
+
+  constexpr int lowest() const { return has_offsets ? 0 : -(1 << (bits - 1)); }
+  constexpr int highest() const { return lowest() + (1 << bits) - 1; }
 };
 
 BATON_INLINE Lanes all(float x) { return Lanes{} + x; }
@@ -40,7 +44,7 @@ BATON_INLINE Lanes whole(Lanes x) { return x + 0x1.8p23f - 0x1.8p23f; }
 
 // The nearest fp16, but never 0, so that it can divide.
 inline float unit_near(float x) {
-  const float size = from_half(to_half(std::clamp(x < 0 ? -x : x, 0x1p-24f, kHalfMax)));
+  const float size = from_half(to_half(std::clamp(x < 0 ? -x : x, kLeastUnit, kHalfMax)));
   return x < 0 ? -size : size;
 }
 
@@ -77,7 +81,7 @@ class Search {
     for (int set = 0; set < kSets; ++set) {
       const Grid grid = chosen(set);
       for (int k = 0; k < S.group; ++k) {
-        const Lanes code = level(grid.place(x_[set][k])) - float(S.lowest);
+        const Lanes code = level(grid.place(x_[set][k])) - float(S.lowest());
         for (int i = 0; i < kWidth; ++i) to[(set * kWidth + i) * S.group + k] = uint8_t(code[i]);
       }
     }
@@ -86,11 +90,11 @@ class Search {
  private:
   struct Grid {
     Grid(Lanes scale, Lanes offset) : scale(scale), gain(1.0f / scale), shift(offset * gain) {}
-    Lanes place(Lanes x) const { return S.has_offsets() ? x * gain + shift : x * gain; }
+    Lanes place(Lanes x) const { return S.has_offsets ? x * gain + shift : x * gain; }
     Lanes scale, gain, shift;
   };
 
-  static Lanes level(Lanes place) { return whole(within(place, S.lowest, S.highest)); }
+  static Lanes level(Lanes place) { return whole(within(place, S.lowest(), S.highest())); }
 
   Grid grid(int set, Lanes scale, Lanes offset) const {
     return {scale * scale_unit.sets[set], offset * offset_unit.sets[set]};
@@ -107,26 +111,21 @@ class Search {
   }
 
   void take(int set, const float* values, const float* importance) {
-    constexpr float kFar = 0x1p30f;  // beyond every grid, and near enough that no sum overflows
-    Lanes low{}, high = all(-kFar);
+    Lanes low{}, high = all(-kLargest);
     for (int k = 0; k < S.group; ++k) {
       Lanes x, counts;
       for (int i = 0; i < kWidth; ++i) {
         x[i] = values[(set * kWidth + i) * S.group + k];
         counts[i] = importance[(set * kWidth + i) * S.group + k];
       }
-      x_[set][k] = x = within(x, -kFar, kFar);
+      x_[set][k] = x = within(x, -kLargest, kLargest);
       counts_[set][k] = counts;
       low = lesser(x, low);
       high = greater(x, high);
     }
-    const Lanes peak = high > -low ? high : low, gain = 1.0f / greater(greater(high, -low), all(1 / kFar));
-    for (int k = 0; k < S.group; ++k) {
-      const Lanes share = x_[set][k] * gain;
-      counts_[set][k] *= share * share + S.evenness;
-    }
+    const Lanes peak = high > -low ? high : low;
     // Without offsets the peak goes to the negative end, which reaches further.
-    spanning_.sets[set] = S.has_offsets() ? (high - low) / float(S.highest) : peak / float(S.lowest);
+    spanning_.sets[set] = S.has_offsets ? (high - low) / float(S.highest()) : peak / float(S.lowest());
     low_.sets[set] = low;
     middle_.sets[set] = (low + high) * 0.5f;
   }
@@ -140,8 +139,8 @@ class Search {
       }
       const float scale = widest / S.usual, offset = deepest / S.usual;
       for (int group = first; group < first + kShared; ++group) {
-        scale_unit.set(group, kShared == 1 ? std::max(scale, 0x1p-32f) : unit_near(scale));
-        offset_unit.set(group, kShared == 1 ? std::max(offset, 0x1p-32f) : unit_near(offset));
+        scale_unit.set(group, kShared == 1 ? std::max(scale, kLeastUnit) : unit_near(scale));
+        offset_unit.set(group, kShared == 1 ? std::max(offset, kLeastUnit) : unit_near(offset));
       }
     }
   }
@@ -154,10 +153,10 @@ class Search {
     Lanes least = all(kInfinity);
     for (int i = 0; i <= S.below + S.above; ++i) {
       const Lanes scale = (first + float(i)) * sign;
-      const Lanes centring = scale * scale_unit.sets[set] * (S.highest * 0.5f) - middle_.sets[set];
+      const Lanes centring = scale * scale_unit.sets[set] * (S.highest() * 0.5f) - middle_.sets[set];
       const Lanes centre = whole(within(centring / offset_unit.sets[set], S.shifts, S.most - S.shifts));
       for (int j = -S.shifts; j <= S.shifts; ++j) {
-        const Lanes offset = S.has_offsets() ? centre + float(j) : all(0);
+        const Lanes offset = S.has_offsets ? centre + float(j) : all(0);
         const Lanes found = error(set, grid(set, scale, offset));
         scales.sets[set] = found < least ? scale : scales.sets[set];
         offsets.sets[set] = found < least ? offset : offsets.sets[set];
@@ -184,7 +183,7 @@ class Search {
       const Lanes counted_a = a * counts_[set][k], counted_b = b * counts_[set][k];
       sums.aa += counted_a * a;
       sums.ax += counted_a * x;
-      if (!S.has_offsets()) continue;
+      if (!S.has_offsets) continue;
       sums.ab += counted_a * b;
       sums.bb += counted_b * b;
       sums.bx += counted_b * x;
