@@ -8,7 +8,6 @@ from pathlib import Path
 from baton.cli.config.flags import UsageError
 from baton.cli.plan.names import match, suggest
 from baton.model.checkpoint.file_names import QUANT_CONFIG, is_adapter
-from baton.model.checkpoint.gguf.names import GgufChoiceError
 from baton.model.checkpoint.hub import cached_commit, cached_models
 from baton.model.checkpoint.model_name import ModelName
 from baton.model.checkpoint.reader import open_checkpoint
@@ -16,6 +15,7 @@ from baton.model.checkpoint.sources import is_gguf_file, locate, open_source
 from baton.model.config.quantization import check_modelopt
 from baton.model.errors import ModelError
 from baton.model.fields import read_object
+from baton.model.gguf.names import GgufChoiceError
 from baton.roofline.models import CONFIGS, size_model, size_preset
 from baton.roofline.sizes import SizedModel
 

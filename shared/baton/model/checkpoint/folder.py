@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from baton.model.checkpoint.gguf.names import LABEL
 from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.errors import ModelError
+from baton.model.gguf.names import LABEL
 
 
 class FolderSource:

@@ -30,7 +30,11 @@ from baton.model.checkpoint.file_names import (
     is_adapter,
 )
 from baton.model.checkpoint.folder import FolderSource
-from baton.model.checkpoint.gguf.names import (
+from baton.model.checkpoint.pinned import PinnedFile
+from baton.model.checkpoint.text_names import text_shards
+from baton.model.errors import ModelError
+from baton.model.fields import read_object
+from baton.model.gguf.names import (
     choose,
     gguf_names,
     is_gguf_model,
@@ -38,10 +42,6 @@ from baton.model.checkpoint.gguf.names import (
     part_names,
     tags_of,
 )
-from baton.model.checkpoint.pinned import PinnedFile
-from baton.model.checkpoint.text_names import text_shards
-from baton.model.errors import ModelError
-from baton.model.fields import read_object
 from baton.model.tokenizer.declared import CONFIG
 from baton.model.tokenizer.ranks import RANKS
 from baton.model.tokenizer.tekken import TEKKEN

@@ -22,7 +22,6 @@ from baton.model.checkpoint.file_names import (
     QUANT_CONFIG,
     SINGLE_SHARD,
 )
-from baton.model.checkpoint.gguf.names import models_among
 from baton.model.checkpoint.shard import Shard
 from baton.model.checkpoint.sources import Source
 from baton.model.checkpoint.storage import storage_of
@@ -34,6 +33,7 @@ from baton.model.config.tensor_names import find_tensors
 from baton.model.describe import describe, is_multimodal
 from baton.model.errors import ModelChanged, ModelError
 from baton.model.fields import BadField, JsonFields, read_bytes, reading
+from baton.model.gguf.names import models_among
 from baton.model.spec import Storage, WeightBytes
 from baton.model.weights import BlockTensors, Tensor, same_values
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from baton.model.checkpoint.folder import FolderSource
-from baton.model.checkpoint.gguf.names import choose, is_gguf_model
 from baton.model.checkpoint.model_name import HUB_NAME, ModelName
 from baton.model.errors import ModelError
+from baton.model.gguf.names import choose, is_gguf_model
 
 if TYPE_CHECKING:
     from baton.model.checkpoint.hub import HubSnapshot

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from baton.model.checkpoint.gguf.files import find_gguf
-from baton.model.checkpoint.gguf.names import choose, models_among, tags_of
 from baton.model.checkpoint.pinned import FileStamp
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelChanged, ModelError
+from baton.model.gguf.names import choose, models_among, tags_of
 from tests.support.gguf.tiny import tiny_gguf
 from tests.support.gguf.writer import read_gguf, split_gguf, write_gguf
 from tests.support.tiny import tiny_checkpoint

@@ -11,13 +11,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from baton.model.checkpoint.gguf.names import part_names
 from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.checkpoint.shard import STORED_DTYPES, StoredBytes, StoredTensor
 from baton.model.checkpoint.sources import locate
 from baton.model.errors import ModelError
 from baton.model.ggml import COMPACT_TYPES, GgmlMatrix, decode, row_bytes
 from baton.model.gguf.header import GgufEntry, GgufHeader, read_header
+from baton.model.gguf.names import part_names
 from baton.model.weights import Tensor
 
 TOWER = "an mmproj file, which holds an image or audio tower and no language model. Name the model's own file"
