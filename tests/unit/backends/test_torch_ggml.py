@@ -47,11 +47,11 @@ def random_matrix(ggml_type, outputs=12, inputs=512, largest=100.0):
 
 @pytest.mark.parametrize("ggml_type", COMPACT_TYPES)
 def test_a_matrix_keeps_its_stored_size_and_widens_to_the_very_bits_of_gguf(ggml_type, device):
-    stored = random_matrix(ggml_type, outputs=64, largest=np.finfo(np.float32).max)
+    stored = random_matrix(ggml_type, outputs=24, largest=np.finfo(np.float32).max)
     matrix = TorchMatrix([stored], device, "none")
     assert matrix.weight.nbytes == stored.blocks().nbytes
     assert torch.cat(list(matrix.pieces())).cpu().numpy().tobytes() == stored.read().tobytes()
-    for tokens in ([3], [63, 0, 63]):
+    for tokens in ([3], [23, 0, 23]):
         rows = matrix.widened(torch.tensor(tokens, dtype=torch.int32, device=device))
         assert rows.cpu().numpy().tobytes() == stored.read()[tokens].tobytes()
 

@@ -7,7 +7,7 @@ and the offset, each group a step and a depth, and each weight a level. Simple f
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, TypeGuard
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -28,7 +28,8 @@ def _constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.devic
     return torch.tensor(values, dtype=dtype, device=device)
 
 
-class PackedBits(NamedTuple):
+@dataclass(frozen=True)
+class PackedBits:
     """Numbers of `width` bits. Each `run` of bytes has the first ones in its lowest bits, and so on up."""
 
     start: int
@@ -74,7 +75,7 @@ def _six_bits(which: int) -> Field:
 
 @dataclass(frozen=True)
 class BlockFormat:
-    weights: int
+    length: int  # weights
     size: int  # bytes
     scale: Field
     levels: Field

@@ -23,14 +23,14 @@ class TorchLayerTable:
         stored, width = blocks[0].tensors["table"], bodies[0].width
         self._format = FORMATS[stored.ggml_type] if is_compact(stored) else None
         # Columns are kept in whole units, which are a format's blocks or single weights.
-        unit, size = (self._format.weights, self._format.size) if self._format else (1, 1)
+        unit, size = (self._format.length, self._format.size) if self._format else (1, 1)
         start, stop = bodies[0].layer * width // unit, -(-(bodies[-1].layer + 1) * width // unit)
         firsts = {body.layer: body.layer * width - start * unit for body in bodies}
         self._columns = {layer: slice(first, first + width) for layer, first in firsts.items()}
         dtype = torch.uint8 if self._format else DTYPES[stored.dtype]
         table, first = torch.empty(stored.shape[0], (stop - start) * size, dtype=dtype), 0
         for piece in row_blocks(stored):
-            rows = FORMATS[piece.ggml_type].read(piece) if is_compact(piece) else load(piece, CPU)
+            rows = self._format.read(piece) if self._format and is_compact(piece) else load(piece, CPU)
             table[first : first + len(rows)] = rows[:, start * size : stop * size]
             first += len(rows)
         self._table = move(table, device)

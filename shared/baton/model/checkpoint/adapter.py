@@ -66,9 +66,7 @@ class AdapterCheckpoint(Checkpoint):
             self._changes = _by_text_name(read_changes(plain, self._options, name))
         self._stacks = _by_text_name(read_stacks(tensors, name))
         self._factors = lru_cache(maxsize=1)(LowRank.factors)  # a matrix is read in many pieces
-        self._read_stack: Read = lru_cache(maxsize=2)(
-            methodcaller("read")
-        )  # gate and up take turns with down
+        self._read_stack: Read = lru_cache(maxsize=2)(methodcaller("read"))  # an expert needs two stacks
         self.spec = replace(self._base.spec, vocab=self._vocab())
 
     def _open_base(self, open_base: Callable[[str, str | None], Checkpoint]) -> SafetensorsCheckpoint:

@@ -23,7 +23,7 @@ STACKED_FACTOR = re.compile(r"(.*\.experts)(?:\.base_layer)*\.lora_[AB]\.weight"
 RIGHT_WAY_ROUND = (0, 19, 1)
 SWAPS_BY_INPUTS = (0, 19, 0)  # and this one swaps those
 
-Read = Callable[[Tensor], NDArray[Any]]
+Read = Callable[[Any], NDArray[Any]]  # of a tensor
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def match(
 ) -> MatchedChanges:
     """Both are keyed by names as a text model alone has them."""
     family, matched = base.family, MatchedChanges()
-    strays = {}
+    strays: dict[str, TensorChange] = {}
     for name, change in changes.items():
         is_known = name in base.names or name in (family.EMBEDDING, family.HEAD)
         (matched.by_name if is_known else strays)[name] = change

@@ -59,7 +59,8 @@ def _doubles(tensor: Readable) -> Doubles:
 def _on_grid(values: Doubles, axis: int, bits: int) -> Doubles:
     """Each line along `axis` as whole multiples, up to 2 ** bits, of one power of two."""
     _, sizes = np.frexp(np.abs(values).max(axis=axis, keepdims=True))
-    return np.ldexp(np.rint(np.ldexp(values, bits - sizes)), sizes - bits)
+    rounded: Doubles = np.ldexp(np.rint(np.ldexp(values, bits - sizes)), sizes - bits)
+    return rounded
 
 
 def _row_lengths(rows: Doubles) -> Doubles:

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from baton.model.blocks import Block, Body, Weight
 from baton.model.lora.matching import BaseLayout, MatchedChanges
-from baton.model.quants import matrix_bytes
+from baton.model.quants import K_QUANTS, QUANT_BLOCK, matrix_bytes
 from baton.model.spec import WeightBytes
 from baton.model.weights import DType
 
@@ -26,9 +26,11 @@ class MergedSizes:
     ) -> WeightBytes:
         """From the base's `sizes`. The last two are the dtypes of the tables, where those are changed."""
 
-        def table(size: int, dtype: DType | None) -> int:
+        def table(size: int, dtype: DType | None, *, is_head: bool) -> int:
             spec = self.base.spec
-            return size * vocab // spec.vocab if dtype is None else vocab * spec.hidden * DTYPE_BYTES[dtype]
+            if dtype is None or _is_rounded(Weight((vocab, spec.hidden), is_head, looked_up=True), quant):
+                return size * vocab // spec.vocab
+            return vocab * spec.hidden * DTYPE_BYTES[dtype]
 
         def on(native: bool) -> WeightBytes:
             held = sizes.on(native=native)
@@ -44,8 +46,8 @@ class MergedSizes:
                 active=summed(held.active, _read_share),
                 mapped=summed(held.mapped, lambda each: bool(each.experts or each.looked_up)),
                 tables=summed(held.tables, lambda each: each.looked_up),
-                embedding=table(held.embedding, embedding),
-                head=table(held.head, head if quant == "none" else None),
+                embedding=table(held.embedding, embedding, is_head=False),
+                head=table(held.head, head, is_head=True),
                 widened=None,
             )
 
@@ -76,13 +78,11 @@ class MergedSizes:
 
     def _more(self, weight: Weight, name: str, width: int, quant: str) -> int:
         spec = self.base.spec
-        if not weight.rounded:
-            return math.prod(weight.shape) * (width - spec.stored_bytes)
-        kept = spec.coding.kept_bytes(weight.shape, quant) if spec.coding and self.is_coded(name) else None
-        if quant != "none" and not kept:
-            return 0
-        before = kept or matrix_bytes(weight.shape, quant, spec.stored_bytes)
-        return matrix_bytes(weight.shape, quant, width) - before
+        coding = spec.coding if weight.rounded and self.is_coded(name) else None
+        kept, count = coding and coding.kept_bytes(weight.shape, quant), math.prod(weight.shape)
+        if _is_rounded(weight, quant):
+            return matrix_bytes(weight.shape, quant, width) - kept if kept else 0
+        return count * width - (kept or count * spec.stored_bytes)
 
     def _named(self, layer: int, block: Block[Body]) -> dict[str, str]:
         """The tensor that holds each role."""
@@ -110,6 +110,12 @@ class NamedTensor:
 
     def rows(self, first: int, count: int) -> "NamedTensor":
         return self
+
+
+def _is_rounded(weight: Weight, quant: str) -> bool:
+    if quant in K_QUANTS:
+        return (weight.rounded or weight.looked_up) and weight.shape[1] % QUANT_BLOCK == 0
+    return weight.rounded and quant != "none"
 
 
 def _read_share(weight: Weight) -> float:

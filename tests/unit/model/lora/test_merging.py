@@ -227,6 +227,8 @@ def test_a_tied_head_changes_as_it_did_in_training(tensors, options, expected, t
     assert adapter.spec.vocab == len(embedding)
     assert adapter.ties_head == np.array_equal(embedding, head)
     sizes = adapter.weight_bytes()
+    rounded = adapter.weight_bytes("q6k")
+    assert (rounded.embedding, rounded.head) == (embedding.size * 34 // 32,) * 2
     assert (sizes.embedding, sizes.head) == (adapter.embedding().read().nbytes, adapter.head().read().nbytes)
 
 
