@@ -19,13 +19,14 @@ class Handler(BaseHTTPRequestHandler):
             if word in path:
                 return self.reply(status, b"", {"X-Error-Code": code})
         if path.startswith("/api/"):
-            revision = path.rpartition("/")[2]
+            revision, _, folder = path.split("/", 6)[-1].partition("/")
         commit = {"main": hub.main, "v2": NEWER}.get(revision, revision)
         if commit not in (REVISION, NEWER):
             return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
         stored = hub.files if commit == REVISION else hub.newer_files
         if "/tree/" in path:
-            tree = [{"type": "file", "path": name, "size": len(stored[name]), "oid": "0"} for name in stored]
+            names = [name for name in stored if name.rpartition("/")[0] == folder]
+            tree = [{"type": "file", "path": name, "size": len(stored[name]), "oid": "0"} for name in names]
             return self.reply(200, json.dumps(tree).encode(), {})
         if path.startswith("/api/"):
             files = [

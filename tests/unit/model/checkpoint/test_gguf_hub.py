@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import pytest
 from huggingface_hub import constants, hf_api
 
@@ -14,6 +15,7 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelChanged, ModelError
 from baton.verify.verdicts import CannotTell
 from baton.worker.reopening import open_like, versions_of
+from tests.support.adapters import factors, write_adapter
 from tests.support.gguf.tiny import tiny_gguf
 from tests.support.gguf.writer import split_gguf
 from tests.support.hub import NEWER, REVISION, digest, small_hub
@@ -194,6 +196,25 @@ def test_the_planner_downloads_nothing_and_suggests_cached_models(hub):
     assert find_model("owner/tiny:Q8_0") == remote
     with pytest.raises(ModelError, match=r"Did you mean .*owner/tiny:Q8_0"):
         find_model("owner/tinny:Q8_0")
+
+
+def test_the_planner_reads_a_split_set_and_its_rope_divisors_in_place(hub, tmp_path):
+    def scale_rope(tensors):
+        tensors["rope_freqs.weight"] = np.arange(1, 9, dtype=np.float32)
+
+    whole = tiny_gguf(tmp_path / "whole", edit=scale_rope, num_hidden_layers=1)
+    folder = split_gguf(whole, tmp_path / "F32/m.gguf", 2).parent
+    hub.files = {f"F32/{path.name}": path.read_bytes() for path in folder.iterdir()}
+    assert find_model("owner/tiny").spec == open_checkpoint(whole).spec
+    assert not downloads(hub)
+
+
+def test_an_adapter_outranks_its_gguf_copy_and_is_planned_as_its_base(hub, tmp_path):
+    base = tiny_checkpoint(tmp_path / "base", num_hidden_layers=1)
+    folder = write_adapter(tmp_path / "lora", base, factors("model.layers.0.mlp.up_proj", (160, 64))[0])
+    hub.files = {path.name: path.read_bytes() for path in folder.iterdir()} | {"lora.gguf": b"GGUF"}
+    assert find_model("owner/tiny").spec == open_checkpoint(base).spec
+    assert "lora.gguf" not in downloads(hub)
 
 
 def test_a_model_that_a_receipt_names_is_opened_only_if_it_is_cached(hub):

@@ -1,0 +1,27 @@
+"""`baton serve` and `baton verify`, given GGUF models by their names."""
+
+import json
+
+from baton.cli import main
+from tests.support.gguf.tiny import tiny_gguf
+from tests.support.gguf.writer import split_gguf
+from tests.support.servers import Server
+
+
+def test_a_tagged_folder_with_a_draft_and_a_split_set_are_served_and_verified(tmp_path, monkeypatch):
+    whole = tiny_gguf(tmp_path / "all/m-Q8_0.gguf", types="Q8_0", num_hidden_layers=2)
+    draft = tiny_gguf(tmp_path / "all/m-F16.gguf", types="F16", num_hidden_layers=1)
+    names = [f"{whole.parent}:Q8_0", str(split_gguf(whole, tmp_path / "parts/m.gguf", 2))]
+    asked = {"prompt": "one two", "max_tokens": 8, "ignore_eos": True, "seed": 1, "receipt": True}
+    with Server(*names, "--draft", draft, "--bus", "memory", "--threads", 1) as server:
+        server.wait_ready()
+        assert [card["id"] for card in server.request("/v1/models")[1]["data"]] == names
+        assert server.request(f"/v1/models/{names[0]}")[1]["id"] == names[0]
+        replies = [server.request("/v1/completions", asked | {"model": name})[1] for name in names]
+    assert replies[0]["choices"] == replies[1]["choices"]
+
+    monkeypatch.setattr(main, "configure_logs", lambda settings: None)
+    for reply in replies:
+        saved = tmp_path / "saved.json"
+        saved.write_text(json.dumps({"request": asked, "response": reply}))
+        assert main.run(["verify", str(saved)]) == 0
