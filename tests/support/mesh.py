@@ -61,6 +61,7 @@ class LocalMesh:
         options = {"model": self.model, "namespace": self.namespace, **options}
         compute = asdict(runtime or self.runtime)
         compute["sparse_attention"] = compute.pop("sparse")
+        compute["packed_cache"] = "on" if compute.pop("keep_packed") else "off"
         if depth:
             self.patches.enter_context(patch.object(placement, "depth", return_value=depth))
         stop = asyncio.Event()

@@ -6,9 +6,12 @@ A feature that must not change the output joins with one line: in `VARIANTS` if 
 
 import asyncio
 import random
+from collections import ChainMap
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import pytest
+import uvloop
 
 from baton import kernels
 from baton.backends.interface import Runtime
@@ -20,6 +23,8 @@ from baton.protocol.sampling import Sampling
 from baton.sampler.grammar.compiler import GrammarCache
 from tests.parity.family_cases import GEMMA_EXPERTS
 from tests.support import direct
+from tests.support.adapters import factors, write_adapter
+from tests.support.gguf.tiny import WIDE, tiny_gguf
 from tests.support.grammars import lark
 from tests.support.mesh import empty_mesh, unpriced_drafts
 from tests.support.tiny import tiny_checkpoint
@@ -79,6 +84,7 @@ class Variant:
     predicted: bool = False  # each job is given its plain output, with some tokens wrong
     again: bool = False  # the jobs have run before, so their prompts are cached
     drafted: bool = False  # the model's own int4 copy guesses
+    draft: Path | None = None  # or this one does, at its stored values
     killed: str | None = None  # this worker is lost in mid-reply, and another takes its place
 
 
@@ -113,6 +119,7 @@ COMBINED = {
     "draft model, killed stage": Variant(drafted=True, killed="stage0", batcher={"stages": 2}),
 }
 
+K_WIDE = WIDE | {"num_hidden_layers": 3}  # a layer for each stage
 MODELS = {
     "llama": {"family": "llama"},
     "mistral": {"family": "mistral"},  # a sliding window
@@ -131,6 +138,7 @@ MODELS = {
 }
 # These run only in the `COMBINED` ways. All but the last three are made of blocks that `MODELS` have.
 RELATED_MODELS = {
+    "llama-Q4_K_M": {"family": "llama", "types": "Q4_K_M", **K_WIDE},  # a GGUF file
     "gemma3_text": {"family": "gemma3_text"},
     "gemma3-int4": {"family": "gemma3", "quant": "int4"},
     "gemma4-experts-int8": {"family": "gemma4", "quant": "int8", **GEMMA_EXPERTS},
@@ -150,6 +158,11 @@ RELATED_MODELS = {
     "lfm3-int8": {"family": "lfm3", "quant": "int8"},  # recurrent state beside sliding windows
     "nemotron_h-int4": {"family": "nemotron_h", "quant": "int4"},
 }
+# These differ from others only in how their weights are made, so they run only the long prompts.
+DERIVED_MODELS = {
+    "qwen3-q4k": {"family": "qwen3", "quant": "q4k", **K_WIDE},
+    "llama-lora": {"family": "llama", "adapted": ("self_attn.q_proj", "self_attn.o_proj")},
+}
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason="only the native back end is bit-exact")
 
@@ -165,6 +178,8 @@ async def run(folder, quant, variant, url="memory", jobs=JOBS):
                 options["kv_memory"] = mesh.small_cache(variant.pages, variant.slots)
             mesh.start("batcher", **options, **lease)
             draft = {"draft": str(folder), "draft_quant": "int4"} if variant.drafted else {}
+            if variant.draft:
+                draft = {"draft": str(variant.draft), "draft_quant": "none"}
             mesh.start("sampler", **draft, **lease)
             for rank in range(options["stages"]):
                 mesh.start(f"stage{rank}", rank=rank, **lease)
@@ -203,16 +218,23 @@ async def outputs_of(mesh, variant, jobs):
 
 @pytest.fixture(scope="module")
 def model(request, tmp_path_factory):
-    """A checkpoint's folder, and its precision."""
-    options = dict((MODELS | RELATED_MODELS)[request.param])
-    quant = options.pop("quant", "none")
-    return tiny_checkpoint(tmp_path_factory.mktemp(request.param), **options), quant
+    """A checkpoint's folder or file, and its precision."""
+    options = dict((MODELS | RELATED_MODELS | DERIVED_MODELS)[request.param])
+    quant, adapted = options.pop("quant", "none"), options.pop("adapted", ())
+    folder = tmp_path_factory.mktemp(request.param)
+    if "types" in options:
+        return tiny_gguf(folder / "model.gguf", **options), quant
+    base = tiny_checkpoint(folder, **options)
+    pairs = [factors(f"model.layers.1.{module}", (64, 64))[0] for module in adapted]
+    if pairs:
+        return write_adapter(tmp_path_factory.mktemp("adapter"), base, dict(ChainMap(*pairs))), quant
+    return base, quant
 
 
 @pytest.fixture(scope="module")
 def plain(model):
     """Each job alone, in one chunk, on one stage and one thread, with no guesses and nothing cached."""
-    return asyncio.run(run(*model, Variant(crowd=False, batcher={"speculate": "off"})))
+    return uvloop.run(run(*model, Variant(crowd=False, batcher={"speculate": "off"})))
 
 
 def predicted(each, tokens):
@@ -222,8 +244,11 @@ def predicted(each, tokens):
 
 def pytest_generate_tests(metafunc):
     """Each model's tests run together, so that they share its plain run."""
+    if "model" not in metafunc.fixturenames:
+        return
     if "variant" not in metafunc.fixturenames:
-        metafunc.parametrize("model", MODELS | RELATED_MODELS, indirect=True, scope="module")
+        derived = {} if "plain" in metafunc.fixturenames else DERIVED_MODELS
+        metafunc.parametrize("model", MODELS | RELATED_MODELS | derived, indirect=True, scope="module")
         return
     ways = dict.fromkeys(MODELS, VARIANTS) | dict.fromkeys(RELATED_MODELS, COMBINED)
     cases = [pytest.param(m, way, id=f"{m}-{name}") for m in ways for name, way in ways[m].items()]
@@ -236,6 +261,12 @@ async def test_output_equals_the_plain_run(variant, model, plain, request):
     if variant.predicted:
         jobs = [predicted(each, tokens) for each, (tokens, _) in zip(JOBS, plain, strict=True)]
     assert await run(*model, variant, url, jobs) == plain
+
+
+async def test_a_gguf_draft_changes_nothing(tmp_path):
+    folder, draft = tiny_checkpoint(tmp_path / "model"), tiny_gguf(tmp_path / "draft.gguf", types="Q4_1")
+    unaided = await run(folder, "none", Variant(batcher={"speculate": "off"}))
+    assert await run(folder, "none", Variant(drafted=True, draft=draft)) == unaided
 
 
 async def test_long_prompts_equal_the_back_end_called_directly(model):
