@@ -1,6 +1,7 @@
 """Which tests are slow, and the fixtures that any test may use."""
 
 import gc
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from baton.bus import connect
 from baton.gateway.api.responses import background
 from baton.gateway.stored.responses.store import StorageOptions
 from baton.model.checkpoint.reader import open_checkpoint
+from baton.worker import runtime
 from tests.support.gateway import rig
 from tests.support.gateway.rig import load, serve
 from tests.support.gateway.stores import Shared
@@ -36,13 +38,16 @@ QUICK = (
     "integration/mesh/test_exact_mesh.py",
     "integration/mesh/test_mesh_life.py",
 )
-# The files that take longest start first, so that no worker is left to finish one alone.
-LONGEST = (
-    "test_exact_mesh.py",
-    "test_install.py",
-    "test_other_cpus.py",
-    "test_sanitisers.py",
-    "test_simulation.py",
+# These start first, in this order, so that no worker is left to finish a long file alone. The fault tests
+# mostly wait for leases, so one worker takes them while the first two files keep the cores busy.
+FIRST = (
+    "integration/mesh/test_exact_mesh.py",
+    "simulation/test_simulation.py",
+    "faults",
+    "kernels/test_other_cpus.py",
+    "kernels/test_sanitisers.py",
+    "integration/deployment/test_install.py",
+    "integration",
 )
 
 
@@ -52,8 +57,18 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    if stale := [name for name in SLOW + QUICK if not (TESTS / name).exists()]:
+    if stale := [name for name in SLOW + QUICK + FIRST if not (TESTS / name).exists()]:
         raise pytest.UsageError(f"tests/conftest.py names what does not exist: {', '.join(stale)}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # importing torch, transformers and the SDKs makes millions of objects, and little garbage
+    try:
+        return (yield)
+    finally:
+        gc.freeze()  # or each full collection walks them all, and pauses services that run in-process
+        gc.enable()
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -65,8 +80,13 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name not in LONGEST)
-    gc.freeze()  # or each full collection walks torch and every test, and pauses services that run in-process
+    @cache
+    def rank(path):
+        return next(
+            (place for place, name in enumerate(FIRST) if path.is_relative_to(TESTS / name)), len(FIRST)
+        )
+
+    items.sort(key=lambda item: rank(item.path))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -75,6 +95,14 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BATON_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_speed_test():
+    """The many workers that run in this process time a product once for each runtime, not once each."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runtime, "measure_speed", cache(runtime.measure_speed))
         yield
 
 

@@ -10,10 +10,13 @@ messages repeated, delayed or lost, and a prompt that kills a stage.
 """
 
 import random
+from bisect import bisect
 from collections import Counter, deque
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate, chain
+from operator import itemgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -62,9 +65,13 @@ def expected(job):
     return output, "length"
 
 
+@lru_cache(4096)  # most steps add one token to a text that was stamped just before
 def stamps(scope, tokens):
     """What the KV of each position must hold: its token, and a hash of the scope and all the text so far."""
-    return list(accumulate(tokens, lambda last, token: (token, hash(last)), initial=(ord(scope), 0)))[1:]
+    if not tokens:
+        return []
+    before = stamps(scope, tokens[:-1])
+    return [*before, (tokens[-1], hash(before[-1] if before else (ord(scope), 0)))]
 
 
 class FakeLayers:
@@ -95,9 +102,9 @@ class FakeLayers:
             self._recur(spans)
         rows = []
         for own, span in zip(self.stamps, spans, strict=True):
-            read = list(chain(*(self.cache[page] for page in span.pages)))[: len(own)]
+            read = list(chain(*map(self.cache.__getitem__, span.pages)))[: len(own)]
             assert read == own, "a sequence read KV that is not of its text"
-            seen = [token for token, _ in read]
+            seen = tuple(map(itemgetter(0), read))
             kept = span.wanted if self.last else span.count
             rows += [(seen[end], digest(seen[: end + 1])) for end in range(len(seen) - kept, len(seen))]
         return np.array(rows, np.float32).reshape(-1, 2)
@@ -135,9 +142,11 @@ class FakeLayers:
                 written.add((page, offset))
                 self.window_cache[page][offset] = own[position]
         for own, span in zip(self.stamps, spans, strict=True):
-            for position in range(max(0, span.position + 1 - self.window), len(own)):
-                page, offset = place(span, position)
-                assert self.window_cache[page][offset] == own[position], "a window read KV of another text"
+            first = max(0, span.position + 1 - self.window)
+            place(span, first)  # the last position's page was found above, so those between are there too
+            held = list(chain(*map(self.window_cache.__getitem__, span.window_pages)))
+            read = held[first - span.window_start * PAGE_TOKENS :][: len(own) - first]
+            assert read == own[first:], "a window read KV of another text"
 
 
 class FakeHead:
@@ -238,7 +247,9 @@ class World:
             elif luck < 0.0033:  # the gateway's stream is lost
                 self.deliveries.clear()
                 self.ledger.set_pipelines(self.ledger.pipelines, interrupted=True)
-            elif not rng.choices(events, cum_weights=speeds)[0]() and not any(event() for event in events):
+            elif not events[bisect(speeds, rng.random() * speeds[-1])]() and not any(
+                event() for event in events
+            ):
                 self.preemptions += self.scheduler.load().preemptions
                 return self
         raise AssertionError("the run does not end")
@@ -361,7 +372,7 @@ class World:
             assert sum(len(chunk.tokens) for chunk in step.chunks) <= self.limits.step_rows
             running = self.scheduler.running.sequences
             self.stamps[step.number] = [
-                stamps(running[c.slot].page_table.scope, [*running[c.slot].tokens[: c.position], *c.tokens])
+                stamps(running[c.slot].page_table.scope, (*running[c.slot].tokens[: c.position], *c.tokens))
                 for c in step.chunks
             ]
             for use in filter(None, (chunk.state for chunk in step.chunks)):

@@ -3,7 +3,8 @@
     python -m tests.support.faults.nursery [FOLDER]
 
 Each line of input is an order in JSON, and is answered with a process id. The child runs the `baton` command
-itself. With a folder, the services are tapped. When the input ends, so does every child.
+itself. With a folder, the services are tapped, and share one self-check of the kernels. When the input ends,
+so does every child.
 """
 
 import ctypes
@@ -46,6 +47,8 @@ def main():
         *services,
     ):
         importlib.import_module(f"baton.{module}")
+    if sys.argv[1:]:  # a benchmark's workers make their own check, since it is part of their start
+        importlib.import_module("baton.kernels.engine").trusted_kernel_set(None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no zombies
     for line in sys.stdin:
         if (child := os.fork()) == 0:
