@@ -207,5 +207,6 @@ def test_mutated_metadata_gives_a_tokenizer_or_names_a_key():
             outcomes.add("served")
         except ModelError as error:
             outcomes.add(str(error).removeprefix("model.gguf: ").partition(".")[0])
-            assert "tokenizer.json" not in str(error)
+            # Release 1.x of the library refuses a vocabulary that has only some of the bytes.
+            assert "tokenizer.json" not in str(error) or "byte fallback" in str(error)
     assert outcomes == {"served", "tokenizer", "general"}
