@@ -37,6 +37,6 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_native bindings.cpp)
+nanobind_add_module(_native bindings/module.cpp bindings/weights.cpp)
 target_link_libraries(_native PRIVATE baton_engine)
 install(TARGETS _native LIBRARY DESTINATION baton/kernels)

@@ -223,15 +223,14 @@ void note_recurrence(Engine& engine, MadeUp& made, int tokens, int longest, cons
   }
 }
 
-// The other kernels do not depend on the format, so these formats run only a product. A second part has
-// another format. The first rows have the extreme activations.
+// A product with a second part in another format. The first rows have the extreme activations.
 template <class Note>
 void note_product(Engine& engine, MadeUp& made, Format format, int rows, int longest, const Note& note) {
-  const int inputs = kSuperBlock + block_inputs(format);
-  MadeUp other(engine, Format::q5_0);
-  const Matrix rest = other.blocks(1, inputs);
-  Matrix m = made.blocks(2 * kBlock, inputs);
-  m.rest = &rest, m.outputs += kBlock;
+  const int inputs = is_ggml(format) ? kSuperBlock + block_inputs(format) : kHidden;
+  MadeUp other(engine, Format::int4);
+  const Matrix rest = other.matrix(1, inputs);
+  Matrix m = is_ggml(format) ? made.blocks(2 * kBlock, inputs) : made.matrix(kVocab, inputs);
+  m.rest = &rest, m.outputs = padded(m.outputs) + kBlock;
   std::vector<float> x = made.numbers(size_t(rows) * inputs);
   for (int r = 0; r < std::min(rows, 2); ++r) std::fill_n(&x[r * inputs], inputs, r ? -1 : 1);
   Memory memory;
@@ -241,7 +240,9 @@ void note_product(Engine& engine, MadeUp& made, Format format, int rows, int lon
     for (int row = 0, chunk = 0, count; row < rows; row += count, ++chunk) {
       count = most ? std::min(1 + chunk % most, rows - row) : rows;
       auto fill = [&](int r, float* line) { std::copy_n(&x[(row + r) * inputs], inputs, line); };
-      engine.multiply(m, engine.prepare(m, count, fill), products.overwritten());
+      const Prepared in = engine.prepare(m, count, fill);
+      engine.multiply(m, in, products.overwritten());
+      if (!most) engine.multiply(m, in, products.added_to(0.3f));
       for (int r = 0; r < count; ++r) std::for_each_n(products[r], m.outputs, note);
     }
   }
@@ -256,10 +257,8 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
   MadeUp made(engine, format);
   uint64_t digest = 0;
   auto note = [&](auto value) { digest = (digest ^ cast_bits<uint32_t>(value)) * 0x100000001b3 + 1; };
-  if (is_ggml(format)) {
-    note_product(engine, made, format, std::min(tokens, kProductRows), longest, note);
-    return digest;
-  }
+  note_product(engine, made, format, std::min(tokens, kProductRows), longest, note);
+  if (format != Format::bf16 && format != Format::int8) return digest;
   Rope rope{{1}};
   while (rope.frequencies.size() < kHeadDim / 2) rope.frequencies.push_back(rope.frequencies.back() * 0.75);
   Stack stack(engine, kHidden);
