@@ -7,6 +7,7 @@ must run with every large matrix still in its blocks.
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -92,7 +93,8 @@ CASES: dict[str, dict[str, Any]] = {
     "phi3-plain-rope": {"family": "phi3", "partial_rotary_factor": 1.0, "rope_scaling": None},
     "glm4_moe-bare": {"family": "glm4_moe", "attention_bias": False, "use_qk_norm": False},
     "glm4_moe-groups-yarn": {"family": "glm4_moe", "n_group": 2, "rope_scaling": YARN},
-    "deepseek_v3-no-query-rank": {"family": "deepseek_v3", "q_lora_rank": None},
+    # llama.cpp takes a model with no such rank only at the depths of published ones.
+    "deepseek_v3-no-query-rank": {"family": "deepseek_v3", "q_lora_rank": None, "num_hidden_layers": 26},
     "deepseek_v3-mscale": {
         "family": "deepseek_v3",
         "rope_scaling": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7},
@@ -123,28 +125,38 @@ def write_original(folder: Path, case: dict[str, Any], *, wide: bool) -> Path:
         tiny_checkpoint(folder, **options | {key: size for key, size in WIDE_SIZES.items() if sizes.get(key)})
     if family == "nemotron_h" and "E" not in options["hybrid_override_pattern"]:
         config = json.loads((folder / "config.json").read_text())
-        del config["num_experts_per_tok"]  # by which the converter tells the two architectures apart
-        (folder / "config.json").write_text(json.dumps(config))
+        # To the converter, keys for experts mean that there are some. Given the type, transformers adds them.
+        dense = {
+            key: config[key]
+            for key in config
+            if not re.search("expert|moe|_group$|routed|topk|model_type", key)
+        }
+        (folder / "config.json").write_text(json.dumps(dense))
     return folder
 
 
 def agreement(original: Path, backend: str) -> tuple[str, bool]:
-    error = np.abs(logits(original, backend=backend) - logits(f"{original}.gguf", backend=backend)).max()
+    # Natively, GGUF's MXFP4 takes the integer product, which that of safetensors takes only under --quant.
+    quant = "mxfp4" if backend == "native" and open_checkpoint(original).spec.coding else "none"
+    error = np.abs(
+        logits(original, backend=backend, quant=quant)
+        - logits(f"{original}.gguf", backend=backend, quant=quant)
+    ).max()
     return f"{error:.1e}" if error else "same bits", bool(error <= MOST_ERROR)
 
 
 def rounding(quantize: Path, original: Path) -> tuple[str, bool]:
     rounded = f"{original}-Q4_K_M.gguf"
     done = subprocess.run(
-        [quantize, f"{original}.gguf", rounded, "Q4_K_M", "1"], capture_output=True, text=True
+        [quantize, "--allow-requantize", f"{original}.gguf", rounded, "Q4_K_M", "1"],
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         return f"llama-quantize failed: {done.stderr.splitlines()[-2]}", False
-    checkpoint = open_checkpoint(rounded)
-    widened, likeness = (
-        outside_blocks(checkpoint),
-        np.corrcoef(logits(original).flat, logits(rounded).flat)[0, 1],
-    )
+    # llama-quantize leaves Gemma 4's projection for per-layer embeddings unrounded.
+    widened = [each for each in outside_blocks(open_checkpoint(rounded)) if not each.endswith(".projection")]
+    likeness = np.corrcoef(logits(original).flat, logits(rounded).flat)[0, 1]
     return f"{likeness:.3f}" + (f"; not in blocks: {' '.join(widened)}" if widened else ""), not widened
 
 

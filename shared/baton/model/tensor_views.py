@@ -87,7 +87,8 @@ class Strided:
     def read(self) -> NDArray[Any]:
         wanted, row = np.asarray(self.entries), self.stored.shape[1:]
         first, count = int(wanted.min()), int(np.ptp(wanted)) + 1
-        return self.stored.part(first * math.prod(row), (count, *row)).read()[wanted - first]
+        spanned = self.stored.part(first * math.prod(row), (count, *row)).read()
+        return np.ascontiguousarray(spanned[wanted - first])
 
     def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
         return self.rows(start // math.prod(self.shape[1:]), shape[0])
@@ -100,16 +101,16 @@ def every_other(tensor: Tensor, first: int) -> Tensor:
     """Rows `first`, `first` + 2 and so on. Those of a coded matrix are coded."""
     if isinstance(tensor, Transposed):
         return replace(tensor, columns=tensor.columns[first::2])
-    if isinstance(tensor, CodedMatrix | GgmlMatrix):
+    if isinstance(tensor, CodedMatrix):
         return replace(tensor, outputs=tensor.outputs[first::2])
-    return Strided(tensor, range(first, tensor.shape[0], 2))
+    return reordered(tensor, range(first, tensor.shape[0], 2))
 
 
 def reordered(tensor: Tensor, entries: Sequence[int]) -> Tensor:
     """These rows of a matrix, or entries of a vector. Those in GGUF's blocks stay in them."""
     if isinstance(tensor, GgmlMatrix):
         return replace(tensor, outputs=tuple(tensor.outputs[each] for each in entries))
-    return Strided(tensor, tuple(entries))
+    return Strided(tensor, entries)
 
 
 @dataclass(frozen=True)

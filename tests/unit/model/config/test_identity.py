@@ -25,7 +25,7 @@ REVIEWED = {
     "expert_gains shared branch_norm shared_gate outer",
     blocks.LayerEmbedding: "hidden width vocab layer eps",
     recurrent.ShortConv: "hidden taps biased",
-    recurrent.GatedDeltaNet: "hidden key_heads value_heads key_dim value_dim taps norm",
+    recurrent.GatedDeltaNet: "hidden key_heads value_heads key_dim value_dim taps norm tiled",
     recurrent.Mamba2: "hidden key_heads value_heads key_dim value_dim taps norm biased step_limits",
 }
 

@@ -27,6 +27,7 @@ from baton.model.gguf.architectures.known import describe_gguf
 from baton.model.gguf.architectures.namings import EMBEDDING, HEAD
 from baton.model.gguf.header import GgufEntry
 from baton.model.gguf.text.files import text_file
+from baton.model.quants import K_QUANTS
 from baton.model.spec import WeightBytes
 from baton.model.weights import BlockTensors, Tensor, widen
 
@@ -110,11 +111,13 @@ class GgufCheckpoint(Checkpoint):
         return EMBEDDING if self.ties_head else HEAD
 
     def weight_bytes(self, quant: str = "none") -> WeightBytes:
-        """Under any `quant`, the embedding and the layers' tables stay as they are stored."""
+        """Only a K-quant rounds the embedding and the layers' tables."""
         stored = self._stored_bytes
         if quant == "none":
             return stored
         rounded = self.spec.weight_bytes(quant)
+        if quant in K_QUANTS:
+            return rounded
         changes = [own - usual for own, usual in zip(stored.tables, rounded.tables, strict=True)]
         return replace(
             rounded,

@@ -155,7 +155,7 @@ def _in_halves(tensors: Mapping[str, Tensor], head_dim: int) -> dict[str, Tensor
 
     def restored(tensor: Tensor) -> Tensor:
         order = np.arange(tensor.shape[0]).reshape(-1, head_dim // 2, 2).swapaxes(1, 2)
-        return reordered(tensor, order.ravel().tolist())
+        return reordered(tensor, tuple(order.ravel().tolist()))
 
     turned = ("query", "key", "query.bias", "key.bias")
     return {role: restored(each) if role in turned else each for role, each in tensors.items()}

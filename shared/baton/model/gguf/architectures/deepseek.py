@@ -40,10 +40,8 @@ class GgufGlm4Moe(GgufSigmoidExperts):
         return super().options() | {"use_qk_norm": self.stores(0, "attn_q_norm.weight")}
 
 
-class GgufDeepseek2(GgufSigmoidExperts):
+class GgufLatent(GgufSigmoidExperts):
     """Files from before `kv_up` was stored in two have the heads' widths in the plain keys."""
-
-    NAME, FAMILY = "deepseek2", DeepseekV3
 
     q_lora_rank: Whole = key("attention.q_lora_rank", 0)
     kv_lora_rank: BoundedCount = key("attention.kv_lora_rank")
@@ -70,7 +68,11 @@ class GgufDeepseek2(GgufSigmoidExperts):
         return dict.fromkeys(("mscale", "mscale_all_dim"), round(10 * self.yarn_log_multiplier, 6))
 
 
-class GgufDeepseek32(GgufDeepseek2):
+class GgufDeepseek2(GgufLatent):
+    NAME, FAMILY = "deepseek2", DeepseekV3
+
+
+class GgufDeepseek32(GgufLatent):
     NAME, FAMILY = "deepseek32", DeepseekV32
 
     index_n_heads: Count = key("attention.indexer.head_count")

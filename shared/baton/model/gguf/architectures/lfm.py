@@ -13,6 +13,8 @@ from baton.model.gguf.architectures.gemma import GgufTwoRopes
 from baton.model.gguf.architectures.keys import RouterKeys, key, source
 from baton.model.gguf.architectures.namings import CHOICE_BIAS
 
+LFM2_FINAL_NORM = "token_embd_norm.weight"  # despite its name
+
 
 class GgufLfm(GgufArchitecture):
     conv_taps: BoundedCount = source("shortconv.l_cache")
@@ -29,11 +31,12 @@ class GgufLfm(GgufArchitecture):
 
 class GgufLfm2(GgufLfm):
     NAME, FAMILY = "lfm2", Lfm2
-    FINAL_NORM = "token_embd_norm.weight"
+    FINAL_NORM = LFM2_FINAL_NORM
 
 
-class GgufLfm2Moe(GgufLfm2, RouterKeys):
+class GgufLfm2Moe(GgufLfm, RouterKeys):
     NAME, FAMILY = "lfm2moe", Lfm2Moe
+    FINAL_NORM = LFM2_FINAL_NORM
 
     num_dense_layers: Whole = key("leading_dense_block_count", 0)
     norm_topk_prob: bool = key("expert_weights_norm", True)

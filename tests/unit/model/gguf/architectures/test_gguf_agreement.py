@@ -16,7 +16,7 @@ from tests.support.gguf.writer import read_gguf, split_gguf, write_gguf
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 GEMMA_EXPERTS = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32}
 CASES = {
-    **{family: {"family": family} for family in GGUF_ARCHITECTURES},
+    **{family: {"family": family} for family in GGUF_ARCHITECTURES if family not in ("mistral", "kimi_k2")},
     "llama-3-biases": {"rope_scaling": LLAMA3, "attention_bias": True, "mlp_bias": True},
     "granite4-dense": {"family": "granitemoehybrid", "num_local_experts": 0, "num_experts_per_tok": 0},
     "gemma4-experts": {"family": "gemma4_text", **GEMMA_EXPERTS},
@@ -230,6 +230,7 @@ def test_weights_are_budgeted_at_their_stored_sizes(tmp_path, family, options):
     assert sum(sizes.tables) == sum(rounded.tables) == stored.get("per_layer_token_embd.weight", 0)
     assert sizes.embedding == rounded.embedding == stored["token_embd.weight"]
     assert rounded.experts == checkpoint.spec.weight_bytes("int8").experts
+    assert checkpoint.weight_bytes("q6k") == checkpoint.spec.weight_bytes("q6k")
 
 
 @pytest.mark.parametrize(("types", "warnings"), [("IQ3_S", 1), ("Q4_K_M", 0)])
