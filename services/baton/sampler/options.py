@@ -10,7 +10,9 @@ class SamplerOptions(WorkerOptions, SpeculationOptions):
     draft: str | None = Field(
         None, min_length=1, description="a smaller model with the same tokenizer, which drafts for this one"
     )
-    draft_quant: Quant = Field("int8", description="how the draft model's weights are rounded")
+    draft_quant: Quant | None = Field(
+        None, description="how the draft model's weights are rounded (default: int8, unless they are smaller)"
+    )
 
     @field_validator("draft")
     @classmethod

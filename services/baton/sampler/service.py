@@ -21,6 +21,7 @@ from baton.sampler.core import Sampler
 from baton.sampler.drafting.compatibility import check_draft
 from baton.sampler.drafting.draft_model import DraftModel
 from baton.sampler.drafting.draft_slots import STATE_SLOTS, draft_state_bytes
+from baton.sampler.drafting.precision import draft_precision
 from baton.sampler.grammar.compiler import GrammarCache
 from baton.sampler.options import SamplerOptions
 from baton.worker.reopening import open_like, versions_of
@@ -98,8 +99,9 @@ class _DraftWeights:
     def __init__(self, name: str, target: Checkpoint, options: SamplerOptions) -> None:
         self._source = source = open_checkpoint(name)
         check_draft(target.name, name, target.commit)
-        self._runtime = resolve(replace(runtime_of(options), quant=options.draft_quant, sparse=0))
-        weights = source.weight_bytes(options.draft_quant).on(native=self._runtime.backend == "native")
+        quant = draft_precision(source, options.draft_quant)
+        self._runtime = resolve(replace(runtime_of(options), quant=quant, sparse=0))
+        weights = source.weight_bytes(quant).on(native=self._runtime.backend == "native")
         self.bytes = weights.total + draft_state_bytes(source.spec)
         # Its sliding layers go by the full layers' page numbers, and so keep every position.
         self.page_bytes = sum(page_bytes(source.spec, torch=self._runtime.backend == "torch"))

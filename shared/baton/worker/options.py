@@ -45,7 +45,9 @@ class NamespaceOptions(Options):
 
 class ModelOptions(Options):
     model: str = Field(
-        DEFAULT_MODEL, min_length=1, description="a name on huggingface.co, or a folder; `gateway` needs none"
+        DEFAULT_MODEL,
+        min_length=1,
+        description="a name on huggingface.co, a folder, a GGUF file or owner/model:Q4_K_M; `gateway` needs none",
     )
     revision: Revision = None
     quant: Quant = Field("none", description="how the weights are rounded")

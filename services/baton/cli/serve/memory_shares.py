@@ -22,6 +22,7 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.spec import ModelSpec
 from baton.protocol.errors import SetupError
 from baton.sampler.drafting.draft_slots import draft_state_bytes
+from baton.sampler.drafting.precision import draft_precision
 
 SHORT_CONTEXT = 128  # beyond it, activations grow in step with the context
 PROCESS_BYTES = {"native": 128 << 20, "torch": 512 << 20}  # a worker before it loads any weights
@@ -51,7 +52,9 @@ class PipelineDevices:
         sampler = weights.head
         if settings.draft:
             draft = open_checkpoint(settings.draft)
-            sampler += draft.weight_bytes(settings.draft_quant).on(native=native).total
+            sampler += (
+                draft.weight_bytes(draft_precision(draft, settings.draft_quant)).on(native=native).total
+            )
             sampler += draft_state_bytes(draft.spec)
         layers = weights.resident(native=native, paged=paged)
         stage = (sum(layers) + (settings.kv_memory or 0)) // stages

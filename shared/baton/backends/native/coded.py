@@ -1,4 +1,4 @@
-"""Packs weights that are stored as FP8 or MXFP4, with no value changed. native/matrix.h has the layouts."""
+"""Packs weights that are stored as FP8 or MXFP4, with no value changed. native/format.h has the layouts."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -13,6 +13,7 @@ from baton.backends.native.store import Build, Bytes, PackedStore, in_memory
 from baton.kernels import _native
 from baton.model.blocks import RmsNorm
 from baton.model.checkpoint.base import Checkpoint
+from baton.model.quants import K_QUANTS, head_quant
 from baton.model.weights import DType, GgmlTensor, Linear, Tensor, widen
 
 PROGRESS_SECONDS = 2.0
@@ -57,8 +58,10 @@ class Packer:
         checkpoint = self._checkpoint
         stored, gain = checkpoint.embedding(), checkpoint.spec.embedding_gain
         if isinstance(stored, GgmlTensor):
-            is_shared = quant == "none" and checkpoint.ties_head and not _is_plain(stored_format(stored))
-            return self.table("head" if is_shared else "embedding", quant, stored, gain)
+            is_kept = quant in ("none", *K_QUANTS) and not _is_plain(stored_format(stored))
+            if is_kept and checkpoint.ties_head:
+                return self.table("head", head_quant(quant), stored, gain)
+            return self.table("embedding", quant, stored, gain)
         vocab, hidden = stored.shape
         values = stored.read().view(np.uint8)  # a copy: a mapping of the file would change with it
         return _native.Embedding(values, _native.Format[stored.dtype], vocab, hidden, gain)
