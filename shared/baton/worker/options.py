@@ -47,7 +47,7 @@ class ModelOptions(Options):
     model: str = Field(
         DEFAULT_MODEL,
         min_length=1,
-        description="a name on huggingface.co, a folder, a GGUF file or owner/model:Q4_K_M; `gateway` needs none",
+        description="a hub name, a folder, a GGUF file or owner/model:Q4_K_M; `gateway` needs none",
     )
     revision: Revision = None
     quant: Quant = Field("none", description="how the weights are rounded")
