@@ -20,7 +20,7 @@ from baton.model.spec import ModelSpec
 from baton.model.tensor_views import Joined, Transposed
 from baton.model.weights import BlockTensors, DType, GgmlTensor, Tensor, is_mxfp4, widen
 
-_WEIGHTS_AT_ONCE = 1 << 18
+_WEIGHTS_AT_ONCE = 1 << 21  # a transposed matrix is read whole for each run, so runs are long
 _FAR = 2.0**30  # sizes are kept within this and its inverse, so that no sum overflows or is subnormal
 
 NormWeights = tuple[Tensor, RmsNorm]

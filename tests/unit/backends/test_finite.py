@@ -36,7 +36,9 @@ def edited(folder, edit, family="llama", dtype="f32"):
     return folder
 
 
-@pytest.mark.parametrize("runtime", [{}, {"quant": "int4"}, {"backend": "torch", "quant": "int8"}], ids=str)
+@pytest.mark.parametrize(
+    "runtime", [{}, {"quant": "int4"}, {"quant": "q4k"}, {"backend": "torch", "quant": "int8"}], ids=str
+)
 @pytest.mark.parametrize(
     ("family", "name"),
     [
