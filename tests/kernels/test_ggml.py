@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 from baton.backends.native import packing
 from baton.backends.native.fused import fuse, padded
 from baton.kernels import _native, kernel_sets
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.model.ggml import COMPACT_TYPES, GgmlMatrix
 from baton.model.weights import Linear
@@ -151,3 +152,15 @@ def test_packing_is_reported_and_kept_unless_it_is_turned_off(model, tmp_path, m
     assert start() == (tokens, set())
     kept = sum(each.stat().st_size for each in tmp_path.glob("packed/*/*.none"))
     assert 0.9 < kept / model.stat().st_size < 1  # so the embedding and the head share one file
+
+
+@pytest.mark.parametrize("quant", ["int8", "int4", "q4k"])
+def test_mxfp4_experts_stay_as_they_are_stored_under_any_quant(tmp_path, monkeypatch, quant):
+    monkeypatch.setenv("BATON_CACHE", str(tmp_path))
+    path = tiny_gguf(tmp_path / "experts.gguf", "mixtral", "MXFP4", tokenizer=False, **WIDE)
+    load(path, quant=quant)
+    load(path)
+    (kept,), (stored,) = (tmp_path.glob(f"packed/*/layer-0.{each}") for each in (quant, "none"))
+    assert kept.read_bytes()[:-16] == stored.read_bytes()[:-16]  # all but the seal
+    checkpoint = open_checkpoint(path)
+    assert checkpoint.weight_bytes(quant).experts == checkpoint.weight_bytes().experts

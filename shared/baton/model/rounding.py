@@ -18,7 +18,7 @@ from baton.model.ggml import decode, row_bytes
 from baton.model.quants import TOP_GRADE, k_type
 from baton.model.spec import ModelSpec
 from baton.model.tensor_views import Joined, Transposed
-from baton.model.weights import BlockTensors, DType, GgmlTensor, Tensor, is_mxfp4, widen
+from baton.model.weights import BlockTensors, DType, Tensor, is_mxfp4, widen
 
 _WEIGHTS_AT_ONCE = 1 << 21  # a transposed matrix is read whole for each run, so runs are long
 _FAR = 2.0**30  # sizes are kept within this and its inverse, so that no sum overflows or is subnormal
@@ -33,7 +33,9 @@ def _runs(stored: Tensor) -> Iterator[NDArray[np.float32]]:
 
 
 def _squares(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.square(np.clip(np.abs(values), 1 / _FAR, _FAR))
+    sizes: NDArray[np.float32] = np.clip(np.abs(values), 1 / _FAR, _FAR)
+    sizes *= sizes
+    return sizes
 
 
 def _over_median(values: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -64,7 +66,7 @@ class InputImportance:
         if self.norm:
             weight, kind = self.norm
             importance *= _over_median(_squares(widen(weight.read()) + np.float32(kind.offset))) + 0.25
-        return np.minimum(importance, 2.0**20).astype(np.float32)
+        return np.asarray(np.minimum(importance, 2.0**20), np.float32)
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,7 @@ class ModelRounder:
     def _rounded(self, importance: InputImportance, grade: int, columns: int | None = None) -> Tensor:
         """Blocks must fit a row, or any run of `columns` that is read alone."""
         stored = importance.stored
-        is_kept = is_mxfp4(stored) or (isinstance(stored, GgmlTensor) and stored.ggml_type == "MXFP4")
+        is_kept = is_mxfp4(stored)
         if is_kept or not (rounded := k_type(columns or stored.shape[1], grade)):
             return stored
         return RoundedMatrix(rounded.name, stored, importance, self._engine)

@@ -5,7 +5,7 @@ A `Tensor` is a handle: nothing is read until `read`, and the bytes leave memory
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeGuard, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,7 +80,9 @@ class GgmlTensor(Tensor, Protocol):
         ...
 
 
-def is_mxfp4(weight: Tensor) -> TypeGuard[CodedTensor]:
+def is_mxfp4(weight: Tensor) -> bool:
+    if isinstance(weight, GgmlTensor):
+        return weight.ggml_type == "MXFP4"
     return isinstance(weight, CodedTensor) and weight.coding == "mxfp4"
 
 

@@ -94,7 +94,7 @@ class WorkerOptions(PipelineOptions):
     packed_cache: Literal["on", "off"] = Field(
         "on",
         description="keep repacked GGUF and rounded weights under BATON_CACHE, which takes about their size "
-        "again on disk; off packs them into memory at every start",
+        "again on disk (IQ1 to IQ3 types take 4 bytes a weight); off packs them into memory at every start",
     )
     sparse_attention: SparseBudget = Field(
         0,

@@ -77,7 +77,9 @@ class FusedMatrix:
                 piece, to = np.split(to, [_native.packed_bytes(self.format, rows.shape[0], inputs)])
                 if isinstance(rows, CodedTensor) and self.format == _native.Format.fp8:
                     coded.pack_fp8(rows, piece, scaled=scaled)
-                elif is_mxfp4(rows) and self.format.name in ("mxfp4", "fp4"):
+                elif (
+                    isinstance(rows, CodedTensor) and is_mxfp4(rows) and self.format.name in ("mxfp4", "fp4")
+                ):
                     coded.pack_mxfp4(rows, piece)
                 elif (
                     isinstance(rows, GgmlTensor) and self.format == stored_format(rows) != _native.Format.f32

@@ -27,7 +27,7 @@ from baton.model.gguf.architectures.known import describe_gguf
 from baton.model.gguf.architectures.namings import EMBEDDING, HEAD
 from baton.model.gguf.header import GgufEntry
 from baton.model.gguf.text.files import text_file
-from baton.model.quants import K_QUANTS
+from baton.model.quants import K_QUANTS, Coding
 from baton.model.spec import WeightBytes
 from baton.model.weights import BlockTensors, Tensor, widen
 
@@ -45,6 +45,10 @@ class GgufCheckpoint(Checkpoint):
             for index, layer in enumerate(self.spec.layers)
         ]
         self._used = self._check_tensors()
+        if {each.ggml_type for name, each in self._used.items() if "_exps.weight" in name} == {"MXFP4"}:
+            self.spec = replace(
+                self.spec, coding=Coding("mxfp4")
+            )  # so that no --quant counts them as rounded
         self._small: dict[str, bytes | None] = {}
         self._has_warned = False
 
@@ -168,9 +172,9 @@ class GgufCheckpoint(Checkpoint):
             stored, held = sum(each.nbytes for each in wide), sum(map(_held_bytes, wide))
             structlog.get_logger().warning(
                 f"{len(wide)} tensors are stored as {types}, for which Baton has no kernel. Unless --quant "
-                f"rounds them, it holds them as float32: {held / 1e6:,.0f} MB of memory in place of "
-                f"{stored / 1e6:,.0f} MB, and decoding is slower, with {held / stored:.1f} times the bytes "
-                "of theirs to read. A file of a type such as Q4_K_M avoids both",
+                f"rounds them, it holds them as float32: {held / 1e6:,.0f} MB in place of "
+                f"{stored / 1e6:,.0f} MB, in memory and in the packed cache on disk. Decoding has "
+                f"{held / stored:.1f} times their bytes to read. A type such as Q4_K_M avoids this",
                 model=self.name,
             )
 

@@ -38,6 +38,9 @@ class GgufContents:
     values: Callable[[str], Sequence[float]]  # reads a small one
 
 
+TOWER_KEYS = ("vision.", "audio.", "mm.")  # how those for other media begin
+
+
 class GgufArchitecture(RopeKeys):
     NAME: ClassVar[str]  # `general.architecture`
     FAMILY: ClassVar[type[Family]]
@@ -57,6 +60,7 @@ class GgufArchitecture(RopeKeys):
         "rope.dimension_sections",
         "rope.section_order",
         "deepstack_mapping",
+        "attention.layer_norm_epsilon",  # the converter copies it from any config, beside the RMS norm's
     )
     # Keys that must have these values.
     FIXED_KEYS: ClassVar[dict[str, object]] = {"attention.causal": True, "rope.scaling.yarn_ext_factor": 1.0}
@@ -88,7 +92,7 @@ class GgufArchitecture(RopeKeys):
     def _refuse_unread(self) -> None:
         for name, value in (self.model_extra or {}).items():
             is_idle = value == self.FIXED_KEYS[name] if name in self.FIXED_KEYS else not value
-            if not is_idle and name not in self.INERT_KEYS:
+            if not is_idle and name not in self.INERT_KEYS and not name.startswith(TOWER_KEYS):
                 advice = "It may change the model's output, and Baton does not implement it."
                 raise BadField.unsupported(f"{self.NAME}.{name[:100]}", value, advice)
 

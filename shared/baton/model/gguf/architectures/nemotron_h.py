@@ -14,7 +14,6 @@ from baton.model.gguf.architectures.namings import ROUTER
 class GgufNemotronH(GgufArchitecture, RecurrentKeys):
     NAME, FAMILY = "nemotron_h", NemotronH
     FEED_FORWARD_NORM = "attn_norm.weight"
-    INERT_KEYS = (*GgufArchitecture.INERT_KEYS, "attention.layer_norm_epsilon")  # where it has both
     PAIRS_NEIGHBOURS = True  # though it has no rope
 
     widths: ByLayer[Whole] = source("feed_forward_length")

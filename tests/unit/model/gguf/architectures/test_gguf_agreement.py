@@ -241,5 +241,5 @@ def test_a_type_with_no_kernel_is_budgeted_as_float32_and_logged_once(tmp_path, 
     assert len(logs) == warnings
     if warnings:
         assert "16 tensors are stored as IQ3_S" in logs[0]["event"]
-        assert "9.3 times the bytes" in logs[0]["event"]
+        assert "9.3 times their bytes" in logs[0]["event"]
         assert checkpoint.weight_bytes().head == 4 * 320 * 256

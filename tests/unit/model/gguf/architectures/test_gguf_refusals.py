@@ -163,3 +163,13 @@ def test_odd_metadata_gives_a_model_or_a_message(files, family):
             assert checkpoint.weight_bytes().total > 0
             refused -= 1
     assert refused >= TRIALS / 3
+
+
+def test_keys_that_cannot_change_the_text_are_passed_over(tmp_path):
+    idle = {"llama.mm.tokens_per_image": 256, "llama.vision.block_count": 27}
+    idle["llama.attention.layer_norm_epsilon"] = 0.5
+    plain, keyed = (
+        open_checkpoint(tiny_gguf(tmp_path / f"{len(keys)}.gguf", metadata=keys, tokenizer=False))
+        for keys in ({}, idle)
+    )
+    assert keyed.spec == plain.spec
