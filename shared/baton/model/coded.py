@@ -1,6 +1,5 @@
 """Matrices that a checkpoint stores quantised, as `CodedTensor`s. Every scale multiplies."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from baton.model.errors import ModelError
-from baton.model.weights import DType, Tensor, widen
+from baton.model.weights import DType, RowView, Tensor, widen
 
 
 def _minifloats(exponent_bits: int, mantissa_bits: int) -> NDArray[np.float32]:
@@ -60,7 +59,7 @@ class ExponentScales:
 
 
 @dataclass(frozen=True)
-class CodedMatrix:
+class CodedMatrix(RowView):
     """Some `outputs` of stored matrices that lie one after another, such as a layer's experts."""
 
     coding: Literal["fp8", "mxfp4"]
@@ -81,10 +80,6 @@ class CodedMatrix:
     @property
     def group(self) -> int:
         return self.tile[1]
-
-    def part(self, start: int, shape: tuple[int, ...]) -> "CodedMatrix":
-        """Of whole rows."""
-        return self.rows(start // self.matrix[1], math.prod(shape) // self.matrix[1])
 
     def rows(self, first: int, count: int) -> "CodedMatrix":
         return replace(self, outputs=self.outputs[first : first + count])

@@ -3,7 +3,6 @@
 It is imported at its first use, so that a process that serves safetensors does not load it.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from baton.model.coded import ByteSource
 from baton.model.errors import ModelError
-from baton.model.weights import DType
+from baton.model.weights import DType, RowView
 
 # The types that both back ends hold at their stored size. They widen any other to float32.
 SMALL_BLOCK_TYPES = ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4")  # of 32 weights
@@ -34,7 +33,7 @@ def decode(ggml_type: str, blocks: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 
 @dataclass(frozen=True)
-class GgmlMatrix:
+class GgmlMatrix(RowView):
     """Some `outputs`, in any order, of stored rows that lie one after another, such as a layer's experts."""
 
     ggml_type: str
@@ -49,10 +48,6 @@ class GgmlMatrix:
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.outputs), self.inputs
-
-    def part(self, start: int, shape: tuple[int, ...]) -> "GgmlMatrix":
-        """Of whole rows."""
-        return self.rows(start // self.inputs, math.prod(shape) // self.inputs)
 
     def rows(self, first: int, count: int) -> "GgmlMatrix":
         return replace(self, outputs=self.outputs[first : first + count])

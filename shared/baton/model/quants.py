@@ -6,7 +6,7 @@ stored as MXFP4 stay so under every choice, and FP8 ones under `none`.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
@@ -91,41 +91,3 @@ def k_type(inputs: int, grade: int) -> RoundedType | None:
 def graded_bytes(shapes: Iterable[tuple[int, ...]], grade: int, stored_bytes: int) -> int:
     types = ((math.prod(shape), k_type(shape[1], grade)) for shape in shapes)
     return sum(count * each.size // 256 if each else count * stored_bytes for count, each in types)
-
-
-class GradeClaim(NamedTuple):
-    """A matrix's claim to more bits, or that of one matrix of each of a layer's experts."""
-
-    shapes: tuple[tuple[int, ...], ...]  # in which it is rounded
-    held: int  # copies
-    read: int  # copies that one row reads
-    worth: int  # what its error costs the model, against that of others
-    funds: bool  # llama.cpp's mix gives it the top grade, so those bytes are there to spend
-
-    def cost(self, low: int, high: int) -> int:
-        return graded_bytes(self.shapes, high, 0) - graded_bytes(self.shapes, low, 0)
-
-    def loss(self, grade: int) -> int:
-        return self.worth * max(each.loss if (each := k_type(n, grade)) else 0 for _, n in self.shapes)
-
-
-def share_grades(claims: Mapping[Place, GradeClaim], lowest: int) -> dict[Place, int]:
-    """Raises first the matrices that gain the most for each byte that a row reads.
-
-    Neither the bytes that are held nor those that are read grow by more than the claims fund.
-    """
-    held = sum(claim.held * claim.cost(lowest, TOP_GRADE) for claim in claims.values() if claim.funds)
-    read = sum(claim.read * claim.cost(lowest, TOP_GRADE) for claim in claims.values() if claim.funds)
-    steps = [
-        ((claim.loss(grade + 1) - claim.loss(grade)) / (claim.read * size), place, grade, size)
-        for place, claim in claims.items()
-        for grade in range(lowest, TOP_GRADE)
-        if (size := claim.cost(grade, grade + 1))
-    ]
-    grades = dict.fromkeys(claims, lowest)
-    for _, place, grade, size in sorted(steps):
-        claim = claims[place]
-        if grades[place] == grade and claim.held * size <= held and claim.read * size <= read:
-            grades[place] += 1
-            held, read = held - claim.held * size, read - claim.read * size
-    return grades

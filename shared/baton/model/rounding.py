@@ -4,7 +4,6 @@ A row's bytes are the same on every machine, whichever rows are read with it. Th
 the inputs that are likely to be large, which are guessed from the weights alone, with no calibration text.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +17,7 @@ from baton.model.ggml import decode, row_bytes
 from baton.model.quants import TOP_GRADE, k_type
 from baton.model.spec import ModelSpec
 from baton.model.tensor_views import Joined, Transposed
-from baton.model.weights import BlockTensors, DType, Tensor, is_mxfp4, widen
+from baton.model.weights import BlockTensors, DType, RowView, Tensor, is_mxfp4, widen
 
 _WEIGHTS_AT_ONCE = 1 << 21  # a transposed matrix is read whole for each run, so runs are long
 _FAR = 2.0**30  # sizes are kept within this and its inverse, so that no sum overflows or is subnormal
@@ -70,7 +69,7 @@ class InputImportance:
 
 
 @dataclass(frozen=True)
-class RoundedMatrix:
+class RoundedMatrix(RowView):
     """A `GgmlTensor`. The views of its rows share one `importance`, which is that of the whole."""
 
     ggml_type: str
@@ -85,10 +84,6 @@ class RoundedMatrix:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.stored.shape
-
-    def part(self, start: int, shape: tuple[int, ...]) -> "RoundedMatrix":
-        """Of whole rows."""
-        return self.rows(start // self.shape[1], math.prod(shape) // self.shape[1])
 
     def rows(self, first: int, count: int) -> "RoundedMatrix":
         return replace(self, stored=self.stored.rows(first, count))

@@ -1,44 +1,35 @@
 """A model as data: an embedding, layers of blocks, a final norm and an output head."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import UnionType
 
 from baton.model.blocks import (
-    Attention,
     Block,
     Body,
-    Experts,
-    LatentAttention,
     LayerEmbedding,
-    Mlp,
     PagedState,
     RecurrentState,
     RmsNorm,
     Weight,
 )
+from baton.model.grades import layer_grades, rounded_shapes
 from baton.model.quants import (
     K_QUANTS,
     TOP_GRADE,
     Coding,
-    GradeClaim,
     Place,
     StorageShares,
     graded_bytes,
     head_quant,
     matrix_bytes,
-    share_grades,
 )
 
 PAGE_TOKENS = 16
 
 Layer = tuple[Block[Body], ...]  # a pipeline is cut into stages between layers
 Storage = Mapping[Place, StorageShares]
-
-# By role, what the same relative error adds to the KL. Any other role has 5.
-WORTH = {"value": 16, "kv_down": 16, "kv_up": 16, "down": 10, "up": 8, "gate": 7}
 
 
 @dataclass(frozen=True)
@@ -128,11 +119,9 @@ class ModelSpec:
         return 2 * self.hidden + 1 if embeds else self.hidden
 
     def grades(self, quant: str) -> dict[Place, int]:
-        """Under a K-quant, the grade of each projection and of each table. Experts share theirs by role."""
+        """Under a K-quant, the grade of each projection and of each table."""
         keeps_experts = self.coding is not None and self.coding.kind == "mxfp4"
-        grades = share_grades(_claims(self.layers, keeps_experts), K_QUANTS.index(quant))
-        tables = (place for place, _, weight in _placed(self.layers) if weight.looked_up)
-        return grades | dict.fromkeys(tables, self.table_grade(quant))
+        return layer_grades(self.layers, K_QUANTS.index(quant), self.table_grade(quant), keeps_experts)
 
     def table_grade(self, quant: str) -> int:
         """Of the embeddings, under a K-quant. A tied one is the head's matrix."""
@@ -196,51 +185,6 @@ class ModelSpec:
             embedding=embedding,
             head=head,
         )
-
-
-def _placed(layers: Sequence[Layer]) -> Iterator[tuple[Place, Body, Weight]]:
-    for index, layer in enumerate(layers):
-        for position, block in enumerate(layer):
-            for role, weight in block.weights().items():
-                yield (index, position, role), block.body, weight
-
-
-def _claims(layers: Sequence[Layer], keeps_experts: bool) -> dict[Place, GradeClaim]:
-    def holding(kind: type | UnionType) -> list[int]:
-        return [
-            index for index, layer in enumerate(layers) if any(isinstance(each.body, kind) for each in layer)
-        ]
-
-    values, downs = _favoured(holding(Attention)), _favoured(holding(Mlp | Experts))
-    claims = {}
-    for place, body, weight in _placed(layers):
-        if not weight.rounded:
-            continue
-        index, role = place[0], place[2].removeprefix("shared.")
-        worth, funds = WORTH.get(role, 5), isinstance(body, Attention) and role == "value" and index in values
-        if isinstance(body, Mlp | Experts):
-            funds = role == "down" and index in downs
-            # The first layers write a few huge activations, and the last take them back.
-            if 12 * (len(layers) - 1 - index) < len(layers):
-                worth *= 4
-            elif role == "down" and 8 * index < len(layers):
-                worth *= 2
-        shapes = () if keeps_experts and weight.experts else rounded_shapes(body, role, weight)
-        claims[place] = GradeClaim(shapes, weight.experts or 1, weight.chosen or 1, worth, funds)
-    return claims
-
-
-def _favoured(layers: Sequence[int]) -> set[int]:
-    """Those to which llama.cpp's mixes give more bits: an eighth at each end, and every third between."""
-    early, late = len(layers) // 8, len(layers) * 7 // 8
-    return {*layers[:early], *layers[early + 2 : late : 3], *layers[late:]}
-
-
-def rounded_shapes(body: Body, role: str, weight: Weight) -> tuple[tuple[int, ...], ...]:
-    """Blocks lie along a product's sum, which for latent attention's key rows runs over a head's channels."""
-    if isinstance(body, LatentAttention) and role == "kv_up":
-        return (body.heads * body.kv_rank, body.key_dim), (body.heads * body.value_dim, body.kv_rank)
-    return (weight.shape,)
 
 
 def weights_of(blocks: Iterable[Block[Body]]) -> list[Weight]:

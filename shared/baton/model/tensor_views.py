@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from baton.model.coded import CodedMatrix
 from baton.model.ggml import GgmlMatrix
 from baton.model.quants import QUANT_BLOCK
-from baton.model.weights import CodedTensor, DType, Tensor, widen
+from baton.model.weights import CodedTensor, DType, RowView, Tensor, widen
 
 
 @dataclass(frozen=True)
-class Transposed:
+class Transposed(RowView):
     """Its rows are `columns` of the stored matrix, all of which each read takes from the file."""
 
     stored: Tensor
@@ -48,9 +48,6 @@ class Transposed:
         columns = self.columns
         return np.ascontiguousarray(self.stored.read()[:, columns.start : columns.stop : columns.step].T)
 
-    def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
-        return self.rows(start // self.shape[1], shape[0])
-
     def rows(self, first: int, count: int) -> Tensor:
         return replace(self, columns=self.columns[first : first + count])
 
@@ -70,7 +67,7 @@ class TransposedFp8(Transposed):
 
 
 @dataclass(frozen=True)
-class Strided:
+class Strided(RowView):
     """Some `entries` of a stored vector, or rows of a matrix, in any order."""
 
     stored: Tensor
@@ -89,9 +86,6 @@ class Strided:
         first, count = int(wanted.min()), int(np.ptp(wanted)) + 1
         spanned = self.stored.part(first * math.prod(row), (count, *row)).read()
         return np.ascontiguousarray(spanned[wanted - first])
-
-    def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
-        return self.rows(start // math.prod(self.shape[1:]), shape[0])
 
     def rows(self, first: int, count: int) -> Tensor:
         return replace(self, entries=self.entries[first : first + count])
@@ -139,7 +133,7 @@ class Computed:
 
 
 @dataclass(frozen=True)
-class Joined:
+class Joined(RowView):
     """The rows of `pieces`, or the entries of such vectors, one after another. Only they are read."""
 
     pieces: tuple[Tensor, ...]
@@ -169,10 +163,6 @@ class Joined:
         return np.concatenate(
             [each.read() if each.dtype == dtype else widen(each.read()) for each in self.pieces]
         )
-
-    def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
-        """Of whole rows."""
-        return self.rows(start // math.prod(self.shape[1:]), shape[0])
 
     def rows(self, first: int, count: int) -> Tensor:
         taken = []

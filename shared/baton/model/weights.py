@@ -3,6 +3,7 @@
 A `Tensor` is a handle: nothing is read until `read`, and the bytes leave memory with the array.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -37,6 +38,14 @@ class Tensor(Protocol):
     def rows(self, first: int, count: int) -> "Tensor":
         """Of a matrix."""
         ...
+
+
+class RowView:
+    """The base of a tensor whose parts are whole rows."""
+
+    def part(self: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
+        width = math.prod(self.shape[1:])
+        return self.rows(start // width, math.prod(shape) // width)
 
 
 @runtime_checkable

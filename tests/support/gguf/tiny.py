@@ -13,8 +13,9 @@ from tests.support.gguf.conversion import (
     converted_metadata,
     converted_tensors,
 )
+from tests.support.gguf.vocabulary import tiny_vocabulary
 from tests.support.gguf.writer import write_gguf
-from tests.support.tiny import CHAT_TEMPLATE, CONTROL_TOKENS, tiny_checkpoint
+from tests.support.tiny import tiny_checkpoint
 
 # Sizes at which every matrix of a dense family can be of a K type.
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
@@ -40,7 +41,7 @@ def tiny_gguf(path, family="llama", types="F32", metadata=None, edit=None, **opt
         folder = tiny_original(scratch, family, **options)
         config = json.loads((folder / "config.json").read_text())
         tensors = converted_tensors(config, _read_tensors(folder / "model.safetensors"))
-        text = _tokenizer_keys(folder, config) if options.get("tokenizer", True) else {}
+        text = tiny_vocabulary(config["vocab_size"]) if options.get("tokenizer", True) else {}
     architecture, own = GGUF_ARCHITECTURES[family], converted_metadata(config)
     if family == "lfm2":  # whose config only implies it
         own["feed_forward_length"] = len(tensors["blk.0.ffn_up.weight"])
@@ -75,20 +76,3 @@ def _read_tensors(path):
                 entry["shape"]
             )
     return tensors
-
-
-def _tokenizer_keys(folder, config):
-    model = json.loads((folder / "tokenizer.json").read_text("utf-8"))["model"]
-    tokens, size, kinds = list(model["vocab"]), config["vocab_size"], gguf.TokenType
-    token_types = [kinds.CONTROL if each in CONTROL_TOKENS else kinds.NORMAL for each in tokens]
-    return {
-        "tokenizer.ggml.model": "gpt2",
-        "tokenizer.ggml.pre": "gpt-2",
-        "tokenizer.ggml.tokens": tokens + [f"[PAD{each}]" for each in range(len(tokens), size)],
-        "tokenizer.ggml.token_type": list(map(int, token_types + [kinds.UNUSED] * (size - len(tokens)))),
-        "tokenizer.ggml.merges": [" ".join(pair) for pair in model["merges"]],
-        "tokenizer.ggml.bos_token_id": config["bos_token_id"],
-        "tokenizer.ggml.eos_token_id": config["eos_token_id"],
-        "tokenizer.ggml.add_bos_token": False,
-        "tokenizer.chat_template": CHAT_TEMPLATE,
-    }

@@ -9,7 +9,8 @@ import pytest
 
 from baton import kernels
 from baton.backends.interface import Runtime, Span
-from baton.backends.load import RoundedCheckpoint, fingerprint, resolve
+from baton.backends.load import fingerprint, resolve
+from baton.backends.rounded import RoundedCheckpoint
 from baton.kernels import _native
 from baton.model.blocks import RmsNorm
 from baton.model.checkpoint.reader import open_checkpoint

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint
@@ -18,16 +17,6 @@ PLAIN = {"F32": "f32", "F16": "bf16", "BF16": "bf16"}  # as the planner names fo
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 
 
-@dataclass(frozen=True)
-class GgufPrecision(Precision):
-    """A file mixes types, so each kind of weight has the mean size of its matrices."""
-
-    sizes: tuple[tuple[str, float], ...] = ()  # each format's bytes a weight
-
-    def bytes(self, weight_format: str) -> float:
-        return dict(self.sizes)[weight_format]
-
-
 def size_gguf(name: str, source: Source, first: str) -> SizedModel:
     files = GgufFiles(name, source if isinstance(source, FolderSource) else HubPreview(source), first)
     spec = GgufCheckpoint(files).spec
@@ -41,7 +30,7 @@ def size_gguf(name: str, source: Source, first: str) -> SizedModel:
     head = head or [each for each in tables if each.name == EMBEDDING] or tables
     formats = [_format(kind) for kind in (dense, experts or dense, head, tables)]
     names = [each for each, _ in formats]
-    stored = GgufPrecision(names[0], names[1], names[2], names[3], sizes=tuple(formats))
+    stored = Precision(names[0], names[1], names[2], names[3], sizes=tuple(formats))
     return SizedModel(name, f"{name}'s header", spec, stored, spec.context, _doubts(matrices))
 
 

@@ -21,7 +21,7 @@ class PlanSettings(Settings):
     tensor: int | None = Field(
         None, ge=1, le=10**6, description="chips that share each layer (default: the fewest that fit)"
     )
-    quant: Literal["none", "bf16", "fp8", "int8", "int4", "mxfp4"] = Field(
+    quant: Literal["none", "bf16", "fp8", "int8", "int4", "mxfp4", "q4k", "q5k", "q6k"] = Field(
         "none", description="the weights' format; none is as stored"
     )
     kv_bits: Literal["16", "8", "4"] = Field("16", description="the size of a value in the KV cache")

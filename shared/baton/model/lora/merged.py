@@ -5,7 +5,6 @@ depends on all three. So both factors are first put on grids that are coarse eno
 partial sum of their product exactly. The order then makes no difference.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from baton.model.errors import ModelError
-from baton.model.weights import DType, Tensor, widen
+from baton.model.weights import DType, RowView, Tensor, widen
 
 MERGED_AT_ONCE = 1 << 19  # weights
 EXACT_BITS = 53  # of a float64
@@ -83,7 +82,7 @@ def _narrowed(values: Doubles, out: NDArray[np.float32], where: str) -> None:
 
 
 @dataclass(frozen=True)
-class MergedMatrix:
+class MergedMatrix(RowView):
     """`base` has the rows from `first` on."""
 
     base: Tensor
@@ -95,10 +94,6 @@ class MergedMatrix:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.base.shape
-
-    def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
-        """Of whole rows."""
-        return self.rows(start // self.shape[1], math.prod(shape) // self.shape[1])
 
     def rows(self, first: int, count: int) -> Tensor:
         return replace(self, base=self.base.rows(first, count), first=self.first + first)
@@ -143,7 +138,7 @@ class MergedBias:
 
 
 @dataclass(frozen=True)
-class ReplacedRows:
+class ReplacedRows(RowView):
     """A table whose rows number `tokens` are those of `trained`."""
 
     base: Tensor
@@ -154,10 +149,6 @@ class ReplacedRows:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.base.shape
-
-    def part(self, start: int, shape: tuple[int, ...]) -> Tensor:
-        """Of whole rows."""
-        return self.rows(start // self.shape[1], math.prod(shape) // self.shape[1])
 
     def rows(self, first: int, count: int) -> Tensor:
         tokens = tuple(token - first for token in self.tokens)
