@@ -1,5 +1,6 @@
 """GGUF's block types on the native kernels, with the `gguf` package as the oracle for their values."""
 
+import hashlib
 from dataclasses import dataclass
 
 import gguf
@@ -164,3 +165,30 @@ def test_mxfp4_experts_stay_as_they_are_stored_under_any_quant(tmp_path, monkeyp
     assert kept.read_bytes()[:-16] == stored.read_bytes()[:-16]  # all but the seal
     checkpoint = open_checkpoint(path)
     assert checkpoint.weight_bytes(quant).experts == checkpoint.weight_bytes().experts
+
+
+# Of arithmetic version 1. If one moves, receipts of GGUF models no longer verify.
+DIGESTS = {
+    "Q8_0": "c1f06f2b0bca",
+    "Q4_0": "277fd199343e",
+    "Q4_1": "0f642b98ee9b",
+    "Q5_0": "04848729a93c",
+    "Q5_1": "f783b9ee8ade",
+    "IQ4_NL": "6611e6de2758",
+    "MXFP4": "7937d27aa6ab",
+    "Q2_K": "19d4b33daf14",
+    "Q3_K": "e5e61ddc6c16",
+    "Q4_K": "00600a30c0ee",
+    "Q5_K": "f3d66e0b7dd4",
+    "Q6_K": "2372115a8efc",
+    "IQ4_XS": "2881afb5cdf6",
+}
+
+
+@pytest.mark.parametrize("ggml_type", COMPACT_TYPES)
+def test_a_seeded_product_gives_the_committed_bits(ggml_type):
+    steps = np.arange((OUTPUTS + 3) * INPUTS).reshape(-1, INPUTS)
+    values = (steps * steps % 1009 - 504).astype(np.float32) / 256
+    stored = GgmlMatrix(ggml_type, Held(encoded(values[3:], ggml_type, "seed")), INPUTS, range(OUTPUTS))
+    found = product(matrix_of(stored), values[:3]).tobytes()
+    assert hashlib.sha256(found).hexdigest()[:12] == DIGESTS[ggml_type]

@@ -17,7 +17,7 @@ namespace {
 constexpr int kHidden = 72, kFfn = 88, kVocab = 150, kHeadDim = 72, kHeads = 2;
 constexpr int kSparseBudget = 128;
 constexpr int kRecurrentTokens = 60;  // enough to go round a slot's ring of inputs
-constexpr int kProductRows = 100;     // over two chunks
+constexpr int kProductRows = 100;     // more than one chunk of ggml_schedule.h
 
 class MadeUp {
  public:

@@ -1,6 +1,6 @@
 // The order of tiles for the formats of layout.h, whose bits take long to put together. With several rows
 // that is done once for 256 inputs, which then stay in the first-level cache while a chunk of rows passes
-// over them. The chunk stays in the second.
+// over them.
 #pragma once
 
 #include "kernels/ggml_tile.h"
@@ -9,8 +9,8 @@
 namespace baton {
 namespace {
 
-constexpr int kChunkRows = 48;
-constexpr size_t kChunkBytes = 256 << 10, kUnpackedDistance = 8192;
+constexpr int kChunkRows = 96;
+constexpr size_t kUnpackedDistance = 8192;
 
 template <class Unpacked, int R, int kPreparedBytes>
 __attribute__((noinline)) void add_unpacked(const Unpacked* blocks, int count, const uint8_t* first,
@@ -51,6 +51,10 @@ __attribute__((noinline)) void multiply_chunk(const Matrix& m, int begin, int en
       for (int i = 0; i < count; ++i, block += kBytes) unpacked[i].read(block, gap);
       for (int t = 0, row = 0, rows; t < tiles; ++t, row += rows, ahead.at += step * count * kParts / kRun) {
         rows = low + (t < tall);
+        for (int r = row; r < row + rows && b + count == blocks; ++r) {  // where the sums will go
+          for (int p = 0; p < P; ++p)
+            __builtin_prefetch(to.data + r * to.stride + (panel + p * length) * kPanel, 1);
+        }
         const uint8_t* x = in.data + row * in.stride + b * Blocks::kPreparedBytes;
         with_constant<Blocks::kRows, (Blocks::kRows + 1) / 2>(rows, [&](auto r) BATON_LAMBDA {
           add_unpacked<Unpacked, decltype(r)::value, Blocks::kPreparedBytes>(unpacked, count, x, in.stride,
@@ -72,8 +76,7 @@ void multiply_as(GgmlBlocks<F>, const Matrix& m, int begin, int end, const Prepa
   using Blocks = GgmlBlocks<F>;
   if (in.rows == 1) return multiply_few<Blocks, 1>(m, begin, end, in, to);
   if (in.rows == 2) return multiply_few<Blocks, 2>(m, begin, end, in, to);
-  const int most = greater(kChunkRows / 2, lesser(kChunkRows, int(kChunkBytes / in.stride)));
-  const int tiles = (in.rows + Blocks::kRows - 1) / Blocks::kRows, each = most / Blocks::kRows;
+  const int tiles = (in.rows + Blocks::kRows - 1) / Blocks::kRows, each = kChunkRows / Blocks::kRows;
   for (int row = 0, done = 0, left = (tiles + each - 1) / each; left > 0; --left) {
     done += (tiles - done + left - 1) / left;
     const int stop = int(int64_t(in.rows) * done / tiles);
