@@ -6,7 +6,10 @@
 
 // Kernel files are compiled once for each instruction set. Anything that they share with other files must
 // be inlined, or the linker could hand an AVX-512 copy to a CPU without it.
-#define BATON_INLINE inline __attribute__((always_inline))
+#ifndef BATON_ALWAYS  // the tests leave it empty in builds that need only be quick to compile
+#define BATON_ALWAYS __attribute__((always_inline))
+#endif
+#define BATON_INLINE inline BATON_ALWAYS
 
 namespace baton {
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from baton.kernels import _native
-from tests.support.programs import ccache, missing
+from tests.support.programs import COMPACT_BUILD, ccache, missing
 
 SOURCE = Path(__file__).parent / "standalone"
 # Past a segment's end, the window and the sparse budget, in chunks of every tile height and of several tiles.
@@ -34,7 +34,11 @@ def run(*command, env=None):
 
 def sets_that_match(folder, flags, *options, runner=()):
     """Builds the engine, checks each digest against this CPU's, and returns the sets that ran."""
-    options = (f"-DCMAKE_CXX_FLAGS_RELEASE={flags}", "-DCMAKE_UNITY_BUILD=ON", *options)
+    options = (
+        f"-DCMAKE_CXX_FLAGS_RELEASE={flags} {' '.join(COMPACT_BUILD)}",
+        "-DCMAKE_UNITY_BUILD=ON",
+        *options,
+    )
     run("cmake", "-S", SOURCE, "-B", folder, f"-DCMAKE_CXX_COMPILER_LAUNCHER={';'.join(ccache())}", *options)
     # A unity build writes its sources in the folder, whose name must not count in ccache's keys.
     env = os.environ | {"CCACHE_BASEDIR": str(folder)}
@@ -62,6 +66,6 @@ def test_neon_gives_the_same_bits(tmp_path):
 
 def test_avx512_and_vnni_give_the_same_bits(tmp_path):
     need(Path("/usr/include/simde").is_dir() and "avx2" in _native.kernel_sets(), "libsimde-dev, on AVX2")
-    emulation = f"-I{SOURCE / 'emulation'};-Wno-psabi;-DBATON_UNROLL="
+    emulation = f"-I{SOURCE / 'emulation'};-Wno-psabi"
     ran = sets_that_match(tmp_path, "-O1", f"-DBATON_EMULATION={emulation}")
     assert ran >= {"avx512-vnni", "avx512", "avx2"}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from baton.kernels import _native
-from tests.support.programs import ccache
+from tests.support.programs import COMPACT_BUILD, ccache
 
 HERE = Path(__file__).parent / "standalone"
 NATIVE = Path(__file__).parents[2] / "shared/native"
@@ -35,9 +35,8 @@ def run(sanitiser, tmp_path_factory):
     name = next(name for name in SETS if name in _native.kernel_sets())
     compiler = ["g++", "-std=c++20", f"-fsanitize={sanitiser[0]}", "-fno-sanitize-recover=all", "-pthread"]
     compiler += ["-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"]
-    compiler += [f"-I{HERE / 'checked'}", f"-I{NATIVE}", "-DBATON_SET=checked_set"]
+    compiler += [f"-I{HERE / 'checked'}", f"-I{NATIVE}", "-DBATON_SET=checked_set", *COMPACT_BUILD]
     kernels = ["-Og", *SETS[name], f'-DBATON_SET_NAME="{name}"', f'-DBATON_ISA_HEADER="isa/{name}.h"']
-    kernels += ["-DBATON_UNROLL="] * (name != "scalar")
     for source in ([*kernels, NATIVE / "kernels/kernel_set.cpp"], [HERE / "sanitised.cpp"]):
         subprocess.run([*ccache(), *compiler, "-c", *source], cwd=folder, check=True)
     subprocess.run([*compiler, "sanitised.o", "kernel_set.o"], cwd=folder, check=True)

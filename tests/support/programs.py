@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 
+# With no forced inlining or unrolling the kernels compile several times faster, and give the same bits.
+COMPACT_BUILD = ("-DBATON_ALWAYS=", "-DBATON_UNROLL=")
+
 
 def missing(reason):
     """Skips the test, or in CI fails it."""

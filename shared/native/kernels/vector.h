@@ -7,7 +7,7 @@
 #ifndef BATON_UNROLL
 #define BATON_UNROLL _Pragma("GCC unroll 64")
 #endif
-#define BATON_LAMBDA __attribute__((always_inline))
+#define BATON_LAMBDA BATON_ALWAYS
 
 namespace baton {
 namespace {
