@@ -19,6 +19,7 @@ from ops.bench.suite.servers import Servers, Side
 
 TOP = 10
 PROMPT_TOKENS = (8, 16, 32)
+MOST_PROMPTS = 10  # of each length
 LEAST_SHARED = 0.4
 # A random hybrid owes much of its output to its embedding: with wrong convolutions it still shares 0.43.
 LEAST_SHARED_BY_HYBRIDS = 0.7
@@ -44,8 +45,16 @@ def shared_share(ours: Sequence[set[str]], theirs: Sequence[set[str]], least: fl
 
 def check_agreement(ours: Side, theirs: Side, vocab: int, least: float) -> float:
     rng = random.Random(0)
-    prompts = [rng.choices(range(FIRST_ID, vocab), k=length) for length in PROMPT_TOKENS]
-    own, other = ([_ask(side, prompt) for prompt in prompts] for side in (ours, theirs))
+
+    def answers(length: int) -> tuple[set[str], set[str]]:
+        """llama.cpp gives no log-probabilities for a token that is part of a character."""
+        for _ in range(MOST_PROMPTS):
+            prompt = rng.choices(range(FIRST_ID, vocab), k=length)
+            if other := _ask(theirs, prompt):
+                return _ask(ours, prompt), other
+        raise SetupError(f"{theirs.name} gave no log-probabilities for any of {MOST_PROMPTS} prompts.")
+
+    own, other = zip(*map(answers, PROMPT_TOKENS), strict=True)
     return shared_share(own, other, least)
 
 
@@ -67,6 +76,6 @@ def agreed(cases: Sequence[Case], least: float) -> list[Case]:
 def _ask(side: Side, prompt: list[int]) -> set[str]:
     body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": TOP, "ignore_eos": True}
     status, reply = side.endpoint.request("/v1/completions", {"model": side.target.model, **body})
-    if status != 200 or not (logprobs := reply["choices"][0].get("logprobs")):
-        raise SetupError(f"{side.name} gave no log-probabilities: {str(reply)[:300]}")
-    return top_tokens(logprobs)
+    if status != 200:
+        raise SetupError(f"{side.name} answered {status}: {str(reply)[:300]}")
+    return top_tokens(logprobs) if (logprobs := reply["choices"][0].get("logprobs")) else set()
