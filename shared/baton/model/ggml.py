@@ -14,8 +14,10 @@ from baton.model.errors import ModelError
 from baton.model.weights import DType, RowView
 
 # The types that both back ends hold at their stored size. They widen any other to float32.
-SMALL_BLOCK_TYPES = ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4")  # of 32 weights
-COMPACT_TYPES = (*SMALL_BLOCK_TYPES, "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")
+COMPACT_TYPES = (
+    *("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4"),  # in blocks of 32
+    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"),  # of 256
+)
 
 
 def row_bytes(ggml_type: str, inputs: int) -> int:

@@ -17,7 +17,7 @@ from baton.model.ggml import decode, row_bytes
 from baton.model.quants import TOP_GRADE, k_type
 from baton.model.spec import ModelSpec
 from baton.model.tensor_views import Joined, Transposed
-from baton.model.weights import BlockTensors, DType, RowView, Tensor, is_mxfp4, widen
+from baton.model.weights import BlockTensors, DType, RowView, Tensor, is_mxfp4, row_runs, widen
 
 _WEIGHTS_AT_ONCE = 1 << 21  # a transposed matrix is read whole for each run, so runs are long
 _FAR = 2.0**30  # sizes are kept within this and its inverse, so that no sum overflows or is subnormal
@@ -26,9 +26,7 @@ NormWeights = tuple[Tensor, RmsNorm]
 
 
 def _runs(stored: Tensor) -> Iterator[NDArray[np.float32]]:
-    outputs, inputs = stored.shape
-    step = max(1, _WEIGHTS_AT_ONCE // inputs)
-    return (widen(stored.rows(first, min(step, outputs - first)).read()) for first in range(0, outputs, step))
+    return (widen(rows.read()) for rows in row_runs(stored, _WEIGHTS_AT_ONCE))
 
 
 def _squares(values: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,7 +1,7 @@
 """A model as data: an embedding, layers of blocks, a final norm and an output head."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -43,6 +43,22 @@ class WeightBytes:
     embedding: int
     head: int
     widened: "WeightBytes | None" = None  # on the native back end, if it holds some FP8 weights in float32
+
+    @classmethod
+    def of(cls, layers: Sequence[Sequence[tuple[Weight, float]]], embedding: int, head: int) -> "WeightBytes":
+        """From each layer's weights, with the bytes of one copy of each."""
+
+        def summed(share: Callable[[Weight], float]) -> tuple[int, ...]:
+            return tuple(round(sum(whole * share(each) for each, whole in layer)) for layer in layers)
+
+        return cls(
+            layers=summed(lambda each: each.experts or 1),
+            active=summed(lambda each: 1 / each.shape[0] if each.looked_up else each.chosen or 1),
+            mapped=summed(lambda each: each.experts or each.looked_up),
+            tables=summed(lambda each: each.looked_up),
+            embedding=embedding,
+            head=head,
+        )
 
     def on(self, *, native: bool) -> "WeightBytes":
         return self.widened if native and self.widened else self
@@ -167,9 +183,6 @@ class ModelSpec:
             for index, layer in enumerate(self.layers)
         ]
 
-        def summed(share: Callable[[Weight], float]) -> tuple[int, ...]:
-            return tuple(round(sum(whole * share(each) for each, whole in layer)) for layer in layers)
-
         table = self.vocab, self.hidden
         if quant in K_QUANTS:
             embedding = graded_bytes([table], self.table_grade(quant), self.stored_bytes)
@@ -177,14 +190,7 @@ class ModelSpec:
         else:
             embedding = math.prod(table) * self.stored_bytes
             head = matrix_bytes(table, head_quant(quant), self.stored_bytes)
-        return WeightBytes(
-            layers=summed(lambda each: each.experts or 1),
-            active=summed(lambda each: 1 / each.shape[0] if each.looked_up else each.chosen or 1),
-            mapped=summed(lambda each: each.experts or each.looked_up),
-            tables=summed(lambda each: each.looked_up),
-            embedding=embedding,
-            head=head,
-        )
+        return WeightBytes.of(layers, embedding, head)
 
 
 def weights_of(blocks: Iterable[Block[Body]]) -> list[Weight]:

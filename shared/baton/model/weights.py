@@ -4,7 +4,7 @@ A `Tensor` is a handle: nothing is read until `read`, and the bytes leave memory
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -119,12 +119,14 @@ def widen(stored: NDArray[Any]) -> NDArray[np.float32]:
     return stored.astype(np.float32)
 
 
+def row_runs(matrix: Tensor, weights: int, multiple: int = 1) -> Iterator[Tensor]:
+    """In pieces of about so many `weights`. All but the last have a `multiple` of rows."""
+    outputs, inputs = matrix.shape
+    step = -(-max(1, weights // inputs) // multiple) * multiple
+    return (matrix.rows(first, min(step, outputs - first)) for first in range(0, outputs, step))
+
+
 def same_values(first: Tensor, second: Tensor) -> bool:
     """Of two matrices of one shape, in any dtypes."""
-    rows, width = first.shape
-    step = max(1, WEIGHTS_AT_ONCE // width)
-    blocks = ((start, min(step, rows - start)) for start in range(0, rows, step))
-    return all(
-        np.array_equal(widen(first.rows(*block).read()), widen(second.rows(*block).read()))
-        for block in blocks
-    )
+    pairs = zip(row_runs(first, WEIGHTS_AT_ONCE), row_runs(second, WEIGHTS_AT_ONCE), strict=True)
+    return all(np.array_equal(widen(one.read()), widen(other.read())) for one, other in pairs)

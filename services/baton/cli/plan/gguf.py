@@ -10,11 +10,11 @@ from baton.model.checkpoint.gguf.preview import HubPreview
 from baton.model.checkpoint.sources import Source
 from baton.model.errors import ModelError
 from baton.model.ggml import COMPACT_TYPES
+from baton.model.gguf.architectures.namings import EMBEDDING, HEAD
 from baton.model.gguf.header import GgufEntry
 from baton.roofline.sizes import WEIGHT_BYTES, Precision, SizedModel
 
 PLAIN = {"F32": "f32", "F16": "bf16", "BF16": "bf16"}  # as the planner names formats of their size
-EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 
 
 def size_gguf(name: str, source: Source, first: str) -> SizedModel:

@@ -5,7 +5,6 @@ How text is cut into tokens does not matter, since a draft model is only ever gi
 
 import re
 
-from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.model.tokenizer.reader import read_pieces
@@ -18,7 +17,7 @@ def check_draft(target_name: str, draft_name: str, revision: str | None = None) 
     checkpoints = open_checkpoint(target_name, revision), open_checkpoint(draft_name)
     target, draft = (read_pieces(each, each.spec.vocab) for each in checkpoints)
     # A GGUF has lost the tokens that are past its model's rows, such as the image token of Gemma 3 1B.
-    ends = [each.spec.vocab for each in checkpoints if isinstance(each, GgufCheckpoint)]
+    ends = [each.spec.vocab for each in checkpoints if not each.keeps_all_tokens]
     differing = [
         token
         for token, _ in target.items() ^ draft.items()

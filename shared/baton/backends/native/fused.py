@@ -13,7 +13,7 @@ from baton.kernels import _native
 from baton.model.errors import ModelError
 from baton.model.ggml import COMPACT_TYPES
 from baton.model.quants import K_QUANTS, QUANT_BLOCK
-from baton.model.weights import CodedTensor, GgmlTensor, Linear, Tensor, is_mxfp4, widen
+from baton.model.weights import CodedTensor, GgmlTensor, Linear, Tensor, is_mxfp4, row_runs, widen
 
 _WEIGHTS_AT_ONCE = 1 << 21
 _OWN_NAMES = {"Q8_0": "int8", "Q4_0": "int4"}  # GGUF's types that are formats of --quant too
@@ -23,11 +23,9 @@ def padded(size: int) -> int:
     return -(-size // QUANT_BLOCK) * QUANT_BLOCK
 
 
-def row_runs(weight: Tensor) -> Iterator[Tensor]:
+def panel_runs(weight: Tensor) -> Iterator[Tensor]:
     """A matrix in whole panels that are few enough to hold in memory twice."""
-    outputs, inputs = weight.shape
-    step = padded(max(1, _WEIGHTS_AT_ONCE // inputs))
-    return (weight.rows(first, min(step, outputs - first)) for first in range(0, outputs, step))
+    return row_runs(weight, _WEIGHTS_AT_ONCE, QUANT_BLOCK)
 
 
 def stored_format(weight: Tensor) -> _native.Format:
@@ -73,7 +71,7 @@ class FusedMatrix:
         to = whole
         for part in self.parts:
             inputs, scaled = part.weight.shape[1], self._gains(part) is None
-            for rows in row_runs(part.weight):
+            for rows in panel_runs(part.weight):
                 piece, to = np.split(to, [_native.packed_bytes(self.format, rows.shape[0], inputs)])
                 if isinstance(rows, CodedTensor) and self.format == _native.Format.fp8:
                     coded.pack_fp8(rows, piece, scaled=scaled)

@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 import structlog
 
-from baton.backends.native.fused import FusedMatrix, fuse, row_runs, stored_format
+from baton.backends.native.fused import FusedMatrix, fuse, panel_runs, stored_format
 from baton.backends.native.store import Build, Bytes, PackedStore, in_memory
 from baton.kernels import _native
 from baton.model.blocks import RmsNorm
@@ -72,12 +72,12 @@ class Packer:
             (vocab, width), format = stored.shape, _native.Format[stored.dtype]
 
             def pieces() -> Iterator[Bytes]:
-                return (rows.read().view(np.uint8).ravel() for rows in row_runs(stored))
+                return (rows.read().view(np.uint8).ravel() for rows in panel_runs(stored))
 
             file = f"{name}.{quant}" if isinstance(stored, GgmlTensor) else name  # --quant may have made it
             if isinstance(stored, GgmlTensor) and not _is_plain(stored_format(stored)):
                 format = stored_format(stored)
-                runs = [FusedMatrix([Linear(rows)], format, False) for rows in row_runs(stored)]
+                runs = [FusedMatrix([Linear(rows)], format, False) for rows in panel_runs(stored)]
                 values = self._fetch(file, sum(each.size for each in runs), self._build(runs), lazy=True)
             else:
                 size = vocab * width * (4 if stored.dtype == "f32" else 2)

@@ -29,9 +29,7 @@ def is_rounded(stored: weights.Tensor, quant: str) -> bool:
 
 def row_blocks(stored: weights.Tensor) -> Iterator[weights.Tensor]:
     """A matrix in pieces that are small enough to widen."""
-    outputs, inputs = stored.shape
-    step = max(1, WIDENED_WEIGHTS // inputs)
-    return (stored.rows(first, min(step, outputs - first)) for first in range(0, outputs, step))
+    return weights.row_runs(stored, WIDENED_WEIGHTS)
 
 
 class TorchMatrix:

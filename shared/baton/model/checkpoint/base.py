@@ -21,6 +21,7 @@ class Checkpoint(ABC):
     commit: str | None  # of a hub model
     spec: ModelSpec
     is_multimodal: bool = False
+    keeps_all_tokens: bool = True  # of its original tokenizer, even those past the model's rows
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -35,6 +35,8 @@ TOKEN_IDS = ("bos_token_id", "eos_token_id")  # which a config has too
 
 
 class GgufCheckpoint(Checkpoint):
+    keeps_all_tokens = False
+
     def __init__(self, files: GgufFiles) -> None:
         self.name, self.commit, self._files = files.name, files.commit, files
         contents = GgufContents(files.tensors, lambda name: widen(files.tensor(name).read()).ravel().tolist())
@@ -134,18 +136,8 @@ class GgufCheckpoint(Checkpoint):
     @cached_property
     def _stored_bytes(self) -> WeightBytes:
         layers = [[each for block in layer for each in self._sizes(block)] for layer in self._layouts]
-
-        def summed(share: Callable[[Weight], float]) -> tuple[int, ...]:
-            return tuple(round(sum(whole * share(each) for each, whole in layer)) for layer in layers)
-
-        return WeightBytes(
-            layers=summed(lambda each: each.experts or 1),
-            active=summed(lambda each: 1 / each.shape[0] if each.looked_up else each.chosen or 1),
-            mapped=summed(lambda each: each.experts or each.looked_up),
-            tables=summed(lambda each: each.looked_up),
-            embedding=_held_bytes(self._used[EMBEDDING]),
-            head=_held_bytes(self._used[self._head_name]),
-        )
+        embedding, head = (_held_bytes(self._used[name]) for name in (EMBEDDING, self._head_name))
+        return WeightBytes.of(layers, embedding, head)
 
     def _sizes(self, block: BlockLayout) -> Iterator[tuple[Weight, float]]:
         """Each weight and its bytes, at the mean rate of the tensors that hold it."""
