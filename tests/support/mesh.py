@@ -30,7 +30,8 @@ def unpriced_drafts():
     A tiny draft model costs as much as its target, and one step that a busy machine held up makes every
     further row look dear.
     """
-    add, flat = builder.add_draft_tokens, SimpleNamespace(predict=lambda size: 1.0)
+    add = builder.add_draft_tokens
+    flat = SimpleNamespace(predict=lambda size: 1.0, is_confirmed=lambda size: True)
 
     def add_unpriced(batch, parts, cost, most_rows, seconds):
         add(batch, parts, flat, most_rows, seconds)

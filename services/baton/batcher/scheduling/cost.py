@@ -27,6 +27,7 @@ class CostModel:
         self.seconds = 0.0  # of all the steps so far
         self._classes: dict[tuple[int, int], list[float]] = {}  # mean of (1, *size, seconds)
         self._seen_at: dict[int, int] = {}  # by the bit length of the rows
+        self._unconfirmed: set[int] = set()  # likewise: those whose latest class has had only one step
         self._steps = self._fit_until = 0
         self._hops = 0.0  # seconds that a step spends between workers
         self._terms = CostTerms()
@@ -42,8 +43,13 @@ class CostModel:
         if hops is not None and hops > 0 and size.wanted == size.rows:
             self._hops += SMOOTHING * (min(hops, OUTLIER * self._hops or seconds) - self._hops)
         key, sample = _size_class(size), [1.0, *size, seconds]
-        if key not in self._classes or not self.is_fresh(size):
+        if key not in self._classes or not self.is_confirmed(size):
             self._fit_until = 0  # fitted when next asked
+            self._cap_classes(size, seconds)
+        if key in self._classes:
+            self._unconfirmed.discard(key[0])
+        else:
+            self._unconfirmed.add(key[0])
         mean = self._classes.pop(key, sample)
         sample[4] = min(seconds, OUTLIER * mean[4] * max(1, size.rows / mean[1], size.attended / mean[2]))
         weight = SMOOTHING if self.is_fresh(size) else 0.5
@@ -55,6 +61,16 @@ class CostModel:
     def is_fresh(self, size: StepSize) -> bool:
         """Whether a step of about this many rows has been timed lately."""
         return self._steps - self._seen_at.get(size.rows.bit_length(), -FRESH_STEPS) < FRESH_STEPS
+
+    def is_confirmed(self, size: StepSize) -> bool:
+        """Whether it has been timed lately, and more than once: any one step may have been held up."""
+        return self.is_fresh(size) and size.rows.bit_length() not in self._unconfirmed
+
+    def _cap_classes(self, size: StepSize, seconds: float) -> None:
+        """A class that took far longer than this step allows for was held up, and counts as an outlier."""
+        for mean in self._classes.values():
+            larger = max(1, mean[1] / size.rows, mean[2] / size.attended, mean[3] / max(1, size.wanted))
+            mean[4] = min(mean[4], OUTLIER * seconds * larger)
 
     def predict(self, size: StepSize) -> float:
         """Seconds from the batcher and back; 0 until a step has been observed."""

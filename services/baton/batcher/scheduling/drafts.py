@@ -1,5 +1,7 @@
 """How many of the sampler's draft tokens are worth checking: those that give the most tokens a second."""
 
+from math import inf
+
 from baton.batcher.scheduling.batch import ScheduledBatch, ScheduledRows
 from baton.batcher.scheduling.cost import CostModel
 from baton.roofline.work import StepSize
@@ -7,6 +9,8 @@ from baton.roofline.work import StepSize
 MAX_DRAFT_TOKENS = 23  # for one sequence in one step
 ACCEPTANCE_FLOOR = 0.05  # the lowest `min_acceptance`, however cheap a row is
 ROW_FLOOR = 0.01  # of a step: the least that a row is taken to cost, however flat the timings look
+# Of a step: the most that a row is taken to cost until timings confirm it. Only a draft can correct them.
+UNCONFIRMED_ROW = 0.15
 NEXT_ROWS = 4  # over which the cost of one more row is averaged
 
 
@@ -30,6 +34,7 @@ def add_draft_tokens(
         time = max(cost.predict(size), base * (1 + ROW_FLOOR * taken))
         if time > seconds:
             break
+        time = min(time, _dearest(size, cost, base, taken))
         if tokens / time > best:
             best, count, batch.size = tokens / time, taken, size
     for _, part, _ in offers[:count]:
@@ -45,4 +50,10 @@ def draft_terms(size: StepSize, cost: CostModel) -> tuple[float, float]:
         size.rows + NEXT_ROWS, size.attended + NEXT_ROWS * size.attended // size.rows, size.wanted + NEXT_ROWS
     )
     rate = size.rows / base
-    return min(1.0, max(ACCEPTANCE_FLOOR, rate * (cost.predict(more) - base) / NEXT_ROWS)), rate
+    extra = min(cost.predict(more), _dearest(more, cost, base, NEXT_ROWS)) - base
+    return min(1.0, max(ACCEPTANCE_FLOOR, rate * extra / NEXT_ROWS)), rate
+
+
+def _dearest(size: StepSize, cost: CostModel, base: float, drafted: int) -> float:
+    """The most seconds that are believed of a step which takes `base` without its `drafted` rows."""
+    return inf if cost.is_confirmed(size) else base * (1 + UNCONFIRMED_ROW * drafted)
