@@ -2,7 +2,9 @@
 
 from collections import Counter
 from itertools import count
+from random import Random
 
+import numpy as np
 import pytest
 
 from baton.batcher.scheduling.limits import SchedulerLimits
@@ -81,6 +83,57 @@ def test_standard_streams_fill_just_the_rows_that_cost_a_fast_one_little(machine
     assert tokens["fast"] == 200
     assert sum(times) / 200 < crowd.seconds(1) / 0.65
     assert tokens["standard"] // 200 in standard_rows
+
+
+# Milliseconds for so many rows, with straight lines between. Those named for a CPU are drawn through what
+# was measured there, with SmolLM2-360M in int8.
+CURVES = {
+    "zen 3": {1: 15, 2: 15.7, 3: 17.1, 4: 19.9, 5: 23.5, 7: 32.9, 10: 41.2, 16: 66, 32: 130.6, 512: 1400},
+    "ice lake": {1: 17.9, 12: 22.7, 16: 33, 32: 55, 512: 650},
+    "zen 5": {1: 15.1, 8: 16.4, 16: 25, 32: 41.5, 512: 420},
+    "flat to 16 rows": {1: 20, 16: 20, 32: 52, 512: 800},
+}
+
+
+def fast_among_32(curve, noise=0.0):
+    """The fast stream's speed over a standard one's and over its own alone; the total over the crowd's."""
+    crowd, chance = Crowd(), Random(0)
+
+    def seconds(rows):
+        return np.interp(rows, list(curve), list(curve.values())) / 1000
+
+    crowd.seconds = lambda rows: float(seconds(rows)) * chance.uniform(1 - noise, 1 + noise)
+    crowd.ask("standard", 32)
+    crowd.run(40)
+    crowd.ask("fast")
+    crowd.run(1)
+    tokens, times = crowd.run(64 if noise == 0 else 380)
+    return (
+        tokens["fast"] / (tokens["standard"] / 32),
+        tokens["fast"] / sum(times) * seconds(1),
+        tokens.total() / sum(times) / (32 / seconds(32)),
+    )
+
+
+@pytest.mark.parametrize("noise", [0, 0.08])
+@pytest.mark.parametrize("cpu", CURVES)
+def test_a_fast_stream_holds_its_lead_and_its_speed_at_a_bounded_cost_on_each_cpu(cpu, noise):
+    lead, own_speed, total = fast_among_32(CURVES[cpu], noise)
+    assert lead >= 4 and own_speed >= 0.8 and total >= 0.6
+
+
+def test_where_no_row_is_free_the_fast_stream_and_the_total_miss_their_aims_alike():
+    lead, own_speed, total = fast_among_32({1: 10, 512: 521})
+    assert lead >= 4
+    assert own_speed / 0.8 == pytest.approx(total / 0.6, abs=0.05) and own_speed > 0.65
+
+
+def test_a_few_standard_streams_are_not_held_back_where_their_rows_are_free():
+    crowd = Crowd()
+    crowd.ask("standard", 4)
+    crowd.ask("fast")
+    crowd.run(60)
+    assert crowd.run(200)[0]["standard"] >= 4 * 194  # but for the steps that time the fast stream alone
 
 
 @pytest.mark.parametrize("depth", [1, 3])

@@ -2,7 +2,8 @@
 
 The most urgent tier that has work leads. Its decodes go first; its prefill fills the step up to a time cap,
 and always gets some rows. Lower tiers follow, in rotation, in the rows that stretch the step only a little,
-or in those that their minimum share has earned them. Idle work never follows.
+or in those that their minimum share has earned them. `paced_rows` says how many standard streams decode.
+Idle work never follows.
 """
 
 from bisect import bisect_right
@@ -14,6 +15,7 @@ from baton.batcher.scheduling.cost import CostModel
 from baton.batcher.scheduling.drafts import add_draft_tokens
 from baton.batcher.scheduling.fairness import PrefillRotation
 from baton.batcher.scheduling.limits import SchedulerLimits
+from baton.batcher.scheduling.pace import OWN_SPEED, paced_rows
 from baton.batcher.scheduling.sequence import ScheduledSequence
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.sampling import LANES, Lane
@@ -23,9 +25,7 @@ PREFILL_SHARE = 32  # rows that a leader's prefill gets whatever the cap; fewer 
 ROW_TILE = 16  # a step that the cap cuts short is cut to a multiple of this
 DECODE_SLOWDOWN = 3  # where decoding alone is slow, the cap is this many times its cost
 # How far each may lengthen a step that it follows in.
-STRETCH: dict[Lane, float] = {"standard": 1.25, "flex": 1.1}
-# Standard streams may lengthen it further, until each of them is in one step of `PACE`.
-PACE, PACE_STRETCH = 4, 1.6
+STRETCH: dict[Lane, float] = {"standard": 1 / OWN_SPEED, "flex": 1.1}
 FLEX_SHARE = 1 / 64
 # A step cannot be interrupted, so while fast requests are about, none is much longer than a short prompt's.
 SHORT_PROMPT = StepSize().plus(0, 64, 1)
@@ -53,6 +53,7 @@ class BatchBuilder:
         self._rotations: dict[Lane, PrefillRotation] = {tier: PrefillRotation() for tier in LANES}
         self._shares: dict[Lane, float] = {"standard": limits.standard_share, "flex": FLEX_SHARE}
         self._owed: dict[Lane, float] = {}  # rows
+        self._paced = 0.0  # the part of a row that the standard streams have yet to get
         self._fast_recent_until = -inf
         self._steps = 0
 
@@ -123,14 +124,17 @@ class BatchBuilder:
         decoding = sorted((each for each in ready if each.decoding), key=lambda each: each.served)
         prefilling = [each for each in ready if not each.decoding]
         first = len(batch.parts)
+        paced = self._pace(reference, first, sequences) if tier == "standard" and may_stretch else None
         if prefilling and decoding and self._steps % 2:  # they take the rows by turns
             self._add_prefill(batch, prefilling, owed, most, seconds)
             prefilling = []
-        paced = len(decoding) // PACE if tier == "standard" else 0
         for sequence in decoding[: most - batch.size.rows + above.rows]:
             taken = batch.size.rows - above.rows
-            limit = PACE_STRETCH * alone if taken < paced else seconds
-            if taken >= owed and self._cost.predict(batch.with_rows(sequence, 1)) > limit:
+            if paced is None:
+                fits = self._cost.predict(batch.with_rows(sequence, 1)) <= seconds
+            else:
+                fits = taken < paced
+            if taken >= owed and not fits:
                 break
             batch.add(sequence, 1)
             sequence.served = self._steps
@@ -141,6 +145,13 @@ class BatchBuilder:
         left = max(0.0, self._owed[tier] - (batch.size.rows - above.rows))
         earned = above.rows * share / (1 - share)
         self._owed[tier] = min(left + earned, max(1, share * self._limits.step_rows))
+
+    def _pace(self, above: StepSize, fast_streams: int, sequences: list[ScheduledSequence]) -> int:
+        crowd = [each for each in sequences if each.decoding]
+        self._paced += paced_rows(above, fast_streams, crowd, self._cost, self._limits.depth)
+        rows = int(self._paced)
+        self._paced -= rows
+        return rows
 
     def _add_prefill(
         self,
