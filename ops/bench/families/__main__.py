@@ -1,6 +1,6 @@
-"""Compares Baton with llama.cpp on SmolLM3-3B, and on random weights with the shapes of other families.
+"""Compares Baton with llama.cpp on random weights with the shapes of other families.
 
-It runs on Linux. The files that it makes take about 46 GB, and are kept for the next run. The exit status
+It runs on Linux. The files that it makes take under 46 GB, and are kept for the next run. The exit status
 is 1 if a case could not be measured.
 """
 
@@ -14,7 +14,7 @@ from ops.bench.families import snapshots
 from ops.bench.families.agreement import LEAST_SHARED, LEAST_SHARED_BY_HYBRIDS, agreed
 from ops.bench.families.files import FamilyPeer, make_files
 from ops.bench.families.shapes import FamilyModel, all_models
-from ops.bench.suite.cases.catalog import CROWD, DECODE, PREFILL, against_peer
+from ops.bench.suite.cases.speeds import CROWD, DECODE, PREFILL, against_peer
 from ops.bench.suite.command import main
 from ops.bench.suite.models import Model
 from ops.bench.suite.report import peer_table
@@ -55,9 +55,8 @@ def compare(arguments: argparse.Namespace) -> None:
     def servers_of(model: Model) -> Servers:
         return Servers(model, peer, arguments.baton_flags, arguments.peer_flags, peer.cache / "packed")
 
-    fill_tables(
-        arguments, [case for model in models for case in model_cases(model)], TABLES, prepare, servers_of
-    )
+    known = [case for model in models for case in model_cases(model)]
+    fill_tables(arguments, "families.md", known, TABLES, prepare, servers_of)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ class FamilyPeer(Peer):
     """Rounds each matrix to the format that Baton gives it."""
 
     def converter(self, model: Model) -> list[str | Path]:
-        if isinstance(model, FamilyModel) and model.shape:
+        if isinstance(model, FamilyModel):
             options = ["--no-mtp"] if "mtp_num_hidden_layers" in model.shape else []
             return [sys.executable, Path(__file__).with_name("convert.py"), self.source, *options]
         return super().converter(model)
@@ -65,8 +65,7 @@ class FamilyPeer(Peer):
 def make_files(models: Sequence[FamilyModel], peer: Peer) -> None:
     """Makes what is missing. The unrounded GGUF file of a checkpoint is deleted once it has been used."""
     for whole in dict.fromkeys(replace(model, format="bf16") for model in models):
-        if whole.shape:
-            _make_checkpoint(whole, peer)
+        _make_checkpoint(whole, peer)
         for model in models:
             if model.size == whole.size:
                 peer.gguf(model)

@@ -1,4 +1,4 @@
-"""The models of the comparison: SmolLM3-3B, and random ones whose layers have the shapes of published models.
+"""The models of the comparison: random ones whose layers have the shapes of published models.
 
 The hybrids are whole. Each other random model has fewer layers, experts or tokens than the published one, so
 that it fits, and is otherwise the same. Its vocabulary is cut with its layers, so that the head has no larger
@@ -158,7 +158,7 @@ SHAPES: Mapping[str, Mapping[str, Any]] = {
     "lfm2": LFM2_1_2B,
 }
 HYBRIDS = {"qwen35": "Qwen3.5-0.8B", "lfm2": "LFM2-1.2B"}
-TITLES = {"smollm3": "SmolLM3-3B", "gemma4": "Gemma 4", "gpt-oss": "gpt-oss", "deepseek": "DeepSeek V3"}
+TITLES = {"gemma4": "Gemma 4", "gpt-oss": "gpt-oss", "deepseek": "DeepSeek V3"}
 TITLES |= HYBRIDS
 
 
@@ -168,8 +168,7 @@ class FamilyModel(Model):
 
     @property
     def shape(self) -> Mapping[str, Any]:
-        """Empty for a model with trained weights."""
-        return SHAPES.get(self.size, {})
+        return SHAPES[self.size]
 
     @property
     def is_hybrid(self) -> bool:
@@ -181,11 +180,11 @@ class FamilyModel(Model):
 
     @property
     def checkpoint(self) -> str:
-        return str(self.work / "random" / self.size) if self.shape else super().checkpoint
+        return str(self.work / "random" / self.size)
 
     @property
     def prompt_vocab(self) -> int:
-        return int(self.shape.get("vocab_size", super().prompt_vocab))
+        return int(self.shape["vocab_size"])
 
 
 def all_models(work: Path) -> list[FamilyModel]:

@@ -15,7 +15,7 @@ from baton.cli.bench.load import Workload
 from ops.bench.families.agreement import agreed
 from ops.bench.gguf import footprint, quality
 from ops.bench.gguf.models import TUNED_TYPES, GgufModel
-from ops.bench.suite.cases.catalog import CROWD, DECODE, PREFILL, against_peer
+from ops.bench.suite.cases.speeds import CROWD, DECODE, PREFILL, against_peer
 from ops.bench.suite.command import main
 from ops.bench.suite.models import Model
 from ops.bench.suite.peer import Peer
@@ -83,7 +83,7 @@ def compare(arguments: argparse.Namespace) -> None:
     def servers_of(model: Model) -> Servers:
         return Servers(model, peer, arguments.baton_flags, arguments.peer_flags)
 
-    fill_tables(arguments, all_cases(peer), TABLES, prepare, servers_of)
+    fill_tables(arguments, "gguf.md", all_cases(peer), TABLES, prepare, servers_of)
 
 
 if __name__ == "__main__":

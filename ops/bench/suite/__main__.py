@@ -1,10 +1,10 @@
-"""Compares Baton with llama.cpp on this machine (Linux), and writes the figures into docs/results.
+"""Compares Baton with llama.cpp and OpenVINO GenAI on this machine (Linux), for docs/results.
 
 Each result is printed and stored as it comes. The exit status is 1 if a case could not be measured.
 """
 
 import argparse
-import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -16,6 +16,7 @@ from ops.bench.suite import peer
 from ops.bench.suite.cases.catalog import all_cases
 from ops.bench.suite.command import common_parser, describe_run, main, select
 from ops.bench.suite.noise import Noise
+from ops.bench.suite.openvino import side as openvino
 from ops.bench.suite.report import write_report
 from ops.bench.suite.results import merge_result, read_results
 from ops.bench.suite.rounds import Case, Effort
@@ -36,33 +37,41 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--seconds",
         type=float,
-        default=math.inf,
-        help="cut a case's rounds to fit this time; one always runs",
+        default=30,
+        help="cut a case's rounds to fit this time; one always runs (default: 30)",
     )
+    add("--short", action="store_true", help="use smaller loads, which the tables mark as short")
+    add("--prepare", action="store_true", help="only build the peers and make the files that are kept")
     add("--no-save", action="store_true", help="only print the results")
     add("--report", action="store_true", help="only rewrite the tables and plots from the stored results")
     return parser
 
 
-def measure(cases: Sequence[Case], arguments: argparse.Namespace, stored: Path) -> list[str]:
-    """Runs the cases, and returns those that failed."""
-    run, llama, failed = describe_run(), peer.Peer(arguments.cache), []
+def prepare(cases: Sequence[Case], llama: peer.Peer) -> None:
     for model in dict.fromkeys(case.model for case in cases if case.needs_peer):
         llama.program("llama-server")
         llama.gguf(model)
+    if any(case.name in ("prefill", "clients") for case in cases):
+        openvino.environment(llama)
+
+
+def measure(cases: Sequence[Case], arguments: argparse.Namespace, stored: Path) -> list[str]:
+    """Runs the cases, and returns those that failed."""
+    run, llama, failed = describe_run(), peer.Peer(arguments.cache), []
+    effort = Effort(arguments.rounds, arguments.seconds, arguments.short)
     print(f"{run['cpu']}, {run['threads']} cores, {run['kernel_set']} kernels", flush=True)
     for model, own in groupby(cases, lambda case: case.model):
         with Servers(model, llama, arguments.baton_flags, arguments.peer_flags) as servers:
             for case in own:
-                noise = Noise()
+                noise, start = Noise(), time.monotonic()
                 try:
-                    result = case.run(servers, Effort(arguments.rounds, arguments.seconds))
+                    result = case.run(servers, effort)
                 except (SetupError, ModelError) as error:
                     print(f"{case.key:<26}FAILED: {error}", flush=True)
                     failed.append(case.key)
                     continue
                 result = replace(result, run=run | {"foreign_cores": round(noise.cores(), 3)} | result.run)
-                print(f"{case.key:<26}{result}", flush=True)
+                print(f"{case.key:<26}{result}; took {time.monotonic() - start:.0f} s", flush=True)
                 if not arguments.no_save:
                     merge_result(stored, case.key, result)
     return failed
@@ -78,6 +87,9 @@ def compare(arguments: argparse.Namespace) -> None:
         arguments.docs.mkdir(parents=True, exist_ok=True)
         read_results(stored)  # a damaged file is better found before the timings
     if not arguments.report:
+        prepare(cases, peer.Peer(arguments.cache))
+        if arguments.prepare:
+            return
         failed = measure(cases, arguments, stored)
     if not arguments.no_save:
         results = read_results(stored)

@@ -12,6 +12,7 @@ CHECKPOINTS = {
 TITLES = {"135m": "135M", "360m": "360M", "1.7b": "1.7B", "granite": "Granite MoE", "smollm3": "SmolLM3-3B"}
 PEER_FORMATS = {
     "bf16": "BF16",
+    "f16": "F16",
     "int8": "Q8_0",
     "int4": "Q4_0",
     "mxfp4": "MXFP4",

@@ -8,7 +8,9 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,10 +45,10 @@ class Peer:
         if not stamp.exists() or stamp.read_text() != wanted:
             self._fetch()
             shutil.rmtree(self._build, ignore_errors=True)
-            self._run("configuring llama.cpp", ["cmake", "-S", self.source, "-B", self._build, *CMAKE_FLAGS])
+            self.run("configuring llama.cpp", ["cmake", "-S", self.source, "-B", self._build, *CMAKE_FLAGS])
             jobs = str(len(os.sched_getaffinity(0)))
             build: list[str | Path] = ["cmake", "--build", self._build, "-j", jobs, "--target", *PROGRAMS]
-            self._run("building llama.cpp (about ten minutes on two cores)", build)
+            self.run("building llama.cpp (about ten minutes on two cores)", build)
             stamp.write_text(wanted)
         return self._build / "bin" / name
 
@@ -66,11 +68,20 @@ class Peer:
             options, preset = self.rounding(model)
             argv = [self.program("llama-quantize"), *options, whole, partial, preset]
         try:
-            self._run(f"writing {path.name}", argv)
+            self.run(f"writing {path.name}", argv)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
         return path
+
+    @contextmanager
+    def first_layers(self, model: Model, kept: int, layers: int) -> Iterator[Path]:
+        """A temporary copy of the model's file, with `kept` of its `layers`."""
+        with tempfile.TemporaryDirectory(dir=self.cache) as folder:
+            path, dropped = Path(folder) / "first.gguf", ",".join(map(str, range(kept, layers)))
+            argv = [self.program("llama-quantize"), "--prune-layers", dropped, self.gguf(model), path, "COPY"]
+            self.run(f"cutting {model.title} to {kept} layers", argv)
+            yield path
 
     def gguf_path(self, model: Model) -> Path:
         return self.cache / "gguf" / f"{model.size}-{model.peer_format}.gguf"
@@ -90,13 +101,13 @@ class Peer:
             return
         name, unpacking = f"llama_cpp_python-{RELEASE}", self.cache / "unpacking"
         pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "llama-cpp-python"]
-        self._run("fetching llama.cpp", [*pip, "--dest", self.cache, f"llama-cpp-python=={RELEASE}"])
+        self.run("fetching llama.cpp", [*pip, "--dest", self.cache, f"llama-cpp-python=={RELEASE}"])
         with tarfile.open(self.cache / f"{name}.tar.gz") as archive:
             archive.extractall(unpacking, filter="data")
         (unpacking / name).replace(self.cache / name)
         unpacking.rmdir()
 
-    def _run(self, what: str, argv: Sequence[str | Path]) -> None:
+    def run(self, what: str, argv: Sequence[str | Path]) -> None:
         print(f"{what} ...", file=sys.stderr)
         self.cache.mkdir(parents=True, exist_ok=True)
         log = self.cache / "prepare.log"

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median
 
 from baton.cli.plot import plot_speeds
+from ops.bench.suite.openvino import side as openvino
 from ops.bench.suite.results import Result
 from ops.bench.support.pages import median_and_range, table, write_regions
 
@@ -28,6 +29,22 @@ def peer_table(results: Iterable[Result]) -> str:
         sides = (median_and_range(side.samples, number) for side in (r.ours, r.other))
         rows.append([r.model, r.title, *sides, _ratio(r), len(r.ours.samples)])
     return table(["Model", "Load", "Baton, tokens/s", "llama.cpp, tokens/s", "Ratio", "Rounds"], rows)
+
+
+def _peer_figure(result: Result, name: str) -> str:
+    for side in (result.other, *result.slower):
+        if side.name == name:
+            return median_and_range(side.samples, number) + (", F16" if side.flags.startswith("F16") else "")
+    return "cannot load" if name in result.details.get("refusals", ()) else "not run"
+
+
+def _peers(results: Sequence[Result]) -> str:
+    names = ["llama.cpp", openvino.NAME]
+    rows = []
+    for r in results:
+        figures = [median_and_range(r.ours.samples, number), *(_peer_figure(r, name) for name in names)]
+        rows.append([r.model, r.title, *figures, _ratio(r), len(r.ours.samples)])
+    return table(["Model", "Load", "Baton", *names, "Ratio", "Rounds"], rows)
 
 
 def _bandwidth(results: Iterable[Result]) -> str:
@@ -86,7 +103,8 @@ def regions(results: Mapping[str, Result]) -> dict[str, str]:
 
     return {
         "machine": machine_note(results),
-        "peer": peer_table(of("peer")),
+        "peer": _peers(of("peer")),
+        **{name: _pairs(of(name)) for name in ("long", "chat", "auto")},
         "bandwidth": _bandwidth(of("peer")),
         **{name: _pairs(of(name)) for name in ("fast", "draft", "reuse", "grammar", "stages", "growth")},
         "memory": _memory(of("memory")),
@@ -124,8 +142,8 @@ def write_report(results: Mapping[str, Result], folder: Path) -> None:
     if not page.exists():
         page.write_text("# Performance\n")
     write_regions(page, regions(results))
-    if compared := [result for result in results.values() if result.table == "peer"]:
-        plot_ratios(compared, "Baton's speed over llama.cpp's", folder / "performance-ratios.png")
+    if compared := [result for result in results.values() if result.table in ("peer", "long", "chat")]:
+        plot_ratios(compared, "Baton's speed over the quickest peer's", folder / "performance-ratios.png")
     if rates := [r for r in results.values() if r.table in ("fast", "draft") and r.unit == "tokens/s"]:
         plot_ratios(rates, "Ratio of decode rates", folder / "performance-fast.png")
     for result in results.values():

@@ -35,6 +35,7 @@ class Result:
     other: Series
     details: dict[str, Any] = field(default_factory=dict)
     run: dict[str, Any] = field(default_factory=dict)  # the CPU, the versions and the date
+    slower: list[Series] = field(default_factory=list)  # the peers that `other` beat
 
     @property
     def ratio(self) -> float:
@@ -55,15 +56,22 @@ class Result:
         return f"disturbed: other programs used {cores:.2f} cores" if is_disturbed else ""
 
     def __str__(self) -> str:
-        sides = ", ".join(f"{side.name} {side.value:.4g}" for side in (self.ours, self.other))
+        sides = ", ".join(f"{side.name} {side.value:.4g}" for side in (self.ours, self.other, *self.slower))
         text = f"{sides} {self.unit}: {self.ratio:.2f}×"
         if self.disturbance:
             text += f" ({self.disturbance})"
         if (share := self.bandwidth_share) is not None:
             text += f"; {share:.0%} of {median(self.details['read_bytes_per_second']) / 1e9:.1f} GB/s"
+        for name, reason in self.details.get("refusals", {}).items():
+            text += f"; {name} cannot load it: {reason}"
         if note := self.details.get("note"):
             text += f"; {note}"
         return f"{text}; rounds: {len(self.ours.samples)}"
+
+
+def _result(case: dict[str, Any]) -> Result:
+    sides = {name: Series(**case[name]) for name in ("ours", "other")}
+    return Result(**case | sides | {"slower": [Series(**each) for each in case.get("slower", ())]})
 
 
 def read_results(path: Path) -> dict[str, Result]:
@@ -75,10 +83,7 @@ def read_results(path: Path) -> dict[str, Result]:
             raise SetupError(
                 f"{path} has version {stored['version']}, not {VERSION}; delete it and measure again."
             )
-        return {
-            key: Result(**case | {"ours": Series(**case["ours"]), "other": Series(**case["other"])})
-            for key, case in stored["cases"].items()
-        }
+        return {key: _result(case) for key, case in stored["cases"].items()}
     except (ValueError, TypeError, LookupError, AttributeError):
         raise SetupError(f"{path} is damaged; restore it, or delete it and measure again.") from None
 

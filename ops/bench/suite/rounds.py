@@ -20,6 +20,7 @@ PAUSE_SECONDS = 0.2  # for the threads of the side before to stop spinning
 class Effort:
     rounds: int
     seconds: float  # no round starts that would take a case past this, save its first
+    is_short: bool = False  # the loads that have a short form take it
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from baton.host.hardware import count_cores, usable_cores
 from baton.protocol.errors import SetupError
 from ops.bench.suite.cases import growth
 from ops.bench.suite.models import Model
+from ops.bench.suite.openvino.side import OpenVinoSide, Refusal, open_model
 from ops.bench.suite.peer import Peer
 from tests.support.servers import BATON, Endpoint, Program, free_port, wait_for
 
@@ -126,13 +127,31 @@ class Servers(ExitStack):
         return self._llama(["-np", "16", "-c", "16384"])
 
     @cached_property
+    def openvino(self) -> OpenVinoSide | Refusal:
+        side = open_model(self.peer, self.model, self)
+        if isinstance(side, OpenVinoSide):
+            side.time(WARM_UP)
+        return side
+
+    @cached_property
     def peer_caching(self) -> Side:
         """Its default cache and checkpoints. One slot is its best, since slots share no prefix."""
         return self._llama(["-np", "1", "-c", "4608"], caches=True)
 
     @cached_property
+    def default(self) -> Side:
+        """Baton with no flags."""
+        _ = self.loaded
+        argv = [*BATON, "serve", self.model.served, *self._baton_flags]
+        return self.launched(Launch("Baton", shlex.join(self._baton_flags), argv, self.environment()))
+
+    @cached_property
+    def peer_default(self) -> Side:
+        return self.launched(self._peer_command([self.peer.gguf(self.model)], []))
+
+    @cached_property
     def looking_up(self) -> Side:
-        """Baton's default speculation: lookup, and a request's `prediction`."""
+        """Speculation with no draft model: lookup, and a request's `prediction`."""
         _ = self.loaded
         return self._serve("Baton with lookup", [], speculate=True)
 
@@ -214,19 +233,26 @@ class Servers(ExitStack):
 
     def peer_launch(self, own: list[str], draft: Model | None = None, caches: bool = False) -> Launch:
         flags = ["-t", str(usable_cores()), *own, "-fa", "on", *([] if caches else PEER_NO_CACHE.split())]
-        flags += self._peer_flags
-        files = [
-            "-m",
-            str(self.peer.gguf(self.model)),
-            *(["-md", str(self.peer.gguf(draft))] if draft else []),
-        ]
-        argv = [str(self.peer.program("llama-server")), "--host", "127.0.0.1", *files, *flags]
-        return Launch("llama.cpp", f"{self.model.peer_format} {shlex.join(flags)}", argv, {})
+        return self._peer_command([self.peer.gguf(each) for each in (self.model, draft) if each], flags)
 
-    def launched(self, launch: Launch) -> Side:
+    def peer_long_launch(self, cache: str, file: Path) -> Launch:
+        """One slot that keeps its prompt, in the kind of KV cache that the flags of `cache` choose."""
+        return self._peer_command(
+            [file], ["-t", str(usable_cores()), "-np", "1", "-c", "4608", *cache.split()]
+        )
+
+    def launched(self, launch: Launch, stack: ExitStack | None = None) -> Side:
+        """It is stopped with `stack`, or else with the model's other servers."""
         program = launch.start(port := free_port())
-        self.callback(program.__exit__, None, None, None)
+        (stack or self).callback(program.__exit__, None, None, None)
         return self._ready(launch.name, launch.flags, port, [program])
+
+    def _peer_command(self, files: Sequence[Path], own: list[str]) -> Launch:
+        """`files` are the model's and then any draft model's."""
+        flags = [*own, *self._peer_flags]
+        named = [word for pair in zip(("-m", "-md"), map(str, files), strict=False) for word in pair]
+        argv = [str(self.peer.program("llama-server")), "--host", "127.0.0.1", *named, *flags]
+        return Launch("llama.cpp", f"{self.model.peer_format} {shlex.join(flags)}".rstrip(), argv, {})
 
     def _serve(self, name: str, own: list[str], speculate: bool = False) -> Side:
         return self.launched(self.baton_launch(name, own, speculate))

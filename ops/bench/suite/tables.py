@@ -1,4 +1,4 @@
-"""The run of a command that owns some tables of performance.md: its cases, a model at a time."""
+"""The run of a command that owns the tables of a page: its cases, a model at a time."""
 
 import argparse
 import math
@@ -25,7 +25,7 @@ def tables_parser(program: str, description: str | None, examples: str) -> argpa
     add = parser.add_argument
     add("cases", nargs="*", default=["*"], metavar="CASE", help=f"such as {examples}")
     add("--prepare", action="store_true", help="only build llama.cpp and make the files that are kept")
-    add("--write", action="store_true", help="store the results, and rewrite their tables in performance.md")
+    add("--write", action="store_true", help="store the results, and rewrite their tables")
     return parser
 
 
@@ -40,6 +40,7 @@ def regions(results: Mapping[str, Result], tables: Tables) -> dict[str, str]:
 
 def fill_tables(
     arguments: argparse.Namespace,
+    page: str,
     known: Sequence[Case],
     tables: Tables,
     prepare: Callable[[Sequence[Case]], None],
@@ -69,7 +70,7 @@ def fill_tables(
     if arguments.write:
         kept = read_results(stored)
         own = {case.key: kept[case.key] for case in known if case.key in kept}
-        write_regions(arguments.docs / "performance.md", regions(own, tables))
+        write_regions(arguments.docs / page, regions(own, tables))
     if failed:
         raise SetupError(f"not measured, so any stored figures are from before: {' '.join(failed)}")
 

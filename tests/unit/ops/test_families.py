@@ -29,7 +29,7 @@ class CountingPeer(FamilyPeer):
     def program(self, name):
         return self.source / name
 
-    def _run(self, what, argv):
+    def run(self, what, argv):
         self.steps.append(what.rpartition("-")[2])
         next(part for part in argv if str(part).endswith(".partial")).touch()
 

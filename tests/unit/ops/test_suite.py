@@ -8,7 +8,9 @@ from baton.protocol.errors import SetupError
 from ops.bench.suite.__main__ import compare, make_parser
 from ops.bench.suite.cases import growth
 from ops.bench.suite.cases.catalog import all_cases
+from ops.bench.suite.cases.speeds import against_best
 from ops.bench.suite.command import main, select
+from ops.bench.suite.models import Model
 from ops.bench.suite.report import regions
 from ops.bench.suite.results import Result, Series, merge_result, read_results
 from ops.bench.suite.rounds import Effort, alternate
@@ -27,7 +29,7 @@ RESULT = Result(
     "Decode",
     "tokens/s",
     Series("Baton", [12, 99, 1]),
-    Series("peer", [10] * 3),
+    Series("llama.cpp", [10] * 3),
     run=RUN,
 )
 
@@ -55,6 +57,20 @@ def test_a_timing_beside_other_programs_is_marked(cores, unit, marked):
         assert (f"disturbed: other programs used {cores:.2f} cores" in shown) == marked
 
 
+def test_the_ratio_is_to_the_quicker_peer_and_both_are_stored_and_shown(tmp_path):
+    peers = [Series("llama.cpp", [4]), Series("OpenVINO GenAI", [8], "F16 2026")]
+    result = against_best(Model("360m", "bf16"), "Prefill", Series("Baton", [12]), peers, "")
+    merge_result(tmp_path / "stored.json", "a", replace(result, run=RUN))
+    shown = regions(read_results(tmp_path / "stored.json"))["peer"]
+    assert "| 12.0 | 4.0 | 8.0, F16 | 1.50× |" in " ".join(shown.split())
+
+
+def test_a_peer_that_cannot_load_a_model_is_shown_so():
+    result = against_best(Model("granite", "int8"), "Prefill", RESULT.ours, [RESULT.other], "no experts")
+    assert "OpenVINO GenAI cannot load it: no experts" in str(result)
+    assert "| cannot load | 1.20× |" in " ".join(regions({"a": replace(result, run=RUN)})["peer"].split())
+
+
 def test_a_case_from_another_machine_is_named():
     results = {"a": replace(RESULT, run=RUN | {"cpu": "Another"}), "b": RESULT, "c": RESULT}
     usual, other = regions(results)["machine"].splitlines()
@@ -62,7 +78,9 @@ def test_a_case_from_another_machine_is_named():
 
 
 def test_cases_are_chosen_by_model_name_or_pattern():
-    chosen = select(all_cases(), ["360m-bf16", "granite*/prefill"], ["memory", "clients"])
+    chosen = select(
+        all_cases(), ["360m-bf16", "granite-int8/pre*"], ["memory", "clients", "chat-*", "auto-*"]
+    )
     assert [case.key for case in chosen] == ["360m-bf16/decode", "360m-bf16/prefill", "granite-int8/prefill"]
     with pytest.raises(SetupError, match="no case matches 'decod'"):
         select(all_cases(), ["decod"], [])
@@ -85,7 +103,7 @@ def test_the_report_keeps_the_prose_and_shows_the_ratio(tmp_path):
     compare(make_parser().parse_args(["--report", "--docs", str(tmp_path)]))
     text = page.read_text()
     assert text.startswith("Before.\n") and "\nAfter.\n" in text and "stale" not in text
-    assert "| 12.0 (1.0–99.0) | 10.0 (10.0–10.0) | 1.20× | 3 |" in " ".join(text.split())
+    assert "| 12.0 (1.0–99.0) | 10.0 (10.0–10.0) | not run | 1.20× | 3 |" in " ".join(text.split())
     assert "Measured on A CPU, 2 cores, avx2 kernels, with def." in text
     assert (tmp_path / "performance-ratios.png").read_bytes().startswith(b"\x89PNG")
     compare(make_parser().parse_args(["--report", "--docs", str(tmp_path)]))

@@ -1,84 +1,25 @@
 """Every case: its load and its two sides. Sides take turns, and each gives its median."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from baton.cli.bench.load import Workload
-from baton.host.hardware import measure_peaks, usable_cores
 from baton.model.checkpoint.reader import open_checkpoint
-from baton.protocol.errors import SetupError
-from ops.bench.suite.cases import context, fast, grammar, growth, quality, speculation
+from ops.bench.suite.cases import context, defaults, fast, grammar, growth, long_context, quality, speculation
+from ops.bench.suite.cases.speeds import CROWD, DECODE, PREFILL, against_peers, compare, decode, speed
 from ops.bench.suite.models import Model
 from ops.bench.suite.results import Result, Series
 from ops.bench.suite.rounds import PAUSE_SECONDS, Case, Effort, alternate
-from ops.bench.suite.servers import Servers, Side
+from ops.bench.suite.servers import Servers
 
-DECODE = Workload(1, 16, 64)
-LONG = Workload(1, 4000, 64)
-PREFILL = Workload(1, 512, 1)
-CROWD = Workload(16, 64, 64)
 SWEEP = (1, 2, 4, 8, 16)
-
-
-def speed(side: Side, load: Workload) -> float:
-    """Tokens/s: of the prompt where one token is asked for, of decode for one stream, else in total."""
-    time.sleep(PAUSE_SECONDS)
-    found = side.time(load)
-    if load.max_tokens == 1 and found.first_token_seconds:
-        return load.prompt_tokens / found.first_token_seconds.p50
-    rate = found.user_tokens_per_second if load.clients == 1 else found.total_tokens_per_second
-    if rate is None:
-        raise SetupError(f"{side.name} sent its whole reply at once, so it has no decode rate")
-    return rate
-
-
-def compare(
-    table: str,
-    title: str,
-    load: Workload,
-    model: Model,
-    sides: Sequence[Side],
-    effort: Effort,
-) -> Result:
-    for side in sides:
-        side.time(Workload(load.clients, 2, 2))  # touches every slot
-    samples = alternate([partial(speed, side, load) for side in sides], effort)
-    ours, other = (Series(side.name, own, side.flags) for side, own in zip(sides, samples, strict=True))
-    return Result(table, model.title, title, "tokens/s", ours, other)
-
-
-def against_peer(title: str, load: Workload, servers: Servers, effort: Effort) -> Result:
-    sides = [servers.baton, servers.peer_alone if load.clients == 1 else servers.peer_crowd]
-    return compare("peer", title, load, servers.model, sides, effort)
-
-
-def bytes_per_token(model: Model) -> int:
-    """The weights that one row reads: every layer's, less the experts not chosen, and the head."""
-    sizes = open_checkpoint(model.checkpoint).spec.weight_bytes(model.quant)
-    return sum(sizes.active) + sizes.head
+FORMATS = ("bf16", "int8", "int4")
 
 
 def packed_bytes(model: Model) -> int:
     spec = open_checkpoint(model.checkpoint).spec
     sizes = spec.weight_bytes(model.quant)
     return sizes.total - (sizes.embedding if spec.tied_head else 0)
-
-
-def read_bandwidth() -> float:
-    time.sleep(PAUSE_SECONDS)
-    return float(measure_peaks(usable_cores())["read_bytes_per_second"])
-
-
-def decode(servers: Servers, effort: Effort) -> Result:
-    """One stream against the peer, with the read bandwidth measured in each round."""
-    model, sides = servers.model, [servers.baton, servers.peer_alone]
-    timers = [partial(speed, side, DECODE) for side in sides]
-    bandwidths, *samples = alternate([read_bandwidth, *timers], effort)
-    ours, other = (Series(side.name, own, side.flags) for side, own in zip(sides, samples, strict=True))
-    details = {"bytes_per_token": bytes_per_token(model), "read_bytes_per_second": bandwidths}
-    return Result("peer", model.title, "Decode", "tokens/s", ours, other, details=details)
 
 
 def loading(servers: Servers, effort: Effort) -> Result:
@@ -128,8 +69,10 @@ def _table_rows(model: Model) -> list[Case]:
     return [
         Case(model, "memory", loading),
         Case(model, "decode", decode),
-        Case(model, "prefill", partial(against_peer, "Prefill", PREFILL)),
-        Case(model, "clients", partial(against_peer, "16 clients", CROWD)),
+        Case(model, "prefill", partial(against_peers, "Prefill", PREFILL)),
+        Case(model, "clients", partial(against_peers, "16 clients", CROWD)),
+        *(fast.crowd_cases(model) + long_context.cases(model) if model.format == "int8" else []),
+        *(defaults.cases(model) if is_bf16 else []),
         *([] if is_bf16 else [Case(model, "quality", lambda own, _: quality.measure(model, own.peer))]),
     ]
 
@@ -141,11 +84,10 @@ def all_cases() -> list[Case]:
     return [
         *_table_rows(whole),
         *_table_rows(middle),
-        Case(middle, "long", partial(against_peer, "Decode at 4,000 tokens", LONG)),
         Case(middle, "sweep", sweep),
         Case(middle, "stages", two_stages, needs_peer=False),
         Case(middle, "pinned", pinned_stages, needs_peer=False),
-        *fast.cases(middle),
+        Case(middle, "fast-first-token", fast.first_token, needs_peer=False),
         *context.cases(middle),
         *speculation.no_help_cases(middle),
         Case(middle, "grammar", grammar.measure, needs_peer=False),
@@ -156,7 +98,12 @@ def all_cases() -> list[Case]:
         *_table_rows(large),
         *speculation.cases(large),
         *(case for name in ("int8", "int4") for case in _table_rows(Model("1.7b", name))),
-        *_table_rows(Model("granite", "int8")),
+        *(
+            case
+            for size in ("granite", "smollm3")
+            for name in FORMATS
+            for case in _table_rows(Model(size, name))
+        ),
         Case(random, "context-time", lambda servers, _: growth.step_time(servers.context), needs_peer=False),
         Case(random, "context-memory", lambda servers, _: growth.memory(servers.context), needs_peer=False),
     ]

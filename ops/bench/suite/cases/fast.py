@@ -16,9 +16,9 @@ from ops.bench.suite.rounds import Case, Effort, repeat, shared_cases
 from ops.bench.suite.servers import Servers, Side
 from ops.bench.suite.streams import Stream, ask, connect, decode_rate, random_prompt
 
-STANDARD_STREAMS, STANDARD_TOKENS = 32, 128
+STANDARD_STREAMS, STANDARD_TOKENS = 32, 80
 PROMPT_TOKENS, FAST_TOKENS = 16, 64
-LEAD_CHUNKS = 40  # of each standard stream before the fast one joins; what is left outlasts it
+LEAD_CHUNKS = 24  # of each standard stream before the fast one joins; what is left outlasts it
 LONG_PROMPT, SHORT_PROMPT = 4000, 64
 GAP_SECONDS = (0.1, 0.9)
 IDLE_REQUESTS = 9
@@ -119,8 +119,5 @@ def first_token(servers: Servers, effort: Effort) -> Result:
     return Result("fast", servers.model.title, title, "ms", behind, idle, {"note": note})
 
 
-def cases(model: Model) -> list[Case]:
-    return [
-        *shared_cases(model, ["fast-standard", "fast-idle", "fast-total"], in_a_crowd, needs_peer=False),
-        Case(model, "fast-first-token", first_token, needs_peer=False),
-    ]
+def crowd_cases(model: Model) -> list[Case]:
+    return shared_cases(model, ["fast-standard", "fast-idle", "fast-total"], in_a_crowd, needs_peer=False)

@@ -68,7 +68,7 @@ def _draft_counts(side: Side) -> tuple[int, int]:
     return sum(p["accepted"] for p in pipelines), sum(p["drafted"] for p in pipelines)
 
 
-def _settled_draft_counts(side: Side) -> tuple[int, int]:
+def settled_draft_counts(side: Side) -> tuple[int, int]:
     time.sleep(STATUS_SECONDS)
     return _draft_counts(side)
 
@@ -105,7 +105,7 @@ def rename(servers: Servers, effort: Effort) -> dict[str, Result]:
     counts = defaultdict(list)
 
     def one_round() -> None:
-        before = _settled_draft_counts(lookup.side)
+        before = settled_draft_counts(lookup.side)
         for own, other in ((lookup, plain), (prediction, peer)):
             for arm in (own, other):
                 arm.rounds.append([])
@@ -146,9 +146,9 @@ def open_prompts(name: str, temperature: float, servers: Servers, effort: Effort
             for arm in arms[:: -1 if index % 2 else 1]:
                 _chat(arm, prompt, temperature)
 
-    before = _settled_draft_counts(draft.side)
+    before = settled_draft_counts(draft.side)
     repeat(one_round, effort)
-    note = acceptance([(before, _settled_draft_counts(draft.side))])
+    note = acceptance([(before, settled_draft_counts(draft.side))])
     check_same_text(draft.replies, plain.replies)
     title = f"Draft model at temperature {temperature}" if temperature else "Draft model, greedy"
     return {
@@ -176,9 +176,9 @@ def no_help(
 
     for arm in (ours, plain):
         arm.side.time(Workload(load.clients, 2, 2))
-    before = _settled_draft_counts(ours.side)
+    before = settled_draft_counts(ours.side)
     repeat(one_turn, replace(effort, rounds=effort.rounds * pairs))
-    note = acceptance([(before, _settled_draft_counts(ours.side))])
+    note = acceptance([(before, settled_draft_counts(ours.side))])
     check_same_text(ours.replies, plain.replies)
     if len(ours.rounds) > 1:
         error = standard_error(ours.series.samples, plain.series.samples)
