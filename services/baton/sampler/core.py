@@ -64,6 +64,7 @@ class Sampler:
         if len(slots) < len(chunks) or not slots <= self._sequences.keys():
             raise ValueError("a step names a slot twice, or one that was not admitted")
         self._await_grammars(chunks, ADMISSION_WAIT if step.admitted else 0.0)
+        has_first_token = any(self._sequences[slot].awaits_first_token for slot in slots)
         answers = self._pick(chunks, step.residual)
 
         sampled = SampledStep()
@@ -96,7 +97,13 @@ class Sampler:
         drafts = {}
         if proposing:
             began = self._clock()
-            drafts = self._proposer.propose(proposing, step.min_acceptance, step.token_rate)
+            drafts = self._proposer.propose(
+                proposing,
+                step.min_acceptance,
+                step.token_rate,
+                has_first_token=has_first_token,
+                has_prefill=len(chunks) < len(step.chunks),
+            )
             sampled.drafting = self._clock() - began
         for slot, new, finished, deferred in results:
             draft, acceptance = drafts.get(slot, NO_DRAFT)

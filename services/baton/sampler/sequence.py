@@ -38,6 +38,10 @@ class SampledSequence:
         self.not_finite = False  # the model's next row was, which ends it too
         self._masks: list[bytes] = []  # of the rows that are being asked for new tokens
 
+    @property
+    def awaits_first_token(self) -> bool:
+        return self.length == self.prompt_length
+
     def poll_guide(self) -> None:
         """Take the pending guide if it has become ready, or its fault."""
         if self.pending_guide is None or not self.pending_guide.done():

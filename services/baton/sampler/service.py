@@ -3,13 +3,11 @@
 import asyncio
 import time
 from dataclasses import replace
-from functools import cached_property
 
 import structlog
 
-from baton.backends.footprint import page_bytes
-from baton.backends.interface import Head, Layers
-from baton.backends.load import fingerprint, load_head, load_layers, resolve
+from baton.backends.interface import Head
+from baton.backends.load import fingerprint, load_head
 from baton.bus.interface import Bus, StreamWrite
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.reader import open_checkpoint
@@ -18,10 +16,7 @@ from baton.protocol.keys import BusKeys
 from baton.protocol.leases import FileVersions, Placement, Role
 from baton.protocol.messages import Delivery, Step, StepResult
 from baton.sampler.core import Sampler
-from baton.sampler.drafting.compatibility import check_draft
-from baton.sampler.drafting.draft_model import DraftModel
-from baton.sampler.drafting.draft_slots import STATE_SLOTS, draft_state_bytes
-from baton.sampler.drafting.precision import draft_precision
+from baton.sampler.drafting.weights import DraftWeights
 from baton.sampler.grammar.compiler import GrammarCache
 from baton.sampler.options import SamplerOptions
 from baton.worker.reopening import open_like, versions_of
@@ -51,9 +46,8 @@ class _SamplerWorker:
         """`versions_of` reads the tokenizer now, so a grammar that comes later gets this model's."""
         options = self._options
         versions = versions_of(source, options.revision)
-        draft = _DraftWeights(options.draft, source, options) if options.draft else None
-        sizes = {"draft": draft.bytes, "draft_page": draft.page_bytes} if draft else {}
-        hardware = self._hardware.model_copy(update=sizes)
+        draft = DraftWeights(source, options, self._runtime)
+        hardware = draft.offer(self._hardware)
         self.identity = WorkerIdentity(
             source.fingerprint, fingerprint(source, self._runtime), versions, hardware
         )
@@ -70,7 +64,8 @@ class _SamplerWorker:
         if self._head is None:  # not sooner: the stages start to load only once this worker is announced
             self._head = load_head(self._source, self._runtime)
         spec = self._source.spec
-        draft = self._draft.begin(placement, spec.vocab) if self._draft else None
+        draft = self._draft.begin(placement)
+        self.identity = replace(self.identity, hardware=self._draft.offer(self._hardware))
         sampler = Sampler(
             self._head, spec.hidden, placement.context, time.perf_counter, draft, self._grammars
         )
@@ -91,27 +86,3 @@ class _SamplerWorker:
             return writes
 
         return handle
-
-
-class _DraftWeights:
-    """A draft model's weights, which are kept from epoch to epoch."""
-
-    def __init__(self, name: str, target: Checkpoint, options: SamplerOptions) -> None:
-        self._source = source = open_checkpoint(name)
-        check_draft(target.name, name, target.commit)
-        quant = draft_precision(source, options.draft_quant)
-        self._runtime = resolve(replace(runtime_of(options), quant=quant, sparse=0))
-        weights = source.weight_bytes(quant).on(native=self._runtime.backend == "native")
-        self.bytes = weights.total + draft_state_bytes(source.spec)
-        # Its sliding layers go by the full layers' page numbers, and so keep every position.
-        self.page_bytes = sum(page_bytes(source.spec, torch=self._runtime.backend == "torch"))
-
-    @cached_property
-    def _loaded(self) -> tuple[Layers, Head]:
-        source, runtime = self._source, self._runtime
-        return load_layers(source, range(len(source.spec.layers)), runtime), load_head(source, runtime)
-
-    def begin(self, placement: Placement, target_vocab: int) -> DraftModel:
-        layers, head = self._loaded
-        layers.reserve(placement.pages, state_slots=STATE_SLOTS)
-        return DraftModel(layers, head, self._source.spec, target_vocab, time.perf_counter)

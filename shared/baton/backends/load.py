@@ -94,12 +94,13 @@ def load_layers(checkpoint: Checkpoint, layers: range, runtime: Runtime) -> Laye
     return TorchLayers(_as_served(checkpoint, runtime), layers, runtime)
 
 
-def load_head(checkpoint: Checkpoint, runtime: Runtime) -> Head:
+def load_head(checkpoint: Checkpoint, runtime: Runtime, quant: str | None = None) -> Head:
+    """`quant` gives a native head another precision than goes with the runtime's."""
     runtime = resolve(runtime)
     if runtime.backend == "native":
         from baton.backends.native.head import NativeHead
 
-        return NativeHead(_as_served(checkpoint, runtime), runtime)
+        return NativeHead(_as_served(checkpoint, runtime), runtime, quant)
     from baton.backends.torch.head import TorchHead
 
     return TorchHead(_as_served(checkpoint, runtime), runtime)

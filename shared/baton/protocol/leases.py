@@ -41,6 +41,8 @@ class WorkerHardware(BusRecord):
     process: Serial = 0  # bytes that the process itself held before it loaded any weights
     draft: Serial = 0  # bytes of a sampler's draft model
     draft_page: Serial = 0  # and of one page of that model's KV cache
+    draft_name: str = ""
+    draft_optional: bool = False  # nobody asked for it, so it is used only if there is memory to spare
     speed: Annotated[float, Field(gt=0)] = 1.0  # billions of weights a second, in a product of a few rows
     maps: bool = True  # on the native back end, its experts and tables are mapped from files
 
@@ -72,6 +74,7 @@ class Placement(BusRecord):
     window_pages: Count = 0  # of the sliding layers, which number theirs apart; 0 if no layer slides
     state_slots: Count = 0  # of the recurrent layers, for sequences and snapshots; 0 if there are none
     paged: bool = False  # the stages cannot hold all their mapped weights, and read some from disk
+    drafts: bool = True  # the sampler may load its draft model
 
     @property
     def workers(self) -> list[str]:

@@ -16,7 +16,7 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.model.sparse import budget_in
 from baton.protocol.sampling import Sampling
-from baton.sampler import service as sampler
+from baton.sampler.drafting import weights
 from tests.support import direct
 from tests.support.mesh import empty_mesh, running_mesh
 from tests.support.servers import serve
@@ -98,8 +98,8 @@ async def test_preemption_and_recycled_pages_change_no_bit(bus, model, plain):
 
 @pytest.mark.parametrize("drafter", ["prediction", "draft model"])
 async def test_rejected_guesses_leave_no_trace(bus, model, plain, drafter, monkeypatch, free_drafts):
-    loaded, load = [], sampler.load_layers
-    monkeypatch.setattr(sampler, "load_layers", lambda *args: loaded.append(args[-1]) or load(*args))
+    loaded, load = [], weights.load_layers
+    monkeypatch.setattr(weights, "load_layers", lambda *args: loaded.append(args[-1]) or load(*args))
     jobs, drafting = JOBS, {"draft": str(model)}
     if drafter == "prediction":
         guesses = [tuple(5 if t.position % 13 == 0 else t.id for t in tokens) for tokens, _ in plain]

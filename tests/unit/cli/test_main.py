@@ -122,7 +122,7 @@ def test_settings_survive_the_trip_to_a_child(model, monkeypatch):
         ("batcher", "", {"speculate": "on", "fast_slots": 4, "standard_share": 0.25}),
         ("batcher", "--speculate off --fast-slots 0", {"speculate": "off", "fast_slots": 0}),
         ("batcher", "--standard-share 0.5", {"standard_share": 0.5}),
-        ("sampler", "", {"draft": None, "draft_quant": None}),
+        ("sampler", "", {"draft": "auto", "draft_quant": None}),
         ("sampler", "--draft small --draft-quant int4", {"draft": "small", "draft_quant": "int4"}),
     ],
 )

@@ -1,13 +1,18 @@
 """From a roster to a placement, and from a later roster to a verdict on it. No I/O."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, count, pairwise
 
 from baton.backends.footprint import activation_bytes, slot_bytes
 from baton.batcher.cache.pages import pages_for
 from baton.batcher.cache.pools import PagePools
+from baton.batcher.forming.optional_draft import (
+    has_room_to_draft,
+    least_pages_beside_draft,
+    without_optional_draft,
+)
 from baton.batcher.forming.placement import (
     KV_SHARE,
     PAGED_KV_SHARE,
@@ -129,7 +134,8 @@ def form(
     reasons = [
         f"waiting for workers: {len(stages)} of {options.stages} stages, {len(samplers[:1])} of 1 sampler"
     ]
-    for sampler in samplers:
+    for offering in samplers:
+        sampler = without_optional_draft(offering)
         alike = [each for each in stages if each.fingerprint == sampler.fingerprint]
         fewest = min(options.stages, len(alike)) if settle else options.stages
         stage_sets = list(_stage_sets(alike, fewest, len(model.spec.cuts)))
@@ -146,7 +152,9 @@ def form(
                 memory = _usable_memory(chosen, sampler, roster, lowered, model)
                 placement = _try_placement(chosen, sampler, memory, lowered, model, epoch, attempt)
                 if placement and not (awaits and placement.paged and placement.context < promised):
-                    return placement
+                    if sampler is offering:
+                        return placement
+                    return _with_draft(placement, chosen, offering, roster, lowered, model, attempt)
         if stage_sets:
             room = sum(_usable_memory(alike, sampler, roster, lowered, model))
             weights = sum(sizes.resident(native=native, paged=may_page)) + sizes.embedding
@@ -306,6 +314,27 @@ def _try_placement(
         state_slots=pools.state_slots(pages),
         paged=attempt.paged,
     )
+
+
+def _with_draft(
+    plain: Placement,
+    stages: list[WorkerLease],
+    sampler: WorkerLease,
+    roster: Roster,
+    options: BatcherOptions,
+    model: CheckpointSummary,
+    attempt: _Attempt,
+) -> Placement:
+    """The placement with the sampler's optional draft model, if `plain` can spare the memory."""
+    head = model.sizes[quant_in(sampler.fingerprint)].head
+    if not plain.paged and has_room_to_draft([each.hardware for each in stages], sampler.hardware, head):
+        least = least_pages_beside_draft(plain, is_stated=bool(options.kv_memory))
+        memory = _usable_memory(stages, sampler, roster, options, model)
+        attempt = replace(attempt, least_pages=least)
+        drafting = _try_placement(stages, sampler, memory, options, model, plain.epoch, attempt)
+        if drafting and drafting.pages >= least:
+            return drafting
+    return plain.model_copy(update={"drafts": False})
 
 
 def could_grow(placement: Placement, roster: Roster, options: BatcherOptions) -> bool:

@@ -45,6 +45,8 @@ def render(mesh: dict[str, Any]) -> str:
             line += f" ({pipeline['reason']})"
         if pipeline["pages"]:
             line += ", context {context} tokens".format_map(pipeline)
+        if draft := pipeline.get("draft"):
+            line += f", drafts from {'a rounded copy' if draft == pipeline['model'] else draft}"
         if pipeline["pages"] and counted:
             line += ", {pages_used} of {pages} KV pages in use".format_map(pipeline)
             line += ", {pages_cached} cached".format_map(pipeline)

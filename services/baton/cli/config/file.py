@@ -14,6 +14,7 @@ from baton.cli.config.flags import UsageError, values_in
 from baton.cli.config.settings import SERVER_WIDE, ServeSettings
 from baton.model.checkpoint.model_name import ModelName
 from baton.protocol.errors import SetupError
+from baton.sampler.options import DRAFT_WORDS
 from baton.text.toml_file import read_toml
 
 KEYS = tuple(name for name in ServeSettings.model_fields if name != "config")
@@ -25,6 +26,7 @@ PLURALS = {
 }
 # Words that are far from a key's spelling and near its meaning.
 MEANT = {"name": "model", "id": "model", "path": "model", "context": "max_context", "redis": "bus"}
+SWITCHES = {"speculate": 'is "on" or "off"', "draft": 'is "auto", "off" or a model'}
 EXAMPLE = 'Each model needs a line [[models]], and under it model = "NAME".'
 
 
@@ -87,11 +89,11 @@ def _read_table(given: dict[str, Any], source: str, folder: Path) -> ConfigTable
         annotation = ServeSettings.model_fields[name].annotation
         # pydantic would read true as 1.
         if isinstance(value, bool) and annotation is not bool:
-            advice = 'is "on" or "off"' if name == "speculate" else "cannot be true or false"
-            raise UsageError(f"{source}: `{key}` {advice}.")
+            raise UsageError(f"{source}: `{key}` {SWITCHES.get(name, 'cannot be true or false')}.")
         if name == "api_key" and value == []:
             raise UsageError(f"{source}: `{key}` names no key. Give one, or leave the setting out.")
-        if (is_file := Path in values_in(annotation)) or name in ("model", "draft"):
+        is_model = name == "model" or (name == "draft" and value not in DRAFT_WORDS)
+        if (is_file := Path in values_in(annotation)) or is_model:
             if not (isinstance(value, str) and value.strip() and value.isprintable()):
                 raise UsageError(
                     f"{source}: `{key}` must be one line of text. A backslash needs single quotes."

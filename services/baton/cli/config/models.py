@@ -14,11 +14,12 @@ from baton.cli.config.flags import UsageError, read_settings
 from baton.cli.config.settings import ServeSettings, variable
 from baton.gateway.options import as_list
 from baton.model.checkpoint.model_name import ModelName
+from baton.sampler.options import DRAFT_WORDS
 from baton.worker.options import DEFAULT_MODEL
 
 MOST_MODELS = 64
 # These suit one model alone, so outside a table they are the first one's. The others get the value here.
-FIRST_ONLY: dict[str, Any] = {"alias": [], "chat_template": None, "draft": None, "revision": None}
+FIRST_ONLY: dict[str, Any] = {"alias": [], "chat_template": None, "draft": "auto", "revision": None}
 
 
 def read_serve(arguments: Mapping[str, Any]) -> ServeSettings:
@@ -40,9 +41,12 @@ def read_serve(arguments: Mapping[str, Any]) -> ServeSettings:
         raise UsageError(f"{len(tables)} models are named, and the limit is {MOST_MODELS}.")
     _refuse_repeats(tables)
 
+    first_only = dict(FIRST_ONLY)
+    if ({"draft": "auto"} | config.top.values | variables | flags)["draft"] in DRAFT_WORDS:
+        del first_only["draft"]  # these suit any model
     models: list[ServeSettings] = []
     for table in tables:
-        withheld = FIRST_ONLY if models else {}
+        withheld = first_only if models else {}
         given = {name: value for name, value in flags.items() if name not in withheld}
         overridden = {*flags, *variables} - {*withheld, "model"}
         filed = {name: (value, config.top.source) for name, value in config.top.values.items()}

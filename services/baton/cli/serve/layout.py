@@ -16,12 +16,14 @@ from baton.cli.config.settings import (
     ServiceSettings,
     StageSettings,
 )
-from baton.cli.serve.memory_shares import PipelineDevices, share_memory
+from baton.cli.serve.memory_shares import PipelineDevices, share_memory, without_unaffordable_drafts
 from baton.gateway.options import OtherModel
 from baton.host.hardware import usable_cores
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
+from baton.sampler.drafting.choice import find_tensors
 from baton.sampler.drafting.compatibility import check_draft
+from baton.sampler.options import DRAFT_WORDS
 from baton.worker.runtime import runtime_of
 
 S = TypeVar("S", bound=ServiceSettings)
@@ -68,22 +70,12 @@ def _decide_for_model(settings: ServeSettings) -> dict[str, Any]:
     for device in dict.fromkeys(devices):
         backend = runtime_of(settings.model_copy(update={"device": device, "backend": backend})).backend
 
-    if settings.draft:
+    if settings.draft not in DRAFT_WORDS:
         check_draft(settings.model, settings.draft, settings.revision)
-        _fetch(settings.draft)
+        find_tensors(open_checkpoint(settings.draft))
 
     threads = settings.threads or max(1, usable_cores() // replicas)
     return {"stages": stages, "backend": backend, "threads": threads}
-
-
-def _fetch(name: str) -> None:
-    """Asking for a tensor downloads its shard and checks its shape, and reads none of its weights."""
-    checkpoint = open_checkpoint(name)
-    for index in range(len(checkpoint.spec.layers)):
-        checkpoint.layer(index)
-    checkpoint.embedding()
-    checkpoint.final_norm()
-    checkpoint.head()
 
 
 def _settings_for(kind: type[S], settings: ServeSettings, **own: Any) -> S:
@@ -100,6 +92,7 @@ def lay_out(settings: ServeSettings) -> ServiceLayout:
             of += f" of {model.model}" if len(settings.models) > 1 else ""
             dealt = (devices[(replica * stages + rank) % len(devices)] for rank in range(stages))
             pipelines[of] = PipelineDevices(model, tuple(dealt))
+    pipelines = dict(zip(pipelines, without_unaffordable_drafts(list(pipelines.values())), strict=True))
     limits = share_memory(list(pipelines.values()))
 
     workers: dict[str, ServiceSettings] = {}

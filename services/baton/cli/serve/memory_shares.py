@@ -9,8 +9,10 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+
+import structlog
 
 from baton.backends.footprint import activation_bytes
 from baton.batcher.cache.pools import PagePools
@@ -21,8 +23,8 @@ from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.spec import ModelSpec
 from baton.protocol.errors import SetupError
-from baton.sampler.drafting.draft_slots import draft_state_bytes
-from baton.sampler.drafting.precision import draft_precision
+from baton.sampler.drafting.choice import DraftChoice, choose_draft
+from baton.worker.runtime import runtime_of
 
 SHORT_CONTEXT = 128  # beyond it, activations grow in step with the context
 PROCESS_BYTES = {"native": 128 << 20, "torch": 512 << 20}  # a worker before it loads any weights
@@ -41,6 +43,18 @@ class PipelineDevices:
     def spec(self) -> ModelSpec:
         return self._checkpoint.spec
 
+    @cached_property
+    def draft(self) -> DraftChoice | None:
+        """What its sampler will choose."""
+        runtime = runtime_of(self.settings.model_copy(update={"device": self.devices[-1]}))
+        chosen = choose_draft(self._checkpoint, self.settings, runtime)
+        return chosen if isinstance(chosen, DraftChoice) else None
+
+    def wanted_share(self) -> int:
+        """The bytes beyond its claims that its longest context needs, unless an operator has sized it."""
+        is_sized = self.settings.memory or self.settings.kv_memory
+        return 0 if is_sized else len(self.devices) * sum(self._for_context())
+
     def claim(self, rank: int, *, paged: bool) -> tuple[int, int]:
         """The bytes for a stage's weights and KV, and for all else, a sampler beside it included.
 
@@ -49,13 +63,7 @@ class PipelineDevices:
         settings, stages = self.settings, len(self.devices)
         weights, native = self._checkpoint.weight_bytes(settings.quant), settings.backend == "native"
         weights = weights if settings.packed_cache == "on" else weights.unmapped()
-        sampler = weights.head
-        if settings.draft:
-            draft = open_checkpoint(settings.draft)
-            sampler += (
-                draft.weight_bytes(draft_precision(draft, settings.draft_quant)).on(native=native).total
-            )
-            sampler += draft_state_bytes(draft.spec)
+        sampler = weights.head + (self.draft.bytes if self.draft else 0)
         layers = weights.resident(native=native, paged=paged)
         stage = (sum(layers) + (settings.kv_memory or 0)) // stages
         stage += weights.embedding if rank == 0 else 0
@@ -64,15 +72,45 @@ class PipelineDevices:
 
     def for_attention(self, share: int) -> int:
         """How much of a stage's share the activations take, at the longest context that the rest can hold."""
+        growth, cache = self._for_context()
+        return min(growth, share * growth // max(1, growth + cache))
+
+    def _for_context(self) -> tuple[int, int]:
+        """What the longest context adds to each stage: in activations, and in KV cache."""
         context = min(self.spec.context, self.settings.max_context or self.spec.context)
         growth = max(0, self._activations(context) - self._activations(SHORT_CONTEXT))
         pools = PagePools(self.spec, context, torch=self.settings.backend == "torch")
-        cache = pools.size(pools.context_pages) // len(self.devices)
-        return min(growth, share * growth // max(1, growth + cache))
+        return growth, pools.size(pools.context_pages) // len(self.devices)
 
     def _activations(self, context: int) -> int:
         torch, gpu = self.settings.backend == "torch", set(self.settings.devices) != {"cpu"}
         return activation_bytes(self.spec, self.settings.max_step_rows, context, torch=torch, gpu=gpu)
+
+
+def without_unaffordable_drafts(pipelines: Sequence[PipelineDevices]) -> list[PipelineDevices]:
+    """Gives up optional draft models, the largest first, until every pipeline has room for its context."""
+    kept = list(pipelines)
+    sharing = [index for index, each in enumerate(kept) if set(each.devices) == {"cpu"}]
+    if len(sharing) < 2:  # a lone pipeline's batcher decides
+        return kept
+    optional = {index: draft.bytes for index in sharing if (draft := kept[index].draft) and draft.optional}
+    if not optional:
+        return kept
+    claims = (kept[i].claim(rank, paged=False) for i in sharing for rank in range(len(kept[i].devices)))
+    shares = [share for index in sharing if (share := kept[index].wanted_share())]  # which are even
+    lacking = sum(map(sum, claims)) + len(shares) * max(shares, default=0) - free_memory("cpu")
+    for index in sorted(optional, key=optional.__getitem__, reverse=True):
+        if lacking < 0:
+            break
+        lacking -= optional[index]
+        settings = kept[index].settings
+        structlog.get_logger().info(
+            "no memory can be spared for a draft model",
+            model=settings.model,
+            memory_mb=optional[index] // 10**6,
+        )
+        kept[index] = replace(kept[index], settings=settings.model_copy(update={"draft": "off"}))
+    return kept
 
 
 def share_memory(pipelines: Sequence[PipelineDevices]) -> list[list[int | None]]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from baton.gateway.mesh.ledger import ReadyPipeline
-from baton.protocol.leases import BatcherLease, Lease, Roster, WorkerLease
+from baton.protocol.leases import BatcherLease, Lease, Placement, Roster, WorkerLease
 
 
 def ready_pipelines(roster: Roster) -> list[ReadyPipeline]:
@@ -83,12 +83,20 @@ def describe(roster: Roster) -> dict[str, Any]:
                 "model": batcher.model,
                 "state": batcher.state,
                 "reason": batcher.reason,
+                "draft": _draft_of(batcher.placement, roster),
             }
             | {name: getattr(batcher.placement, name, None) for name in _PLACEMENT_FIELDS}
             | batcher.load.model_dump(exclude={"hops"})
             for batcher in batchers
         ],
     }
+
+
+def _draft_of(placement: Placement | None, roster: Roster) -> str | None:
+    samplers = (
+        each for each in roster.workers if placement and placement.drafts and each.id == placement.sampler
+    )
+    return next((each.hardware.draft_name for each in samplers), None) or None
 
 
 def without_counts(status: dict[str, Any]) -> dict[str, Any]:
@@ -116,5 +124,5 @@ _PLACEMENT_FIELDS = (
 )
 _LAYOUT_FIELDS = {
     *("id", "host", "pid", "model", "role", "pipeline", "layers", "state", "reason"),
-    *("device", "threads", "speed", "name", "batcher", "recoveries", *_PLACEMENT_FIELDS),
+    *("device", "threads", "speed", "name", "batcher", "draft", "recoveries", *_PLACEMENT_FIELDS),
 }

@@ -2,13 +2,15 @@
 
 It samples with each request's own settings and noise, so it tends to agree with the target at any
 temperature. A round runs only if the tokens that it is expected to gain outweigh its time, so under load the
-model computes nothing, and catches up later.
+model computes nothing, and catches up later. Catching up, as on a prompt, must be repaid by the tokens that
+are still to come, and is spread over steps so that no stream stalls.
 """
 
 import math
 from bisect import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -17,7 +19,8 @@ from baton.model.spec import PAGE_TOKENS, ModelSpec
 from baton.protocol.sampling import Sampling
 from baton.protocol.state import MAX_TENTATIVE_ROWS
 from baton.sampler.acceptance import AcceptanceRates, Draft
-from baton.sampler.drafting.draft_cache import DraftCacheState, PageHashes
+from baton.sampler.drafting.draft_cache import DraftCacheState
+from baton.sampler.drafting.draft_pages import DraftPagePool
 from baton.sampler.drafting.draft_slots import DraftSlotPool
 from baton.sampler.sequence import SampledSequence
 
@@ -28,20 +31,38 @@ OVERALL_PRIOR = 0.7  # the prior for a token not yet made
 # For each step without a round, estimates move this far in favour of one: only a round can correct them.
 RECOVERY = 0.01
 
-CATCH_UP_ROWS = 256  # in one step
-CATCH_UP_STEPS = 64  # at most, over which catching up must repay its time
+# In one step, catching up takes the longer of these seconds and these plain steps, within these rows.
+CATCH_UP_SECONDS, CATCH_UP_STEPS = 0.1, 2
+LEAST_CATCH_UP_ROWS, CATCH_UP_ROWS = 64, 256
+# A reply is expected to go on for this many tokens, or for twice as many as it has had, if its limit allows.
+HORIZON = 96
+
+
+class DraftRecord:
+    """How often the draft model has been right: for each bucket, and over all."""
+
+    def __init__(self, priors: Sequence[float] = PRIORS, overall: float = OVERALL_PRIOR) -> None:
+        self.rates, self.overall = AcceptanceRates(priors), AcceptanceRates([overall])
+
+    def learn(self, bucket: int, right: bool) -> None:
+        self.rates.learn(bucket, right)
+        self.overall.learn(0, right)
 
 
 class DraftState:
-    """The draft model's state for one sequence."""
+    """The draft model's state for one sequence. It starts from the `earlier` record, and adds to that."""
 
-    def __init__(self, sequence: SampledSequence, vocab: int, cache: DraftCacheState) -> None:
+    def __init__(
+        self, sequence: SampledSequence, vocab: int, cache: DraftCacheState, earlier: DraftRecord
+    ) -> None:
         self.sequence = sequence
         self.cache = cache
         bias = tuple(each for each in sequence.sampling.logit_bias if each[0] < vocab)
         self.sampling = sequence.sampling.model_copy(update={"logprobs": 0, "logit_bias": bias})
-        self.rates = AcceptanceRates(PRIORS)
-        self.overall = AcceptanceRates([OVERALL_PRIOR])
+        # A sequence that defeats the model must not keep the next from trying it.
+        self._prior = max(OVERALL_PRIOR, earlier.overall.of[0])
+        priors = [max(each) for each in zip(PRIORS, earlier.rates.of, strict=True)]
+        self.record, self._earlier = DraftRecord(priors, self._prior), earlier
         self.untested: list[tuple[int, int, int]] = []  # the last draft: position, token and bucket
 
     def learn(self) -> None:
@@ -50,12 +71,13 @@ class DraftState:
             if position >= self.sequence.length:
                 break
             right = bool(self.sequence.tokens[position] == token)
-            self.rates.learn(bucket, right)
-            self.overall.learn(0, right)
+            self.record.learn(bucket, right)
+            self._earlier.learn(bucket, right)
             if not right:
                 break
-        if not self.untested and self.overall.of[0] < OVERALL_PRIOR:
-            self.overall.of[0] += (OVERALL_PRIOR - self.overall.of[0]) * RECOVERY
+        overall = self.record.overall.of
+        if not self.untested and overall[0] < self._prior:
+            overall[0] += (self._prior - overall[0]) * RECOVERY
         self.untested = []
 
 
@@ -77,7 +99,15 @@ class GrowingDraft:
     @property
     def next_acceptance(self) -> float:
         """The probability of acceptance that its next token is expected to have."""
-        return (self.acceptance[-1] if self.acceptance else 1.0) * self.state.overall.of[0]
+        return (self.acceptance[-1] if self.acceptance else 1.0) * self.state.record.overall.of[0]
+
+    def prospect(self, price: float) -> float:
+        """The tokens that drafts would gain over the rest of the reply, if each draft token costs `price`."""
+        sequence, rate = self.state.sequence, self.state.record.overall.of[0]
+        repaid = list(takewhile(lambda each: each > price, (rate**n for n in range(1, self.limit + 1))))
+        expected = max(HORIZON, 2 * (sequence.length - sequence.prompt_length))
+        steps = min(expected, sequence.end - sequence.length) / (1 + sum(repaid))
+        return steps * (sum(repaid) - price * len(repaid))
 
     def frozen(self) -> Draft:
         return Draft(tuple(self.tokens), tuple(self.acceptance))
@@ -94,6 +124,10 @@ class RoundCost:
     def seconds(self, rows: float) -> float:
         return self._scale * (self._fixed + self._per_row * rows)
 
+    @property
+    def per_row(self) -> float:
+        return self._scale * self._per_row
+
     def observe(self, rows: int, seconds: float) -> None:
         self._scale *= 0.8 + 0.2 * min(2.0, seconds / self.seconds(rows))  # one stall must not end drafting
 
@@ -102,81 +136,102 @@ class RoundCost:
         self._scale *= 1 - (RECOVERY if self._scale > 0.7 else RECOVERY / 10)
 
 
-@dataclass
 class DraftModel:
-    """Lives for one epoch. `layers` is the whole model, with the target's pages and `STATE_SLOTS` slots."""
+    """Lives for one epoch. `layers` is the whole model, with `pages` pages and `STATE_SLOTS` slots."""
 
-    layers: Layers
-    head: Head
-    spec: ModelSpec
-    target_vocab: int
-    clock: Callable[[], float]
-    _page_hashes: PageHashes = field(default_factory=dict, init=False)
-    _slots: DraftSlotPool = field(default_factory=DraftSlotPool, init=False)
-    _cost: RoundCost | None = field(default=None, init=False)
+    def __init__(
+        self,
+        layers: Layers,
+        head: Head,
+        spec: ModelSpec,
+        pages: int,
+        target_vocab: int,
+        clock: Callable[[], float],
+    ) -> None:
+        self._layers, self._head, self._spec = layers, head, spec
+        self._target_vocab, self._clock = target_vocab, clock
+        self._pages, self._slots = DraftPagePool(pages), DraftSlotPool()
+        self._records = DraftRecord(), DraftRecord()  # of greedy sequences, and of sampled ones
+        self._cost: RoundCost | None = None
 
     def new_state(self, sequence: SampledSequence) -> DraftState:
-        vocab, slots = self.spec.vocab, self._slots if self.spec.recurrent else None
-        return DraftState(sequence, vocab, DraftCacheState(sequence, vocab, self._page_hashes, slots))
+        vocab, slots = self._spec.vocab, self._slots if self._spec.recurrent else None
+        cache = DraftCacheState(sequence, vocab, self._pages, slots)
+        return DraftState(sequence, vocab, cache, self._records[sequence.sampling.temperature > 0])
 
-    def grow(self, drafts: list[GrowingDraft], min_acceptance: float, token_rate: float) -> None:
+    def grow(
+        self, drafts: list[GrowingDraft], min_acceptance: float, token_rate: float, *, may_catch_up: bool
+    ) -> None:
         """Fill the drafts with tokens that reach `min_acceptance`. A second costs `token_rate` tokens."""
+        step_seconds = len(drafts) / token_rate if token_rate else math.inf
         for draft in drafts:
-            room = min(self.spec.context, len(draft.pages) * PAGE_TOKENS)
+            room = min(self._spec.context, len(draft.pages) * PAGE_TOKENS)
             draft.limit = min(draft.limit, room - draft.end + 1)
-            if self.spec.recurrent:  # the last token needs no row
+            if self._spec.recurrent:  # the last token needs no row
                 draft.limit = min(draft.limit, MAX_TENTATIVE_ROWS + 1)
         drafts = [draft for draft in drafts if draft.limit > 0 and draft.next_acceptance > min_acceptance]
-        if not drafts:
+        if not drafts or not (self._cost or may_catch_up):
             return
         # Timed at first use: the cache is still empty, and the stages no longer compete for cores to load.
-        self._cost = self._cost or RoundCost(self._time(1), self._time(min(PAGE_TOKENS, self.spec.context)))
+        self._cost = self._cost or RoundCost(self._time(1), self._time(min(PAGE_TOKENS, self._spec.context)))
         cost = self._cost
 
-        def pays(drafts: list[GrowingDraft], rate: float, rows: float) -> bool:
-            return sum(each.next_acceptance - min_acceptance for each in drafts) > rate * cost.seconds(rows)
+        def pays(drafts: list[GrowingDraft], rate: float) -> bool:
+            gain = sum(each.next_acceptance - min_acceptance for each in drafts)
+            return gain > rate * cost.seconds(len(drafts))
 
-        if not pays(drafts, token_rate, len(drafts)):
+        if not pays(drafts, token_rate):
             cost.decay()
             return
         self._slots.begin_round()
         drafts = [draft for draft in drafts if draft.state.cache.claim()]
-        drafts, rows = self._affordable(cost, drafts, min_acceptance, token_rate)
-        if not pays(drafts, token_rate, rows):
-            cost.decay()
+        drafts = self._affordable(cost, drafts, min_acceptance, token_rate, may_catch_up)
+        if not pays(drafts, token_rate):
             return
+        self._pages.hold([page for draft in drafts for page in draft.pages])
+        rows = max(CATCH_UP_SECONDS, CATCH_UP_STEPS * step_seconds) / max(1e-9, cost.per_row)
+        spare = int(min(CATCH_UP_ROWS, max(LEAST_CATCH_UP_ROWS, rows)))
         everyone, spent = drafts, 0.0
         while True:
             spent += cost.seconds(len(drafts))
-            drafts = self._round(cost, drafts, min_acceptance)
+            drafts = self._round(cost, drafts, min_acceptance, spare)
             self._slots.begin_round()
             drafts = [draft for draft in drafts if draft.next_acceptance > min_acceptance]
             # The drafts so far have raised the step's tokens a second, and with them the price of time.
             gained = sum(sum(draft.acceptance) for draft in everyone)
             dearer = max(1.0, (len(everyone) + gained) / (len(everyone) + token_rate * spent))
-            if not pays(drafts, token_rate * dearer, len(drafts)):
+            if not pays(drafts, token_rate * dearer):
                 return
 
-    @staticmethod
     def _affordable(
-        cost: RoundCost, drafts: list[GrowingDraft], min_acceptance: float, token_rate: float
-    ) -> tuple[list[GrowingDraft], float]:
-        """Those worth their rows, least behind first, and the rows: missed ones spread over later steps."""
-        kept, total = [], 0.0
+        self,
+        cost: RoundCost,
+        drafts: list[GrowingDraft],
+        min_acceptance: float,
+        token_rate: float,
+        may_catch_up: bool,
+    ) -> list[GrowingDraft]:
+        """Those that will repay the rows that they lack, least behind first, while there are pages."""
         for draft in drafts:
             draft.state.cache.follow(draft.pages)
-            steps = min(CATCH_UP_STEPS, (draft.state.sequence.end - draft.end) / 2)
-            rows = 1 + (draft.end - 1 - draft.state.cache.computed) / steps
-            if draft.next_acceptance - min_acceptance > token_rate * (cost.seconds(rows) - cost.seconds(0)):
+        price = min_acceptance + token_rate * cost.seconds(len(drafts)) / max(1, len(drafts))
+        kept, pages = [], set[int]()
+        for draft in sorted(drafts, key=lambda draft: draft.state.cache.behind):
+            cache = draft.state.cache
+            if cache.behind > 1:  # a draft that was accepted whole leaves one
+                repays = draft.prospect(price) > token_rate * cost.per_row * cache.own_behind
+                if not repays or not (may_catch_up or cache.behind <= PAGE_TOKENS):
+                    continue
+            if len(more := pages.union(draft.pages)) <= self._pages.size:
                 kept.append(draft)
-                total += rows
-        return sorted(kept, key=lambda draft: draft.end - draft.state.cache.computed), total
+                pages = more
+        return kept
 
     def _round(
-        self, cost: RoundCost, drafts: list[GrowingDraft], min_acceptance: float
+        self, cost: RoundCost, drafts: list[GrowingDraft], min_acceptance: float, spare: int
     ) -> list[GrowingDraft]:
-        """One more token for each that has caught up. Returns those that may go on."""
-        began, spare = self.clock(), CATCH_UP_ROWS
+        """One more token for each that catches up within `spare` rows. Returns those that may go on."""
+        began = self._clock()
         spans, inputs, ready, picks = [], [], [], []
         for draft in drafts:
             state, cache = draft.state, draft.state.cache
@@ -188,9 +243,9 @@ class DraftModel:
                 ready.append(draft)
                 picks.append(Pick(state.sampling, cache.tokens[:end], state.sequence.prompt_length))
         rows = np.concatenate(inputs)
-        residual = self.layers.forward(spans, rows)
-        picked = self.head.pick(residual, picks) if picks else []
-        cost.observe(len(rows), self.clock() - began)
+        residual = self._layers.forward(spans, rows)
+        picked = self._head.pick(residual, picks) if picks else []
+        cost.observe(len(rows), self._clock() - began)
         return [
             draft
             for draft, token in zip(ready, picked, strict=True)
@@ -201,8 +256,8 @@ class DraftModel:
         """Add a token if it repays its row, and say whether another may follow."""
         state, bucket = draft.state, bisect(EDGES, probability)
         state.untested.append((draft.end, token, bucket))
-        accepted = (draft.acceptance[-1] if draft.acceptance else 1.0) * state.rates.of[bucket]
-        if accepted < min_acceptance or token >= self.target_vocab or token in state.sampling.stop_tokens:
+        accepted = (draft.acceptance[-1] if draft.acceptance else 1.0) * state.record.rates.of[bucket]
+        if accepted < min_acceptance or token >= self._target_vocab or token in state.sampling.stop_tokens:
             return False
         state.cache.tokens[draft.end] = token
         draft.tokens.append(token)
@@ -212,8 +267,8 @@ class DraftModel:
     def _time(self, rows: int) -> float:
         tokens, seconds = np.zeros(rows, np.int32), []
         for _ in range(2):  # the first may have to bring the weights into memory
-            began = self.clock()
-            residual = self.layers.forward([Span(0, rows, [0], 1)], tokens)
-            self.head.pick(residual, [Pick(Sampling(max_tokens=1, logprobs=0), tokens, rows)])
-            seconds.append(self.clock() - began)
+            began = self._clock()
+            residual = self._layers.forward([Span(0, rows, [0], 1)], tokens)
+            self._head.pick(residual, [Pick(Sampling(max_tokens=1, logprobs=0), tokens, rows)])
+            seconds.append(self._clock() - began)
         return min(seconds)

@@ -32,11 +32,12 @@ def _settings(sampling: Sampling) -> _native.Settings:
 
 
 class NativeHead:
-    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime, quant: str | None = None) -> None:
         self._spec = spec = checkpoint.spec
         self._engine = start_engine(runtime.threads, runtime.isa)
         packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed)
-        (matrix,) = packer.pack("head", head_quant(runtime.quant), [[Linear(checkpoint.head())]])
+        quant = quant or head_quant(runtime.quant)
+        (matrix,) = packer.pack("head", quant, [[Linear(checkpoint.head())]])
         final_norm = norm(checkpoint.final_norm(), spec.final_norm)
         self._head = _native.Head(self._engine, final_norm, matrix, spec.logit_gain, spec.logit_cap)
 

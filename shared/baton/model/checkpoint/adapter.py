@@ -193,6 +193,10 @@ class AdapterCheckpoint(Checkpoint):
             if data != self._read_now(name):
                 raise ModelChanged(f"{self.name}: {name} changed after it was read. Start again.")
 
+    @property
+    def is_downloaded(self) -> bool:
+        return self._base.is_downloaded
+
     @cached_property
     def fingerprint(self) -> str:
         family, (embedding, head) = self._base.family, self._table_changes

@@ -47,6 +47,11 @@ class Checkpoint(ABC):
         return self.read(name) is not None
 
     @property
+    def is_downloaded(self) -> bool:
+        """Whether every tensor can be read with no network."""
+        return True
+
+    @property
     @abstractmethod
     def fingerprint(self) -> str:
         """A SHA-256 of the description and the weights, wherever they are kept."""

@@ -30,6 +30,9 @@ class FolderSource:
     def has(self, name: str) -> bool:
         return self.file(name) is not None
 
+    def is_downloaded(self, name: str) -> bool:
+        return self.has(name)
+
     def file(self, name: str) -> Path | None:
         """None where the model has no such file."""
         return self.path / name if os.path.isfile(self.path / name) else None

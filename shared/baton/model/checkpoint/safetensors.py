@@ -78,6 +78,12 @@ class SafetensorsCheckpoint(Checkpoint):
             if data != (read_bytes(path) if (path := self.file(name)) else None):
                 raise ModelChanged(f"{self.name}: {name} changed after it was read. Start again.")
 
+    @property
+    def is_downloaded(self) -> bool:
+        return all(
+            map(self._source.is_downloaded, text_shards(self._index) if self._index else [SINGLE_SHARD])
+        )
+
     @cached_property
     def fingerprint(self) -> str:
         shards = text_shards(self._index) if self._index else {SINGLE_SHARD}

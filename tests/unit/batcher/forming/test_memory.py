@@ -158,6 +158,33 @@ def test_a_draft_models_cache_is_counted_for_every_page():
     assert 15 * GIB < held <= 16 * GIB  # half of what the weights leave
 
 
+@pytest.mark.parametrize("kv_memory", [None, GIB])
+@pytest.mark.parametrize("where", ["memory", "cgroups", "apart"])
+def test_a_draft_model_that_nobody_asked_for_takes_only_what_can_be_spared(where, kv_memory):
+    spec, drafts = model_of([ATTENTION] * 24, 8192), []
+    for size in range(2 * GIB, 10 * GIB, GIB // 2):
+        room = {"memory": 64 * GIB, "cgroups": [Cgroup(id=1, limit=size + GIB)]}
+        worker = hardware(**room) if where == "cgroups" else hardware(memory=size)
+        stage = hardware(machine="apart", memory=64 * GIB) if where == "apart" else worker
+        offering = worker.model_copy(update={"draft": 3 * GIB, "draft_optional": True})
+        plain, formed = (
+            form(spec, weights(24), [stage], each, kv_memory=kv_memory) for each in (worker, offering)
+        )
+        assert (formed.context, formed.stages) == (plain.context, plain.stages)
+        assert formed.pages >= (plain.pages // 2 if formed.drafts and not kv_memory else plain.pages)
+        if formed.drafts:
+            held = 0 if where == "apart" else 1.5 * GIB + formed.pages * sum(page_bytes(spec))
+            assert held + 3 * GIB <= size
+        drafts.append(formed.drafts)
+    assert drafts == sorted(drafts) and not drafts[0] and drafts[-1]
+
+
+def test_a_sampler_that_is_started_again_beside_loaded_stages_drafts_again():
+    spec, offer = model_of([ATTENTION] * 24), {"draft": GIB, "draft_optional": True}
+    assert form(spec, weights(24), [hardware(memory=8 * GIB)], hardware(memory=GIB // 2, **offer)).drafts
+    assert not form(spec, weights(24), [hardware(memory=8 * GIB)], hardware(limit=GIB // 2, **offer)).drafts
+
+
 def test_experts_are_paged_only_where_they_cannot_all_be_held():
     spec, sizes = model_of([ATTENTION] * 8, 2**17), weights(8, GIB, mapped=GIB * 15 // 16)
     sampler, short = hardware(machine="apart"), hardware(limit=7 * GIB)

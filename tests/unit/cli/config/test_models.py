@@ -13,8 +13,10 @@ from baton.cli.serve import memory_shares
 from baton.cli.serve.layout import decide_defaults, lay_out
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.errors import SetupError
+from baton.sampler.drafting import choice
 from baton.sampler.drafting.draft_slots import STATE_SLOTS
 from baton.text.toml_file import read_toml
+from tests.support.drafts import LARGE, tiny_auto
 from tests.support.servers import ROOT
 from tests.support.tiny import edit_json, tiny_checkpoint
 
@@ -90,9 +92,16 @@ def test_an_alias_or_a_draft_outside_a_table_is_the_first_models(monkeypatch):
     text = f'{TABLE}[[models]]\nmodel = "b"\n[[models]]\nmodel = "c"\nalias = "own"'
     assert column(read("--draft", "b", text=text), "alias", "draft") == [
         (["big"], "b"),
-        ([], None),
-        (["own"], None),
+        ([], "auto"),
+        (["own"], "auto"),
     ]
+
+
+def test_drafts_are_turned_off_for_every_model_that_names_none(monkeypatch):
+    text = f'{TABLE}[[models]]\nmodel = "b"\n'
+    assert column(read("--draft", "off", text=text), "draft") == [("off",)] * 2
+    text = f'draft = "off"\n{text}[[models]]\nmodel = "c"\ndraft = "auto"'
+    assert column(read(text=text), "draft") == [("off",), ("off",), ("auto",)]
 
 
 def test_paths_are_relative_to_the_file(tmp_path):
@@ -282,6 +291,24 @@ def test_replicas_leave_room_for_the_state_slots_of_their_draft_models(tmp_path,
     spec = open_checkpoint(draft).spec
     slots = limit() - limit("--draft", draft) - spec.weight_bytes("int8").total
     assert slots == STATE_SLOTS * sum(slot_bytes(spec)) > 0
+
+
+def test_replicas_give_up_the_draft_models_that_would_cost_them_context(tmp_path, monkeypatch):
+    model, seen = str(tiny_checkpoint(tmp_path / "model", **LARGE)), []
+    monkeypatch.setattr(memory_shares, "activation_bytes", lambda *_, **__: 0)
+    monkeypatch.setattr(memory_shares, "PROCESS_BYTES", {"native": 0, "torch": 0})
+    spec = open_checkpoint(model).spec
+    own = spec.weight_bytes().total + spec.context // 16 * sum(page_bytes(spec))
+    cache = choice.AUTO_PAGES * sum(page_bytes(spec))
+    for drafts in range(3):
+        free = 2 * own + drafts * (cache + spec.weight_bytes("int4").total) + 1000
+        monkeypatch.setattr(memory_shares, "free_memory", lambda device, free=free: free)
+        with tiny_auto(tmp_path / "hub"):
+            workers = lay_out(decide_defaults(read(model, "--port", "0", "--replicas", "2"))).workers.values()
+        seen.append(sum(each.role == "sampler" and each.draft == "auto" for each in workers))
+        limits = [each.memory + spec.weight_bytes().head for each in workers if each.role == "stage"]
+        assert min(limits) >= own and sum(limits) + seen[-1] * cache <= free
+    assert seen == [0, 1, 2]
 
 
 def test_replicas_get_room_for_the_plain_matrices_of_an_fp8_checkpoint(tmp_path, monkeypatch):

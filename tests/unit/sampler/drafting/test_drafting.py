@@ -11,6 +11,7 @@ from baton.protocol.messages import Admission, Chunk, Step
 from baton.protocol.sampling import Sampling
 from baton.protocol.tokens import pack
 from baton.sampler.core import Sampler
+from baton.sampler.drafting import draft_model
 from baton.sampler.drafting.draft_model import DraftModel
 from baton.stage.core import forward
 from tests.support import direct
@@ -35,6 +36,7 @@ class Run:
     accepted: int = 0
     rejected: int = 0
     last_miss: int = -1  # a step
+    draft_rows: list = field(default_factory=list)  # that the draft model computed, in each step
 
 
 class Counted:
@@ -52,15 +54,18 @@ class Counted:
 
 
 class Pipeline:
-    def __init__(self, model, draft=None, *, draft_quant="none", backend="native"):
+    def __init__(self, model, draft=None, *, draft_quant="none", backend="native", draft_pages=PAGES):
         (self.layers,), self.head = direct.load(model, backend=backend)
         self.layers.reserve(PAGES)
+        self.draft = Counted(None)
         self._plain, self._slots, drafter = direct.load(model, backend=backend), count(), None
         if draft:
             (layers,), head = direct.load(draft, backend=backend, quant=draft_quant)
-            layers.reserve(PAGES)
+            layers.reserve(draft_pages)
             self.draft = Counted(layers)
-            drafter = DraftModel(self.draft, head, open_checkpoint(draft).spec, 320, self.draft.clock)
+            drafter = DraftModel(
+                self.draft, head, open_checkpoint(draft).spec, draft_pages, 320, self.draft.clock
+            )
         self.sampler = Sampler(self.head, HIDDEN, CONTEXT, lambda: 0.0, drafter)
 
     def plain(self, sampling, prompt=PROMPT):
@@ -91,7 +96,9 @@ class Pipeline:
             admitted = () if number else (admission,)
             step = Step(number=number, chunks=(chunk,), admitted=admitted, token_rate=rate(number))
             residual = forward(self.layers, step, first=True, carried=HIDDEN)
+            before = sum(self.draft.rows)
             sampled = self.sampler.sample(step.model_copy(update={"residual": residual}))
+            run.draft_rows.append(sum(self.draft.rows) - before)
             (outcome,), ((progress,),) = sampled.outcomes, sampled.progress.values()
             assert len(outcome.draft) <= MOST
             assert list(outcome.acceptance) == sorted(outcome.acceptance, reverse=True)
@@ -154,6 +161,36 @@ def test_the_draft_model_rests_while_time_is_dear_and_then_catches_up(model):
     assert run.accepted >= 15 and run.last_miss <= 10  # lookup's, meanwhile
 
 
+LONG, ALL = tuple(3 + 7 * n % 311 for n in range(300)), range(PAGES)
+
+
+def test_a_prompt_is_drafted_after_its_first_token_and_a_part_in_each_step(model, monkeypatch):
+    monkeypatch.setattr(draft_model, "CATCH_UP_SECONDS", 0.0)
+    pipeline, sampling = Pipeline(model, model), SAMPLINGS["penalised"].model_copy(update={"max_tokens": 90})
+    pipeline.run(GREEDY)
+    run = pipeline.run(sampling, LONG, pages=ALL, rate=lambda step: 50)
+    assert run.tokens == pipeline.plain(sampling, LONG)
+    assert run.draft_rows[0] == 0 and 100 < run.draft_rows[1] < 140  # two steps' time
+    assert run.accepted >= 60 and run.last_miss <= 2  # lookup's, meanwhile
+
+
+def test_a_prompt_is_not_drafted_for_a_short_reply_until_enough_replies_have_shared_it(model):
+    pipeline, short = Pipeline(model, model), SAMPLINGS["penalised"].model_copy(update={"max_tokens": 6})
+    pipeline.run(GREEDY)
+    drafted = [sum(pipeline.run(short, LONG, pages=ALL, rate=lambda step: 50).draft_rows) for _ in range(6)]
+    assert drafted[0] == 0 and len(LONG) < sum(drafted) < len(LONG) + 100
+
+
+def test_a_draft_model_with_few_pages_gives_them_to_the_latest_texts(model):
+    pipeline, sampling = Pipeline(model, model, draft_pages=12), SAMPLINGS["penalised"]
+    for turn in (0, 1, 2, 1, 0):
+        prompt = tuple(token + turn for token in PROMPT)
+        run = pipeline.run(sampling, prompt, pages=range(8 * turn, 8 * turn + 6))
+        assert run.tokens == pipeline.plain(sampling, prompt)
+        assert run.accepted >= 20 and run.rejected == 0
+    assert not any(pipeline.run(sampling, LONG, pages=ALL).draft_rows)
+
+
 def test_shared_pages_are_not_drafted_again_and_a_first_chunk_may_start_past_them(model):
     pipeline = Pipeline(model, model)
     pipeline.run(GREEDY)
@@ -161,7 +198,7 @@ def test_shared_pages_are_not_drafted_again_and_a_first_chunk_may_start_past_the
     prompt = (*PROMPT[:32], 7, 8, 9)
     run = pipeline.run(GREEDY, prompt, pages=(0, 1, *range(10, 16)), cached=32)
     assert run.tokens == pipeline.plain(GREEDY, prompt)
-    assert pipeline.draft.rows[0] == 4
+    assert pipeline.draft.rows[0] == 5
     assert run.accepted >= 20 and run.rejected == 0
 
 
@@ -172,7 +209,7 @@ def test_shared_pages_that_the_draft_model_holds_for_another_text_are_drafted_ag
     pipeline.draft.rows.clear()
     run = pipeline.run(GREEDY, cached=32)
     assert run.tokens == pipeline.plain(GREEDY)
-    assert pipeline.draft.rows[0] == len(PROMPT) + 1
+    assert pipeline.draft.rows[0] == len(PROMPT) + 2
     assert run.accepted >= 20 and run.rejected == 0
 
 

@@ -52,12 +52,12 @@ class Running:
 class Rig:
     """Stands for the batcher and the target, and lies between the draft model and its back end."""
 
-    def __init__(self, model):
+    def __init__(self, model, pages=PAGES):
         (self._layers,), self._head = direct.load(model)
         (self._cold,), _ = direct.load(model)
-        self._layers.reserve(PAGES, state_slots=STATE_SLOTS)
+        self._layers.reserve(pages, state_slots=STATE_SLOTS)
         self._cold.reserve(CONTEXT // PAGE_TOKENS)
-        drafter = DraftModel(self, self, open_checkpoint(model).spec, VOCAB, lambda: 0.0)
+        drafter = DraftModel(self, self, open_checkpoint(model).spec, pages, VOCAB, lambda: 0.0)
         self._proposer, self._slots = proposer.DraftProposer(drafter), count()
         self._free, self._tree = list(range(PAGES)), {}
         self.rows = self.checked = self.sources = 0
@@ -95,7 +95,7 @@ class Rig:
             each.pages[index] = self._tree.setdefault(tuple(each.tokens[: (index + 1) * PAGE_TOKENS]), own)
             self._free += [own] * (own != each.pages[index])
 
-    def propose(self, crowd, most=2):
+    def propose(self, crowd, most=2, **step):
         """Returns the rows that it took."""
         before = self.rows
         chunks = [
@@ -103,7 +103,7 @@ class Rig:
             for each in crowd
         ]
         wanted = [(chunk, each.sequence) for chunk, each in zip(chunks, crowd, strict=True)]
-        drafts = self._proposer.propose(wanted, 0.0, 0.0)
+        drafts = self._proposer.propose(wanted, 0.0, 0.0, **step)
         for each in crowd:
             each.draft = drafts[each.slot].tokens
         return self.rows - before
@@ -131,10 +131,14 @@ def model(request, tmp_path_factory):
     return str(tiny_checkpoint(tmp_path_factory.mktemp(family), family, max_position_embeddings=CONTEXT))
 
 
-@pytest.mark.parametrize("model", ["qwen3_5_text", "lfm3", "nemotron_h"], indirect=True)
-def test_every_row_equals_a_cold_runs_after_any_history(model, monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "pages"),
+    [("qwen3_5_text", PAGES), ("nemotron_h", PAGES), ("lfm3", 24)],
+    indirect=["model"],
+)
+def test_every_row_equals_a_cold_runs_after_any_history(model, pages, monkeypatch):
     monkeypatch.setattr(draft_model, "CATCH_UP_ROWS", 40)
-    rig, rng, crowd, texts = Rig(model), random.Random(1), [], [text(50), text(7, 1)]
+    rig, rng, crowd, texts = Rig(model, pages), random.Random(1), [], [text(50), text(7, 1)]
     for most in [4] * 90 + [MAX_SEQUENCES + 2] * 40:
         if len(crowd) < most and rng.random() < 0.6:
             known = rng.choice(texts)
@@ -150,6 +154,16 @@ def test_every_row_equals_a_cold_runs_after_any_history(model, monkeypatch):
             crowd.remove(entry)
             texts.append(entry[0].tokens)
     assert rig.checked > 500 and rig.sources > 10
+
+
+def test_no_sequence_catches_up_beside_anothers_prompt(model):
+    rig = Rig(model)
+    level, behind = rig.first_draft(text(20))[0], rig.admit(text(40, 1))
+    for each in (level, behind):
+        rig.extend(each, [5])
+    assert rig.propose([level, behind], most=1, has_first_token=True) == 0
+    assert rig.propose([level, behind], most=1, has_prefill=True) == 1
+    assert level.draft and not behind.draft
 
 
 def test_a_draft_ends_where_its_rows_could_not_be_taken_back(model):
