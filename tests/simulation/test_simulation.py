@@ -3,10 +3,12 @@ from collections import Counter
 import pytest
 
 from baton.batcher.cache import turns
+from baton.batcher.cache.prefixes import PrefixCache
 from baton.batcher.cache.slots import SlotTable
 from baton.batcher.cache.snapshots import SnapshotPool
 from baton.batcher.cache.windows import WindowCache
 from baton.batcher.scheduling.running import RunningSet
+from baton.batcher.scheduling.scheduler import Scheduler
 from baton.batcher.scheduling.sequence import ScheduledSequence
 from baton.model.spec import PAGE_TOKENS
 from tests.support.world import POISON, World, expected
@@ -26,6 +28,7 @@ def check(world):
     load = world.scheduler.load()
     assert (load.running, load.waiting, load.pages_used, len(world.sampler)) == (0, 0, 0, 0)
     assert load.window_pages_used == load.state_slots_used == 0
+    assert all(len(tables) == len(world.scheduler.running.finished) for tables in world.tables)
 
 
 def checked(seed, **kinds):
@@ -45,6 +48,7 @@ def test_every_interleaving_gives_the_plain_output_and_leaves_nothing_behind(sli
         world = checked(seed, slides=slides)
         load, pool = world.scheduler.load(), world.limits.window_pages or world.limits.pages
         seen.update(
+            world.follow_ups,
             preemptions=world.preemptions,
             cancels=len(world.cancelled),
             replays=world.epochs - 1,
@@ -55,7 +59,7 @@ def test_every_interleaving_gives_the_plain_output_and_leaves_nothing_behind(sli
             hits=load.cached_tokens > 0,
             evictions=load.tiers["standard"].prompt_tokens > 2 * PAGE_TOKENS * pool,
         )
-    assert min(seen.values()) > seeds / 20, seen
+    assert len(seen) == 14 and min(seen.values()) > seeds / 20, seen
 
 
 @pytest.mark.parametrize("slides", [False, True], ids=["full", "sliding"])
@@ -70,11 +74,38 @@ def test_every_row_of_a_recurrent_layer_goes_on_from_the_state_of_its_own_text(m
         load = world.scheduler.load()
         seen.update(
             world.state_uses,
+            followed=world.follow_ups["followed"],
+            followed_drafts=world.follow_ups["followed_drafts"],
             preemptions=world.preemptions,
             replays=world.epochs - 1,
             rejected=load.drafted - load.accepted,
         )
-    assert len(seen) == 6 and min(seen.values()) > seeds / 20, seen
+    assert len(seen) == 8 and min(seen.values()) > seeds / 20, seen
+
+
+PUBLISH = PrefixCache.publish
+
+
+def sends_no_exchange(self, page_table, tokens, rows):
+    sent = page_table.sent
+    PUBLISH(self, page_table, tokens, rows)
+    page_table.sent = sent
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "complaint"),
+    [
+        (Scheduler, "_is_followed_up", lambda _: False, "two steps have one number"),
+        (PrefixCache, "publish", sends_no_exchange, "a page was freed while a step named it"),
+    ],
+)
+def test_the_simulation_catches_faulty_follow_ups_and_page_changes(
+    monkeypatch, owner, name, fault, complaint
+):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(SEEDS):
+            World(seed).run()
 
 
 class KeepsNoKV(RunningSet):

@@ -38,6 +38,7 @@ def unpriced_drafts():
 
     with (
         patch.object(scheduler, "draft_terms", return_value=(0.05, 0.0)),
+        patch.object(scheduler, "follow_up_seconds", lambda size, rows, cost: (1.0,) * (1 + rows)),
         patch.object(builder, "add_draft_tokens", add_unpriced),
     ):
         yield

@@ -31,11 +31,13 @@ from baton.gateway.mesh.ledger import JobLedger, ReadyPipeline
 from baton.gateway.mesh.state import RequestState
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.leases import PipelineLoad
-from baton.protocol.messages import StepResult
+from baton.protocol.messages import Step, StepTimes
 from baton.protocol.sampling import TIERS, Sampling, Token
 from baton.sampler.acceptance import NO_DRAFT
 from baton.sampler.core import Sampler
+from baton.sampler.follow_ups import FollowUpPlanner
 from baton.stage.core import forward
+from baton.worker.page_tables import WorkerPageTables
 
 VOCAB = 50
 POISON = VOCAB  # a token that kills the first stage; the model never chooses it
@@ -205,12 +207,16 @@ class World:
             fast_slots=rng.choice([1, 4]),
             speculate=rng.random() < 0.7,
             step_cost=rng.choice([8, 2**17]),
+            plan_ahead=rng.choice([0, 3, 48, 48]),
         )
         if slides:
             self.limits = self._with_window(self.limits)
         if recurs:
             self.limits = self._with_slots(self.limits)
         self.tiers = rng.choice([TIERS, ["standard"]])
+        self.trickles = rng.random() < 0.3  # a job waits for those before it to be followed up, or to end
+        if self.trickles and rng.random() < 0.7:  # only then are several followed up together
+            self.limits, self.tiers = replace(self.limits, depth=1), ["standard"]
         self.row_seconds = rng.choice([0.0001, 0.02])
         self.make_running = running
         self.jobs = []
@@ -226,13 +232,17 @@ class World:
         self.deliveries = deque()  # to the gateway, whose stream outlives an epoch
         self.rosters = deque()  # that the gateway has yet to see
         self.epochs = self.preemptions = self.trials = self.shared = self.shared_windows = 0
-        self.state_uses = Counter()
+        self.state_uses, self.follow_ups = Counter(), Counter()
         self._open_epoch()
 
     def run(self):
         rng = self.random
         events = [self._arrive, self._send, self._obey, self._plan, self._sample, self._apply, self._receive]
-        events += [self._notice, *(lambda hop=hop: self._stage(hop) for hop in range(self.stage_count))]
+        events += [
+            self._notice,
+            self._halt,
+            *(lambda hop=hop: self._stage(hop) for hop in range(self.stage_count)),
+        ]
         speeds = list(accumulate(rng.choice([1, 3, 10]) for _ in events))
         crashes = rng.randint(0, 2)  # fewer than the strikes that fail a request
         for _ in range(200_000):
@@ -310,7 +320,13 @@ class World:
         self.sampler = Sampler(
             FakeHead(), 2, self.limits.context, lambda: 0.0, grammars=SlowGrammars(self.random)
         )
+        self.planner, self.now = FollowUpPlanner(), 0.0
+        self.tables = [WorkerPageTables() for _ in self.stages]
+        self.named = WorkerPageTables()  # as of the last step that the batcher made
         self.orders, self.results, self.in_flight = deque(), deque(), deque()
+        self.halts, self.halt = deque(), None  # on their way to the first stage, and the last to reach it
+        self.numbered = 0  # steps, by the batcher and the sampler together
+        self.texts = {}  # by slot: its scope, and its tokens up to its last row in any step
         self.links = [deque() for _ in range(self.stage_count + 1)]
         self.stamps = {}  # by step
         self.may_plan = False  # like the driver, it plans after a message, until there is no step
@@ -323,6 +339,9 @@ class World:
         rng = self.random
         if self.limits.state_slots and rng.random() < self.lateness:
             return True
+        is_busy = any(each.unfinished for each in self.requests)
+        if self.trickles and is_busy and not any(step.follows for link in self.links for step in link):
+            return False
         terms = RoutingTerms("m", "fake", rng.choice("aab"), rng.choice("cccd"), idle=rng.random() < 0.1)
         request = self.ledger.open(
             RequestState(str(index), terms, rng.choice(self.tiers), [self.jobs[index]], self.ledger)
@@ -366,19 +385,16 @@ class World:
     def _plan(self):
         if not self.may_plan:
             return False
+        self.halts += filter(None, [self.scheduler.halt()])
         step = self.scheduler.schedule()
         self.may_plan = step is not None
         if step:
-            assert sum(len(chunk.tokens) for chunk in step.chunks) <= self.limits.step_rows
-            running = self.scheduler.running.sequences
-            self.stamps[step.number] = [
-                stamps(running[c.slot].page_table.scope, (*running[c.slot].tokens[: c.position], *c.tokens))
-                for c in step.chunks
-            ]
-            for use in filter(None, (chunk.state for chunk in step.chunks)):
-                self.state_uses.update(sources=use.source is not None, kept=use.kept > 1)
-            self.links[0].append(step)
-            self.in_flight.append(step)
+            for chunk in step.chunks:
+                sequence = self.scheduler.running.sequences[chunk.slot]
+                self.texts[chunk.slot] = sequence.page_table.scope, sequence.tokens
+            self._start(step)
+            self.named.apply(step)
+            self.in_flight.append({chunk.slot: self.named[chunk.slot].pages for chunk in step.chunks})
             assert len(self.in_flight) <= self.limits.depth
             self._check_pages()
         for _, notice in self.scheduler.notices:
@@ -387,17 +403,35 @@ class World:
         self.scheduler.notices.clear()
         return step is not None
 
+    def _start(self, step):
+        self.numbered += 1
+        assert step.number == self.numbered, "two steps have one number, or one was left out"
+        assert sum(len(chunk.tokens) for chunk in step.chunks) <= self.limits.step_rows
+        for chunk in step.chunks:
+            scope, text = self.texts[chunk.slot]
+            self.texts[chunk.slot] = scope, (*text[: chunk.position], *chunk.tokens)
+            if use := chunk.state:
+                self.state_uses.update(sources=use.source is not None, kept=use.kept > 1)
+        self.stamps[step.number] = [stamps(*self.texts[chunk.slot]) for chunk in step.chunks]
+        self.links[0].append(step)
+
+    def _halt(self):
+        if not self.halts:
+            return False
+        self.halt = self.halts.popleft()
+        return True
+
     def _stage(self, hop):
         if not self.links[hop]:
             return False
-        step = self.links[hop].popleft()
+        step = self.links[hop].popleft().unless_halted(None if hop else self.halt)
         if any(POISON in chunk.tokens for chunk in step.chunks):
             while self._receive():  # a crash takes far longer to notice than a message to arrive
                 pass
             self._open_epoch()
             return True
         self.stages[hop].stamps = self.stamps[step.number]
-        residual = forward(self.stages[hop], step, first=hop == 0, carried=2)
+        residual = forward(self.stages[hop], self.tables[hop], step, first=hop == 0, carried=2)
         self.links[hop + 1].append(step.model_copy(update={"residual": residual}))
         return True
 
@@ -408,7 +442,20 @@ class World:
         sampled = self.sampler.sample(step)
         self.state_uses["deferred"] += sum(each.deferred for each in sampled.outcomes)
         seconds = 0.01 + self.row_seconds * sum(len(chunk.tokens) for chunk in step.chunks)
-        self.results.append(StepResult(number=step.number, outcomes=tuple(sampled.outcomes), busy=(seconds,)))
+        self.now += seconds
+        onward = self.planner.after(step, sampled, StepTimes((seconds,)), self.now)
+        if isinstance(onward, Step):
+            self._start(onward)
+        else:
+            self.results.append(onward)
+        if step.follows:
+            self.follow_ups.update(
+                followed=1,
+                halted=not step.chunks,
+                followed_drafts=any(len(each.tokens) > 1 for each in sampled.outcomes),
+                followed_ends=any(each.finished for each in sampled.outcomes),
+                followed_crowds=len(step.chunks) > 1,
+            )
         self.deliveries += sampled.progress.get(GATEWAY, []) * self.random.choice([1, 1, 1, 2])
         return True
 
@@ -435,13 +482,12 @@ class World:
         self.shared |= len(set(pages)) < len(pages)
         windows = self.scheduler.running.windows
         tables = [each.window for each in self.scheduler.running.sequences.values() if each.window]
-        pages = [page for table in tables for page in table.pages(table.end)]
+        pages = [page for table in tables for page in (each.page for each in table.held)]
         assert len(set(pages)) == windows.used == self.limits.window_pages - windows.free, "not conserved"
         self.shared_windows |= len(set(pages)) < len(pages)
         self._check_slots()
-        for chunk in (chunk for step in self.in_flight for chunk in step.chunks):
-            own = held.get(chunk.slot, [])
-            assert list(chunk.pages) == own[: len(chunk.pages)], "a page was freed while a step named it"
+        for slot, named in (each for step in self.in_flight for each in step.items()):
+            assert list(named) == held.get(slot, [])[: len(named)], "a page was freed while a step named it"
 
     def _check_slots(self):
         if not self.limits.state_slots:

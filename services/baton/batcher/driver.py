@@ -35,6 +35,7 @@ class EpochDriver:
         self._keys = keys
         self._disk_seconds = paged_bytes / DISK_BYTES_PER_SECOND
         self._results, self._first_stage = keys.results(epoch), keys.steps(epoch, 0)
+        self._halts = keys.halts(epoch)
         self._channel = Channel(bus, numbered=self._results, plain=keys.requests(epoch))
         self._profile = StepProfile() if profile else None
         self._sent_at: deque[float] = deque()  # each step in flight
@@ -55,8 +56,10 @@ class EpochDriver:
                     result = decode(entry.data, StepResult)
                     scheduler.apply(result, now - self._sent_at.popleft() if self._sent_at else 0)
                     self.has_result, self._returned_at = True, now
-                    if profile and (report := profile.returned(result, time.perf_counter())):
+                    for report in profile.returned(result, time.perf_counter()) if profile else ():
                         log.info("profile", **report)
+                if halt := scheduler.halt():
+                    writes.append(StreamWrite(self._halts, encode(halt)))
                 while step := scheduler.schedule():
                     step = profile.sent(step, time.perf_counter()) if profile else step
                     writes.append(StreamWrite(self._first_stage, encode(step), step.number))

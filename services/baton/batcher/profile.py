@@ -5,7 +5,7 @@ Steps are summed by their number of rows, rounded up to a power of two, and repo
 
 from collections import Counter, deque
 
-from baton.protocol.messages import Step, StepResult
+from baton.protocol.messages import FollowUpTiming, Step, StepResult
 
 REPORT_SECONDS = 1.0  # of steps of one size
 
@@ -20,12 +20,19 @@ class StepProfile:
         self._sent.append((sum(len(chunk.tokens) for chunk in step.chunks), now))
         return step.model_copy(update={"kernels": {}})
 
-    def returned(self, result: StepResult, now: float) -> dict[str, float] | None:
-        """A report in milliseconds a step, when enough steps of this size have run."""
+    def returned(self, result: StepResult, now: float) -> list[dict[str, float]]:
+        """A report in milliseconds a step, for each size of which enough steps have run."""
         rows, began = self._sent.popleft()
-        kernels, busy = result.kernels or {}, sum(result.busy)
-        seconds = {"step": now - began, **kernels}
-        seconds |= {"python": busy - sum(kernels.values()), "bus": now - began - busy}
+        reports = [self._count(rows, now - began - sum(each.elapsed for each in result.follow_ups), result)]
+        reports += (self._count(each.rows, each.elapsed, each) for each in result.follow_ups if each.rows)
+        return [report for report in reports if report]
+
+    def _count(
+        self, rows: int, elapsed: float, times: StepResult | FollowUpTiming
+    ) -> dict[str, float] | None:
+        kernels, busy = times.kernels or {}, sum(times.busy)
+        seconds = {"step": elapsed, **kernels}
+        seconds |= {"python": busy - sum(kernels.values()), "bus": elapsed - busy}
         size = (rows - 1).bit_length()
         sums = self._sums.setdefault(size, Counter())
         sums.update({"steps": 1, "size": rows, **seconds})

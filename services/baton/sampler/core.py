@@ -18,6 +18,7 @@ from baton.sampler.drafting.draft_model import DraftModel
 from baton.sampler.drafting.proposer import DraftProposer
 from baton.sampler.grammar.interface import GuideSource
 from baton.sampler.sequence import SampledSequence
+from baton.worker.page_tables import WorkerPageTables
 
 PICK_ROWS = 64  # rows in one call of the head: bounds the logits held while a prompt is scored
 # Seconds that a step waits for grammars: one that has just come, and any while nothing else can run.
@@ -48,6 +49,7 @@ class Sampler:
         self._grammars = grammars
         self._proposer = DraftProposer(draft)
         self._sequences: dict[int, SampledSequence] = {}
+        self._tables = WorkerPageTables()  # a draft model shares the page numbers
 
     def __len__(self) -> int:
         """How many sequences it holds."""
@@ -55,6 +57,7 @@ class Sampler:
 
     def sample(self, step: Step) -> SampledStep:
         """Raises `ValueError` for a step that does not follow from those before it."""
+        self._tables.apply(step)
         for slot in step.released:
             self._release(slot)
         for admission in step.admitted:
@@ -80,7 +83,8 @@ class Sampler:
                 sequence.pending_guide = self._grammars.catch_up(sequence.lagging_guide)
                 sequence.lagging_guide = None
             elif new and chunk.propose and (not sequence.guide or sequence.guide.is_quick):
-                proposing.append((chunk, sequence))
+                whole = {"pages": self._tables[chunk.slot].pages, "pages_kept": 0}
+                proposing.append((chunk.model_copy(update=whole), sequence))
             deferred = bool(sequence.pending_guide) and len(own) < chunk.wanted
             results.append((chunk.slot, new, finished, deferred))
             if own:
@@ -146,8 +150,10 @@ class Sampler:
         used = [
             row < len(own) for chunk, own in zip(chunks, asked, strict=True) for row in range(chunk.wanted)
         ]
-        residual = np.frombuffer(rows, np.float32).reshape(len(used), self._hidden)[np.array(used, bool)]
+        residual = np.frombuffer(bytearray(rows), np.float32).reshape(len(used), self._hidden)  # writable
         picks = [pick for own in asked for pick in own]
+        if len(picks) < len(used):
+            residual = residual[np.array(used, bool)]
         tokens: list[Token | None] = []
         for row in range(0, len(picks), PICK_ROWS):
             tokens += self._head.pick(residual[row : row + PICK_ROWS], picks[row : row + PICK_ROWS])

@@ -1,8 +1,9 @@
-"""The sampler service: the end of a step. It answers the batcher, then each gateway with one message."""
+"""The sampler service: the end of a step. It sends a follow-up or a result, and each gateway its tokens."""
 
 import asyncio
 import time
 from dataclasses import replace
+from itertools import count
 
 import structlog
 
@@ -14,15 +15,16 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.codec import encode
 from baton.protocol.keys import BusKeys
 from baton.protocol.leases import FileVersions, Placement, Role
-from baton.protocol.messages import Delivery, Step, StepResult
+from baton.protocol.messages import Delivery, Step
 from baton.sampler.core import Sampler
 from baton.sampler.drafting.weights import DraftWeights
+from baton.sampler.follow_ups import FollowUpPlanner
 from baton.sampler.grammar.compiler import GrammarCache
 from baton.sampler.options import SamplerOptions
 from baton.worker.reopening import open_like, versions_of
 from baton.worker.runtime import measure_hardware, runtime_of
 from baton.worker.shell import Handler, WorkerIdentity, run_worker
-from baton.worker.timing import Stopwatch
+from baton.worker.timing import Stopwatch, kernel_timed
 
 log = structlog.get_logger()
 
@@ -69,18 +71,17 @@ class _SamplerWorker:
         sampler = Sampler(
             self._head, spec.hidden, placement.context, time.perf_counter, draft, self._grammars
         )
-        results = keys.results(placement.epoch)
+        first_stage, results = keys.steps(placement.epoch, 0), keys.results(placement.epoch)
+        planner, result_ids, timed = FollowUpPlanner(), count(1), kernel_timed(self._head)
 
         def handle(step: Step) -> list[StreamWrite]:
-            stopwatch = Stopwatch(step, self._head)
+            stopwatch = Stopwatch(step, timed)
             sampled = sampler.sample(step)
-            result = StepResult(
-                number=step.number,
-                outcomes=tuple(sampled.outcomes),
-                drafting=sampled.drafting,
-                **stopwatch.stop(),
-            )
-            writes = [StreamWrite(results, encode(result), step.number)]  # first: the next step waits for it
+            onward = planner.after(step, sampled, stopwatch.stop(), time.perf_counter())
+            if isinstance(onward, Step):  # either goes first, since the next step waits for it
+                writes = [StreamWrite(first_stage, encode(onward), onward.number)]
+            else:
+                writes = [StreamWrite(results, encode(onward), next(result_ids))]
             for gateway, progress in sampled.progress.items():
                 writes.append(StreamWrite(keys.gateway(gateway), encode(Delivery(progress=tuple(progress)))))
             return writes

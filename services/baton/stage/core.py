@@ -4,24 +4,19 @@ import numpy as np
 
 from baton.backends.interface import FIRST_SLOT, Floats, Ints, Layers, Span
 from baton.protocol.messages import Step
+from baton.worker.page_tables import WorkerPageTables
 
 
-def forward(layers: Layers, step: Step, *, first: bool, carried: int) -> bytes:
+def forward(layers: Layers, tables: WorkerPageTables, step: Step, *, first: bool, carried: int) -> bytes:
     """The residual to hand on. Raises `ValueError` for a step that does not fit the model."""
+    tables.apply(step)
     if not step.chunks:
         return b""
-    spans = [
-        Span(
-            each.position,
-            len(each.tokens),
-            each.pages,
-            each.wanted,
-            each.window_pages or None,
-            each.window_start,
-            each.state or FIRST_SLOT,
-        )
-        for each in step.chunks
-    ]
+    spans = []
+    for each in step.chunks:
+        pages, window, start = tables[each.slot]
+        state = each.state or FIRST_SLOT
+        spans.append(Span(each.position, len(each.tokens), pages, each.wanted, window or None, start, state))
     inputs: Ints | Floats
     if first:
         inputs = np.array([token for chunk in step.chunks for token in chunk.tokens], np.int32)

@@ -16,10 +16,11 @@ from baton.protocol.leases import FileVersions, Placement, Role
 from baton.protocol.messages import Step
 from baton.stage.core import forward
 from baton.stage.options import StageOptions
+from baton.worker.page_tables import WorkerPageTables
 from baton.worker.reopening import open_like
 from baton.worker.runtime import measure_hardware, runtime_of
 from baton.worker.shell import Handler, WorkerIdentity, run_worker
-from baton.worker.timing import Stopwatch
+from baton.worker.timing import Stopwatch, kernel_timed
 
 log = structlog.get_logger()
 
@@ -61,11 +62,13 @@ class _StageWorker:
             log.info("layers loaded", first=assigned.start, last=assigned.stop - 1)
         self._held[assigned].reserve(placement.pages, placement.window_pages or None, placement.state_slots)
         onward, carried = keys.steps(placement.epoch, hop + 1), self._source.spec.carried
+        tables, timed = WorkerPageTables(), kernel_timed(self._held[assigned])
 
         def handle(step: Step) -> list[StreamWrite]:
-            stopwatch = Stopwatch(step, self._held[assigned])
-            residual = forward(self._held[assigned], step, first=hop == 0, carried=carried)
-            handed = step.model_copy(update={"residual": residual, **stopwatch.stop()})
-            return [StreamWrite(onward, encode(handed), step.number)]
+            stopwatch = Stopwatch(step, timed)
+            residual = forward(self._held[assigned], tables, step, first=hop == 0, carried=carried)
+            busy, kernels = stopwatch.stop()
+            handed = encode(step, residual=residual, busy=busy, kernels=kernels)
+            return [StreamWrite(onward, handed, step.number)]
 
         return handle

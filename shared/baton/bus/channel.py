@@ -130,9 +130,9 @@ class Channel:
 class BlockingChannel:
     """The same on a `BlockingConnection`. Its calls raise `ConnectionClosed` once that is interrupted."""
 
-    def __init__(self, connection: BlockingConnection, *, numbered: str) -> None:
+    def __init__(self, connection: BlockingConnection, *, numbered: str, plain: str | None = None) -> None:
         self._connection = connection
-        self._position = _ReadPosition(numbered, None)
+        self._position = _ReadPosition(numbered, plain)
         self._backoff = Backoff(WAITING)
 
     def send(self, writes: Writes) -> None:

@@ -1,8 +1,9 @@
-"""Messages as bytes: the msgpack array `[version, fields]`.
+"""Messages as bytes: the msgpack array `[version, fields]`. Only a stored record spells out its defaults.
 
 `decode` returns a value of the type asked for, with every field checked, or raises `ProtocolError`.
 """
 
+from functools import cache
 from typing import Any, TypeVar
 
 import msgpack
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 from baton.protocol.errors import ProtocolError
 from baton.protocol.sampling import BusRecord
 
-VERSION = 4
+VERSION = 5
 STORED_VERSION = 1
 SMALL_BYTES = 1024
 
@@ -22,25 +23,37 @@ class StoredRecord(BusRecord):
     """A record that outlives a release. It has a version of its own, whatever the services speak."""
 
 
+@cache
 def _version(kind: type[BusRecord]) -> int:
     return STORED_VERSION if issubclass(kind, StoredRecord) else VERSION
 
 
-def encode(message: BusRecord) -> bytes:
-    return msgpack.packb((_version(type(message)), message.model_dump()))
+@cache
+def _name(kind: type[BusRecord]) -> Any:
+    return kind.__pydantic_fields__["kind"].default
+
+
+def encode(message: BusRecord, **changes: Any) -> bytes:
+    """`changes` replace fields, and must be plain values."""
+    kind = type(message)
+    version = _version(kind)
+    # A worker's caches are cold at each step, so every field that it need not read saves it time.
+    fields = kind.__pydantic_serializer__.to_python(message, exclude_defaults=version == VERSION)
+    return msgpack.packb((version, {"kind": _name(kind), **fields, **changes}))
 
 
 def decode(data: bytes, *kinds: type[R]) -> R:
     """The message in `data`, which must be one of `kinds`."""
     fields = _unwrap(data, _version(kinds[0]))
     for kind in kinds:
-        if fields.get("kind") == kind.__pydantic_fields__["kind"].default:
+        if fields.get("kind") == _name(kind):
             try:
-                return kind.model_validate(fields)
+                message: R = kind.__pydantic_validator__.validate_python(fields)
             except ValidationError as error:
                 first = error.errors(include_input=False)[0]
                 path = ".".join(map(str, first["loc"]))
                 raise ProtocolError(f"bad {kind.__name__} message: {path}: {first['msg']}") from None
+            return message
     raise ProtocolError(f"expected a {' or '.join(kind.__name__ for kind in kinds)} message")
 
 

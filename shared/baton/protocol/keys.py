@@ -48,6 +48,10 @@ class BusKeys:
         """Steps for stage `hop`. The hop after the last stage is the sampler."""
         return f"{self.namespace}:epoch:{epoch}:steps:{hop}"
 
+    def halts(self, epoch: str) -> str:
+        """For the first stage: which steps the batcher wants followed up no further."""
+        return f"{self.namespace}:epoch:{epoch}:halts"
+
     def results(self, epoch: str) -> str:
         """Step results for the batcher."""
         return f"{self.namespace}:epoch:{epoch}:results"
@@ -55,4 +59,4 @@ class BusKeys:
     def epoch(self, epoch: str, stages: int) -> list[str]:
         """Every stream of an epoch."""
         hops = [self.steps(epoch, hop) for hop in range(stages + 1)]
-        return [self.requests(epoch), *hops, self.results(epoch)]
+        return [self.requests(epoch), *hops, self.halts(epoch), self.results(epoch)]

@@ -4,7 +4,7 @@ A gateway names each submission of a sequence with a *ticket*; a batcher names e
 Neither number is ever used twice by its owner, so a late message about an earlier try matches nothing.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -57,32 +57,60 @@ class Admission(SequenceRecord):
 
 
 class Chunk(BusRecord):
-    """One sequence's rows in a step."""
+    """One sequence's rows in a step.
+
+    Workers keep its page tables, so it has only the changes: new pages, if there are any, follow the kept
+    ones and replace the rest. The tables then reach at least to the last row.
+    """
 
     slot: Serial
     position: Count  # of the first row; the KV before it may be another sequence's work
     tokens: Annotated[Many[TokenId], Field(min_length=1)]
-    pages: Many[Count]  # from position 0 to the last row, and `propose` positions more
+    pages: Many[Count] = ()  # the table is from position 0, and also has room for `propose` more positions
+    pages_kept: Count = 0
     wanted: Count  # how many of the last rows need a token
     drafted: Count = 0  # how many of the last tokens are drafts; the row before them is the chunk's first
     propose: Count = 0  # the most draft tokens that the sampler may offer for the next step
-    # The sliding layers' pages, if any layer slides: from page `window_start` to the last row.
-    window_pages: Many[Count] = ()
+    until: Count = 0  # a follow-up may have a chunk that starts before this, with up to `propose` drafts
+    window_pages: Many[Count] = ()  # if any layer slides. Their table is from page `window_start`
+    window_kept: Count = 0
     window_start: Count = 0
     state: StateUse | None = None  # if any layer is recurrent
 
 
 class Step(BusRecord):
+    """The batcher's own, or a *follow-up* that the sampler has made of the tokens from the step before."""
+
     kind: Literal["step"] = "step"
     number: Serial  # from 1 in each epoch; also the entry id
+    follows: Serial = 0  # in a follow-up, the number of the batcher's step
     chunks: Many[Chunk]
     admitted: Sharing[Admission] = ()
-    released: Many[Serial] = ()  # slots that were cancelled or preempted
+    released: Many[Serial] = ()  # slots that have finished, or were cancelled or preempted
     min_acceptance: Proportion = 0.0  # a draft token that is less likely than this does not repay its row
     token_rate: Annotated[float, Field(ge=0)] = 0.0  # tokens/s over this step's sequences: the price of time
+    draft_seconds: Many[Seconds] = ()  # what a follow-up takes with no draft token, with one, and so on
     residual: bytes = b""  # little-endian float32 [rows, hidden], from the stage before
     busy: Many[Seconds] = ()  # compute time of each worker so far
     kernels: dict[str, Seconds] | None = None  # the part of that in each kind of kernel, when profiling
+
+    def unless_halted(self, halt: "Halt | None") -> "Step":
+        """A halted follow-up goes on without rows, which tells the sampler to answer the batcher."""
+        return self.model_copy(update={"chunks": ()}) if halt and halt.number == self.follows else self
+
+
+class StepTimes(NamedTuple):
+    """A step's fields of these names, once a worker has added its own time."""
+
+    busy: tuple[float, ...]
+    kernels: dict[str, float] | None = None
+
+
+class Halt(BusRecord):
+    """To the first stage alone: compute no more follow-ups of this step."""
+
+    kind: Literal["halt"] = "halt"
+    number: Annotated[Serial, Field(ge=1)]
 
 
 # Sampler to batcher
@@ -95,15 +123,28 @@ class SequenceOutcome(BusRecord):
     draft: Many[TokenId] = ()  # proposed to follow those
     acceptance: Many[Proportion] = ()  # for each draft token, that it and all before it are accepted
     deferred: bool = False  # its grammar is not ready, so its last row must come again
+    followed_to: Count = 0  # the position of its chunk in the last follow-up, if there was one
+
+
+class FollowUpTiming(BusRecord):
+    rows: Count  # 0 if it was halted
+    attended: Serial
+    busy: Many[Seconds]
+    drafting: Seconds
+    elapsed: Seconds  # from the sampler and back
+    kernels: dict[str, Seconds] | None = None
 
 
 class StepResult(BusRecord):
+    """The outcomes are those of a step and its follow-ups together. The times are the step's own."""
+
     kind: Literal["result"] = "result"
     number: Serial
     outcomes: Many[SequenceOutcome]
     busy: Many[Seconds]
     drafting: Seconds = 0.0  # the part of the sampler's that went on proposing drafts
     kernels: dict[str, Seconds] | None = None
+    follow_ups: Many[FollowUpTiming] = ()
 
 
 # Sampler or batcher to gateway

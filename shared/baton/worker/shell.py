@@ -24,7 +24,7 @@ from baton.protocol.codec import decode
 from baton.protocol.errors import ProtocolError, SetupError
 from baton.protocol.keys import BusKeys
 from baton.protocol.leases import FileVersions, Placement, Role, Roster, WorkerHardware, WorkerLease
-from baton.protocol.messages import Step
+from baton.protocol.messages import Halt, Step
 from baton.worker.options import WorkerOptions
 from baton.worker.reopening import Reopener
 from baton.worker.timing import StepMeter
@@ -167,9 +167,7 @@ class _WorkerShell:
         self._report(state="ready", hop=hop)
         connection = self._bus.blocking_connection()
         try:
-            await self._thread.run(
-                partial(self._relay, connection, self._keys.steps(placement.epoch, hop), handle)
-            )
+            await self._thread.run(partial(self._relay, connection, placement.epoch, hop, handle))
         except Exception as error:
             self._fail(error)
         finally:
@@ -190,17 +188,25 @@ class _WorkerShell:
         log.warning("the epoch failed here", epoch=self._lease.epoch, reason=reason)
         self._report(state="failed", reason=reason)
 
-    def _relay(self, connection: BlockingConnection, stream: str, handle: Handler) -> None:
+    def _relay(self, connection: BlockingConnection, epoch: str, hop: int, handle: Handler) -> None:
         """On the compute thread: handle steps until one fails or the connection is interrupted."""
-        channel = BlockingChannel(connection, numbered=stream)
+        steps, halts = self._keys.steps(epoch, hop), None if hop else self._keys.halts(epoch)
+        channel = BlockingChannel(connection, numbered=steps, plain=halts)
         writes: Writes = ()
+        halt: Halt | None = None
         try:
             while True:
-                for index, entry in enumerate(channel.receive(writes)):
-                    if index:  # the next worker must not wait for this one's backlog
+                entries, writes = channel.receive(writes), ()
+                for entry in entries:
+                    if entry.stream == halts:
+                        halt = decode(entry.data, Halt)
+                for entry in entries:
+                    if entry.stream == halts:
+                        continue
+                    if writes:  # the next worker must not wait for this one's backlog
                         channel.send(writes)
                     self._step_began = began = time.monotonic()
-                    step = decode(entry.data, Step)
+                    step = decode(entry.data, Step).unless_halted(halt)
                     for each in step.admitted:
                         log.debug("sequence admitted", request=each.request, slot=each.slot, step=step.number)
                     writes = handle(step)

@@ -1,11 +1,11 @@
 """A worker's compute time: `Stopwatch` adds it to one step, and `StepMeter` sums it up for the lease."""
 
 import time
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from baton.protocol.histograms import STEP_ROWS, STEP_SECONDS, HistogramBuilder
 from baton.protocol.leases import WorkerActivity
-from baton.protocol.messages import Step
+from baton.protocol.messages import Step, StepTimes
 
 WINDOW_SECONDS = 0.9  # the least time that `load` is a mean over: two heartbeats
 
@@ -16,14 +16,19 @@ class KernelTimed(Protocol):
         """Time in each kind of kernel so far."""
 
 
+def kernel_timed(backend: object) -> KernelTimed | None:
+    """Too slow a check to make at each step."""
+    return backend if isinstance(backend, KernelTimed) else None
+
+
 class Stopwatch:
-    def __init__(self, step: Step, backend: object) -> None:
+    def __init__(self, step: Step, backend: KernelTimed | None) -> None:
         self._step = step
-        self._timed = backend if step.kernels is not None and isinstance(backend, KernelTimed) else None
+        self._timed = backend if step.kernels is not None else None
         self._before = self._timed.kernel_seconds() if self._timed else {}
         self._began = time.perf_counter()
 
-    def stop(self) -> dict[str, Any]:
+    def stop(self) -> StepTimes:
         """The step's `busy` and `kernels`, with this worker's time added."""
         busy, kernels = (*self._step.busy, time.perf_counter() - self._began), self._step.kernels
         if self._timed and kernels is not None:
@@ -31,7 +36,7 @@ class Stopwatch:
                 name: kernels.get(name, 0) + (total - self._before[name])
                 for name, total in self._timed.kernel_seconds().items()
             }
-        return {"busy": busy, "kernels": kernels}
+        return StepTimes(busy, kernels)
 
 
 class StepMeter:

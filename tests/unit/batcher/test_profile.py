@@ -10,4 +10,4 @@ def test_a_steps_time_is_shared_out_between_kernels_python_and_the_bus():
         result = StepResult(number=number, outcomes=(), busy=(0.15, 0.05), kernels={"products": 0.125})
         reports.append(profile.returned(result, number + 0.25))
     means = {"step_ms": 250, "products_ms": 125, "python_ms": 75, "bus_ms": 50}
-    assert reports == [None, None, None, {"steps": 4, "rows": 3, **means}]
+    assert reports == [[], [], [], [{"steps": 4, "rows": 3, **means}]]

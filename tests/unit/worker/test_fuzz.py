@@ -22,6 +22,7 @@ from baton.protocol.messages import (
     BatcherOrders,
     Chunk,
     Delivery,
+    Halt,
     SequenceProgress,
     Step,
     StepResult,
@@ -32,9 +33,10 @@ from baton.protocol.tokens import pack
 from baton.sampler.core import Sampler
 from baton.sampler.drafting.draft_model import DraftModel
 from baton.stage.core import forward
+from baton.worker.page_tables import WorkerPageTables
 from tests.support.tiny import tiny_checkpoint
 
-KINDS = (Step, BatcherOrders, StepResult, Delivery, WorkerLease, BatcherLease, GatewayLease)
+KINDS = (Step, Halt, BatcherOrders, StepResult, Delivery, WorkerLease, BatcherLease, GatewayLease)
 HIDDEN, VOCAB, CONTEXT, PAGES = 64, 320, 512, 4
 ID = "a" * 16
 SAMPLING = Sampling(
@@ -68,6 +70,7 @@ MESSAGES = [
     STEP.model_copy(update={"residual": b"1234"}),
     BatcherOrders(gateway=ID, submits=(SUBMIT, SUBMIT), cancels=(2,)),
     StepResult(number=1, outcomes=(), busy=(0.1,)),
+    Halt(number=1),
     Delivery(progress=(SequenceProgress(ticket=1, tokens=(Token(position=2, id=5, top=((5, -0.1),)),)),)),
     GatewayLease(id=ID, model="m", host="h", pid=1),
 ]
@@ -96,8 +99,8 @@ def places(value, path=()):
 
 
 def mutated(data, message, replacement):
-    """The message's bytes, with up to three of its parts replaced."""
-    envelope = msgpack.unpackb(encode(message))
+    """The message's bytes, with up to three of its parts replaced. Those may be ones at their defaults."""
+    envelope = msgpack.unpackb(msgpack.packb((VERSION, message.model_dump())))
     for _ in range(data.draw(st.integers(1, 3))):
         parts = [
             (path, new) for path, old in places(envelope[1], (1,)) if (new := replacement(old)) is not None
@@ -194,8 +197,8 @@ def test_a_wrong_step_raises_value_error_and_leaves_the_workers_sound(tmp_path, 
         return sampled
 
     workers = [
-        lambda step: forward(stages[0], step, first=True, carried=HIDDEN),
-        lambda step: forward(stages[1], step, first=False, carried=HIDDEN),
+        lambda step: forward(stages[0], WorkerPageTables(), step, first=True, carried=HIDDEN),
+        lambda step: forward(stages[1], WorkerPageTables(), step, first=False, carried=HIDDEN),
         sample,
     ]
     before = [work(STEP) for work in workers]

@@ -36,6 +36,13 @@ class PageTable:
     scope: str
     pages: list[int] = field(default_factory=list)
     nodes: list[PrefixNode] = field(default_factory=list)
+    sent: int = 0  # the first pages, which the workers know
+
+    def changes(self, end: int) -> tuple[int, tuple[int, ...]]:
+        """How many pages the workers keep, and those that they must add to reach position `end`."""
+        kept, new = self.sent, tuple(self.pages[self.sent : pages_for(end)])
+        self.sent += len(new)
+        return kept, new
 
     def filled_from(self, position: int) -> int:
         """The first row, from `position` on, that no step has been given."""
@@ -109,7 +116,7 @@ class PrefixCache:
                 return
             if node.page != page_table.pages[index]:
                 self._pages.release([page_table.pages[index]])
-                page_table.pages[index] = node.page
+                page_table.pages[index], page_table.sent = node.page, min(page_table.sent, index)
             self._acquire(page_table, node)
 
     def release(self, page_table: PageTable) -> None:
@@ -120,7 +127,7 @@ class PrefixCache:
                 self._evictable[node] = None
             elif not node.ref_count:
                 self._drop(node)
-        page_table.pages, page_table.nodes = [], []
+        page_table.pages, page_table.nodes, page_table.sent = [], [], 0
 
     def _acquire(self, page_table: PageTable, node: PrefixNode) -> None:
         self._nodes[node.key] = node

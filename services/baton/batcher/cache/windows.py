@@ -44,6 +44,7 @@ class WindowTable:
     held: list[WindowPage] = field(default_factory=list)
     taken: deque[WindowPage] = field(default_factory=deque)  # allocated for it; at most a run of them
     margin: deque[WindowPage] = field(default_factory=deque)  # just let go, and kept in case it ends here
+    sent: int = 0  # the workers know the pages before this one
 
     @property
     def stop(self) -> int:
@@ -54,8 +55,12 @@ class WindowTable:
         """The first position that it has no page for."""
         return self.stop * PAGE_TOKENS
 
-    def pages(self, end: int) -> tuple[int, ...]:
-        return tuple([each.page for each in self.held[: pages_for(end) - self.start]])
+    def changes(self, end: int) -> tuple[int, tuple[int, ...]]:
+        """How many of the run's pages the workers keep, and those that they must add to reach `end`."""
+        kept = max(0, self.sent - self.start)
+        new = tuple([each.page for each in self.held[kept : pages_for(end) - self.start]])
+        self.sent = self.start + kept + len(new)
+        return kept, new
 
     def filled_from(self, position: int) -> int:
         """The first row, from `position` on, that no step has been given."""
@@ -142,7 +147,7 @@ class WindowCache:
 
     def move(self, table: WindowTable, hit: int) -> None:
         """Exchange a run for the window before a hit, which is cached."""
-        old, table.held = table.held, []
+        old, table.held, table.sent = table.held, [], 0
         table.start = self._first_run(hit, 0).start
         while table.stop < hit:
             self._append(table)
@@ -185,7 +190,7 @@ class WindowCache:
                 shared.kept |= own.kept
                 self._hold(shared)
                 self._unhold(own)
-                table.held[index - table.start] = shared
+                table.held[index - table.start], table.sent = shared, min(table.sent, index)
 
     def release(self, table: WindowTable, position: int) -> None:
         """Give up a whole run. The window before `position` is kept, like those that the table names."""

@@ -16,6 +16,7 @@ class ScheduledRows:
     decoding: bool
     drafted: int = 0  # draft tokens, which follow those
     wanted: int = 0  # once it has been made a chunk
+    until: int = 0  # likewise
 
 
 @dataclass(slots=True)
@@ -26,6 +27,7 @@ class ScheduledBatch:
     admission_cost: int = 0  # of the sequences that it tells the sampler of
     size_by_tier: dict[Lane, StepSize] = field(default_factory=dict)  # `size`, once each tier had been added
     is_alone: bool = False  # no other step was in flight when it left
+    has_follow_ups: bool = False  # or may have; then no other step is in flight
 
     def add(self, sequence: ScheduledSequence, rows: int) -> None:
         self.parts.append(ScheduledRows(sequence, rows, sequence.decoding))

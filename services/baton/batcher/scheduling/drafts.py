@@ -1,9 +1,12 @@
 """How many of the sampler's draft tokens are worth checking: those that give the most tokens a second."""
 
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 from math import inf
 
 from baton.batcher.scheduling.batch import ScheduledBatch, ScheduledRows
 from baton.batcher.scheduling.cost import CostModel
+from baton.roofline.drafts import worth_checking
 from baton.roofline.work import StepSize
 
 MAX_DRAFT_TOKENS = 23  # for one sequence in one step
@@ -18,8 +21,7 @@ def add_draft_tokens(
     batch: ScheduledBatch, parts: list[ScheduledRows], cost: CostModel, most_rows: int, seconds: float
 ) -> None:
     """Add draft tokens to `parts`, likeliest first, within `most_rows` and `seconds` for the whole step."""
-    size = batch.size
-    if not any(part.sequence.draft for part in parts) or not (base := cost.predict(size)):
+    if not any(part.sequence.draft for part in parts):
         return
     offers = [
         (acceptance, part, len(part.sequence.tokens) + index)
@@ -27,18 +29,31 @@ def add_draft_tokens(
         for index, (_, acceptance) in enumerate(part.sequence.draft)
     ]
     offers.sort(key=lambda offer: -offer[0])
-    tokens = float(sum(part.decoding for part in batch.parts))
-    best, count = tokens / base, 0
-    for taken, (acceptance, _, position) in enumerate(offers[: max(0, most_rows - size.rows)], 1):
-        size, tokens = size.plus(position, 1, 1), tokens + acceptance
-        time = max(cost.predict(size), base * (1 + ROW_FLOOR * taken))
-        if time > seconds:
-            break
-        time = min(time, _dearest(size, cost, base, taken))
-        if tokens / time > best:
-            best, count, batch.size = tokens / time, taken, size
-    for _, part, _ in offers[:count]:
+    del offers[max(0, most_rows - batch.size.rows) :]
+    count = worth_checking(
+        (acceptance for acceptance, _, _ in offers),
+        sum(part.decoding for part in batch.parts),
+        _step_seconds(batch.size, (position for _, _, position in offers), cost, seconds),
+    )
+    for _, part, position in offers[:count]:
         part.drafted += 1
+        batch.size = batch.size.plus(position, 1, 1)
+
+
+def follow_up_seconds(size: StepSize, draft_rows: int, cost: CostModel) -> tuple[float, ...]:
+    """`Step.draft_seconds` for follow-ups of these decodes, with up to `draft_rows` draft tokens."""
+    return tuple(_step_seconds(size, repeat(size.attended // size.rows, draft_rows), cost, inf))
+
+
+def _step_seconds(size: StepSize, positions: Iterable[int], cost: CostModel, most: float) -> Iterator[float]:
+    """A step's time as it is, and then as a draft token at each of `positions` joins it, up to `most`."""
+    yield (base := cost.predict(size))
+    for taken, position in enumerate(positions, 1):
+        size = size.plus(position, 1, 1)
+        time = max(cost.predict(size), base * (1 + ROW_FLOOR * taken))
+        if time > most:
+            return
+        yield min(time, _dearest(size, cost, base, taken))
 
 
 def draft_terms(size: StepSize, cost: CostModel) -> tuple[float, float]:

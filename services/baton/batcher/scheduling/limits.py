@@ -16,6 +16,7 @@ class SchedulerLimits:
     fast_slots: int = 4
     standard_share: float = 0.25
     speculate: bool = False
+    plan_ahead: int = 48  # positions of each sequence that a step's follow-ups may take
     window: int = 0  # of the sliding layers, in positions; 0 if there are none
     window_pages: int = 0
     window_lead: int = 256  # rows of one sequence in a step, once its window is full

@@ -42,7 +42,8 @@ class RunningSet:
         self._most_set_back = limits.window or SET_BACK_ROWS
         self.cache = PrefixCache(limits.pages, self._forget if self._kinds else None)
         self.sequences: dict[int, ScheduledSequence] = {}  # by slot, oldest first
-        self.released: list[int] = []  # slots that the sampler must be told to forget; the caller empties it
+        self.released: list[int] = []  # slots that the workers must be told to forget; the caller empties it
+        self.finished: list[int] = []  # likewise, but they are worth no step of their own
         self.preemptions = 0
         self._waiting: dict[Lane, WaitingQueue] = {tier: WaitingQueue() for tier in LANES}
         self._starved_since: dict[Lane, int] = {}
@@ -98,7 +99,7 @@ class RunningSet:
                 if not self._preempt_for(sequence):
                     break
 
-    def reserve_for_drafts(self, sequence: ScheduledSequence, positions: int) -> int:
+    def reserve_ahead(self, sequence: ScheduledSequence, positions: int) -> int:
         """Take pages for up to `positions`, from those that nobody needs. Returns the positions covered."""
         needed = min(pages_for(positions) - len(sequence.pages), self.cache.free - len(self.sequences) + 1)
         if needed > 0:
@@ -126,7 +127,7 @@ class RunningSet:
             table.release(sequence.scheduled, returns=not sequence.ended)
         self.cache.release(sequence.page_table)
         if sequence.announced:
-            self.released.append(sequence.slot)
+            (self.finished if sequence.finished else self.released).append(sequence.slot)
         sequence.scheduled, sequence.draft = 0, ()
         sequence.window, sequence.state, sequence.tables = None, None, ()
         sequence.decoding = sequence.evicting = sequence.announced = False

@@ -4,6 +4,10 @@
 that may have ended earlier epochs. Until its next token, its steps have the pipeline to themselves, and take
 turns with the others'. A rejected draft token leaves only KV past the sequence's end, which is overwritten,
 and a tentative row in its state slot, which the next chunk does not keep.
+
+When one step decodes every sequence, all of one tier, there is nothing to decide until one comes or goes. So
+it takes pages ahead, and the sampler may *follow it up*. Here that is one step in flight, with many tokens in
+its result. An order halts the follow-ups.
 """
 
 from collections import Counter, deque
@@ -16,7 +20,7 @@ from baton.batcher.scheduling.accounts import TierAccounts
 from baton.batcher.scheduling.batch import ScheduledBatch, ScheduledRows
 from baton.batcher.scheduling.builder import BatchBuilder
 from baton.batcher.scheduling.cost import CostModel
-from baton.batcher.scheduling.drafts import MAX_DRAFT_TOKENS, draft_terms
+from baton.batcher.scheduling.drafts import MAX_DRAFT_TOKENS, draft_terms, follow_up_seconds
 from baton.batcher.scheduling.limits import SchedulerLimits
 from baton.batcher.scheduling.running import RunningSet
 from baton.batcher.scheduling.sequence import ScheduledSequence, refusal_reasons
@@ -25,6 +29,7 @@ from baton.protocol.leases import PipelineLoad
 from baton.protocol.messages import (
     BatcherOrders,
     Chunk,
+    Halt,
     SequenceOutcome,
     SequenceProgress,
     Step,
@@ -62,6 +67,8 @@ class Scheduler:
         self._steps = 0
         self._isolated: ScheduledSequence | None = None  # the suspect that had the last step
         self._shared_steps = 0  # steps that the others may take before a suspect's next
+        self._has_news = False  # a sequence has come or gone since the last step was made
+        self._halted = 0  # the last step whose follow-ups were halted
 
     def validate(self, orders: BatcherOrders) -> tuple[list[Submit], list[Notice]]:
         """The submits that may be queued, and notices that refuse the rest. Any thread may call this."""
@@ -91,10 +98,11 @@ class Scheduler:
                     sequence.tier = "standard"
                     self._notify(sequence, tier="standard")
                 self.running.add(sequence)
+                self._has_news = True
 
     def cancel(self, gateway: str, ticket: int) -> None:
         if sequence := self._sequences.pop((gateway, ticket), None):
-            sequence.ended = True
+            sequence.ended = self._has_news = True
             self.running.remove(sequence)
 
     def cancel_absent(self, present: set[str]) -> None:
@@ -127,11 +135,19 @@ class Scheduler:
         return self._accounts.totals().model_copy(update=current)
 
     def sizes_in_flight(self) -> list[StepSize]:
-        return [batch.size for batch in self._in_flight]
+        """Follow-ups count as one step, since none starts more than a moment after the first."""
+        return [batch.size for batch in self._in_flight for _ in range(1 + batch.has_follow_ups)]
+
+    def halt(self) -> Halt | None:
+        """For the first stage, once, if follow-ups are in flight and the next step should differ."""
+        if not (self._has_news and self._is_followed_up()) or self._halted == self._steps:
+            return None
+        self._halted = self._steps
+        return Halt(number=self._steps)
 
     def schedule(self) -> Step | None:
         """The next step, if there is work and room for it. Call until it returns None."""
-        if len(self._in_flight) >= self.limits.depth:
+        if len(self._in_flight) >= self.limits.depth or self._is_followed_up():
             return None
         batch, running = ScheduledBatch(is_alone=not self._in_flight), self.running
         for sequence in list(running.sequences.values()):
@@ -144,17 +160,26 @@ class Scheduler:
             return None
         self._in_flight.append(batch)
         self._steps += 1
-        released, running.released = tuple(running.released), []
+        self._has_news = False
+        released, running.released, running.finished = (*running.released, *running.finished), [], []
         new = (part.sequence for part in batch.parts if not part.sequence.announced)
         admitted = tuple(each.announce() for each in sorted(new, key=lambda each: each.arrival))  # by request
-        min_acceptance, token_rate = self._draft_terms(batch)
+        decodes = self._next_decodes(batch)
+        drafts = self.limits.speculate and decodes.rows
+        min_acceptance, token_rate = draft_terms(decodes, self.cost) if drafts else (1.0, 0.0)
+        ahead = self.limits.plan_ahead if self._is_steady(batch) else 0
+        chunks = tuple(self._chunk(part, ahead, proposes=min_acceptance < 1) for part in batch.parts)
+        batch.has_follow_ups = bool(chunks) and all(each.until > each.position + 1 for each in chunks)
+        draft_rows = min(sum(each.propose for each in chunks), self.limits.step_rows - len(chunks))
+        follows_drafts = batch.has_follow_ups and draft_rows
         return Step(
             number=self._steps,
-            chunks=tuple(self._chunk(part, proposes=min_acceptance < 1) for part in batch.parts),
+            chunks=chunks,
             admitted=admitted,
             released=released,
             min_acceptance=min_acceptance,
             token_rate=token_rate,
+            draft_seconds=follow_up_seconds(decodes, draft_rows, self.cost) if follows_drafts else (),
         )
 
     def apply(self, result: StepResult, elapsed: float = 0.0) -> None:
@@ -165,19 +190,48 @@ class Scheduler:
         answered = [part for part in batch.parts if part.wanted]
         if [each.slot for each in result.outcomes] != [part.sequence.slot for part in answered]:
             raise ProtocolError(f"the result of step {result.number} is not about its sequences")
-        busy = sum(result.busy)
-        self._accounts.charge(batch, busy, self.cost)
-        self.cost.observe(batch.size, busy - result.drafting, elapsed - busy if batch.is_alone else None)
-        if batch.is_alone and elapsed > busy:  # otherwise it also waited behind another step
-            hops = len(result.busy) + 1
-            self._accounts.hops.observe((elapsed - busy) / hops, hops)
+        if result.follow_ups and not batch.has_follow_ups:
+            raise ProtocolError(f"step {result.number} was followed up, which it did not allow")
+        self._steps += len(result.follow_ups)
+        self._account(batch, result, elapsed)
+        steps = 1 + sum(each.rows > 0 for each in result.follow_ups)
         for part, outcome in zip(answered, result.outcomes, strict=True):
-            self._apply_outcome(part, outcome)
+            self._apply_outcome(part, outcome, steps)
         for part in batch.parts:
             part.sequence.in_flight -= 1
             self.running.publish(part.sequence)
             if part.sequence.evicting:
                 self.running.evict(part.sequence)
+
+    def _account(self, batch: ScheduledBatch, result: StepResult, elapsed: float) -> None:
+        busy, hops = sum(result.busy), len(result.busy)
+        self._accounts.charge(batch, busy + sum(sum(each.busy) for each in result.follow_ups), self.cost)
+        outside = elapsed - busy - sum(each.elapsed for each in result.follow_ups)
+        # A step that is not alone also waits behind another.
+        self._observe(batch.size, busy - result.drafting, outside if batch.is_alone else 0, hops + 1)
+        for each in result.follow_ups:
+            if each.rows:
+                busy, size = sum(each.busy), StepSize(each.rows, each.attended, each.rows)
+                self._observe(size, busy - each.drafting, each.elapsed - busy, hops)
+                self._accounts.drafted += each.rows - len(batch.parts)
+
+    def _observe(self, size: StepSize, seconds: float, outside: float, hops: int) -> None:
+        self.cost.observe(size, seconds, outside)
+        if outside > 0 and hops:
+            self._accounts.hops.observe(outside / hops, hops)
+
+    def _is_followed_up(self) -> bool:
+        return bool(self._in_flight) and self._in_flight[0].has_follow_ups
+
+    def _is_steady(self, batch: ScheduledBatch) -> bool:
+        """Whether the next step would hold the same sequences, unless one comes or goes."""
+        parts = batch.parts
+        if not (batch.is_alone and len(parts) == len(self._sequences) == len(self.running.sequences)):
+            return False
+        tier = parts[0].sequence.tier if parts else None
+        return all(
+            each.decoding and each.sequence.tier == tier and not each.sequence.suspect for each in parts
+        )
 
     def _build(self, batch: ScheduledBatch) -> None:
         running = self.running.sequences.values()
@@ -210,21 +264,23 @@ class Scheduler:
     def _fast_slots(self) -> int:
         return max(0, self.limits.fast_slots - sum(each.tier == "fast" for each in self._sequences.values()))
 
-    def _draft_terms(self, batch: ScheduledBatch) -> tuple[float, float]:
-        """Of the next step, taken to hold one row for each sequence in this one that then decodes."""
+    def _next_decodes(self, batch: ScheduledBatch) -> StepSize:
+        """The next step, taken to hold one row for each sequence in this one that then decodes."""
         ends = [len(part.sequence.tokens) for part in batch.parts if part.rows == part.sequence.pending]
-        if not (self.limits.speculate and ends):
-            return 1.0, 0.0
-        return draft_terms(StepSize(len(ends), sum(ends), len(ends)), self.cost)
+        return StepSize(len(ends), sum(ends), len(ends))
 
-    def _chunk(self, part: ScheduledRows, *, proposes: bool) -> Chunk:
-        sequence, propose = part.sequence, 0
+    def _chunk(self, part: ScheduledRows, ahead: int, *, proposes: bool) -> Chunk:
+        sequence, propose, until = part.sequence, 0, 0
+        end = len(sequence.tokens) + part.drafted
         if proposes and part.rows == sequence.pending:
-            end = len(sequence.tokens) + part.drafted
             furthest = min(end + MAX_DRAFT_TOKENS, end + sequence.most_drafted, sequence.end - 1)
-            propose = max(0, self.running.reserve_for_drafts(sequence, furthest) - end)
-        chunk = sequence.advance(part.rows, part.drafted, propose)
-        part.wanted = chunk.wanted
+            propose = max(0, self.running.reserve_ahead(sequence, furthest) - end)
+        if ahead:
+            last = sequence.end - 1  # the last token needs no row
+            covered = self.running.reserve_ahead(sequence, min(end + ahead + propose, last))
+            until = covered if covered == last else max(0, covered - propose)
+        chunk = sequence.advance(part.rows, part.drafted, propose, until)
+        part.wanted, part.until = chunk.wanted, chunk.until
         prefilled = not part.decoding and sequence.scheduled == len(sequence.tokens) == sequence.prompt_length
         if prefilled and sequence.prompt_length > sequence.computed:
             cached = sequence.prompt_length - sequence.computed
@@ -232,17 +288,25 @@ class Scheduler:
             self._notify(sequence, cached=cached)
         return chunk
 
-    def _apply_outcome(self, part: ScheduledRows, outcome: SequenceOutcome) -> None:
+    def _apply_outcome(self, part: ScheduledRows, outcome: SequenceOutcome, steps: int) -> None:
         sequence = part.sequence
-        if len(outcome.tokens) > 1 + part.drafted or len(outcome.draft) != len(outcome.acceptance):
+        if steps == 1:
+            fits = len(outcome.tokens) <= 1 + part.drafted and not outcome.followed_to
+        else:
+            newest = len(sequence.tokens) + len(outcome.tokens) - 1
+            fits = len(sequence.tokens) <= outcome.followed_to < part.until
+            fits = fits and outcome.followed_to <= newest <= sequence.covered
+        if not fits or len(outcome.draft) != len(outcome.acceptance):
             raise ProtocolError(f"the result for slot {outcome.slot} does not fit its rows")
         if outcome.tokens:
             sequence.extend(outcome)
             self._accounts.tokens[sequence.tier] += len(outcome.tokens)
-            self._accounts.accepted += len(outcome.tokens) - 1
+            # Each step gives one token that was not drafted, but the last may have given none.
+            has_none = outcome.followed_to == len(sequence.tokens) - 1
+            self._accounts.accepted += len(outcome.tokens) - steps + has_none
         elif outcome.deferred:
             sequence.defer()
+        sequence.finished |= outcome.finished
         if outcome.finished and not sequence.ended:
             del self._sequences[sequence.gateway, sequence.ticket]
             sequence.ended = sequence.evicting = True
-            sequence.announced = False  # the sampler has let go of it already

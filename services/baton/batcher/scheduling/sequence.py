@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from baton.batcher.cache.kinds import StateTable
-from baton.batcher.cache.pages import pages_for
 from baton.batcher.cache.prefixes import PageTable
 from baton.batcher.cache.slots import SlotTable
 from baton.batcher.cache.windows import WindowTable
@@ -57,7 +56,7 @@ class ScheduledSequence:
         self.draft: tuple[tuple[int, float], ...] = ()  # each token, with its probability of acceptance
         self.slot = -1  # the sampler's number for its latest admission
         self.scheduled = 0  # rows that are cached, or were given to steps, since then
-        self.announced = False  # the sampler knows the slot
+        self.announced = False  # the workers know the slot
         self.computed = 0  # rows that it has given to steps itself, over all its admissions
         self.reached = 0  # what `scheduled` was when it last gave up its pages
         self.set_back = 0  # rows that it has computed again, because their window or snapshot was evicted
@@ -65,6 +64,7 @@ class ScheduledSequence:
         self.decoding = False  # it has had a token, or been deferred, since its admission
         self.evicting = False  # it gives up its pages as soon as no step names them
         self.ended = False  # and does not come back
+        self.finished = False  # the sampler ended it, and so has let go of it already
 
     @property
     def pages(self) -> list[int]:
@@ -170,22 +170,33 @@ class ScheduledSequence:
             scope=self.page_table.scope,
         )
 
-    def advance(self, rows: int, drafted: int, propose: int) -> Chunk:
-        """Hand its next `rows` rows to a step, and then the first `drafted` of its draft."""
+    def advance(self, rows: int, drafted: int, propose: int, until: int) -> Chunk:
+        """Hand its next `rows` rows to a step, and then the first `drafted` of its draft.
+
+        Follow-ups may start before position `until`.
+        """
         end = self.scheduled + rows
         state = None
         if self.state:
             tentative = drafted + (self.deferrable and end == len(self.tokens))
             state = self.state.advance(self.scheduled, end + drafted, tentative)
+            # Only the batcher can take the snapshot at the next page boundary.
+            until = min(until, (self.state.settled // PAGE_TOKENS + 1) * PAGE_TOKENS - 1)
+        reach = max(end + drafted, until + propose if until else 0)
+        pages_kept, pages = self.page_table.changes(reach + propose)
+        window_kept, window_pages = self.window.changes(reach) if self.window else (0, ())
         chunk = Chunk(
             slot=self.slot,
             position=self.scheduled,
             tokens=(*self.tokens[self.scheduled : end], *(token for token, _ in self.draft[:drafted])),
-            pages=tuple(self.pages[: pages_for(end + drafted + propose)]),
+            pages=pages,
+            pages_kept=pages_kept,
             wanted=self.wanted(rows) + drafted,
             drafted=drafted,
             propose=propose,
-            window_pages=self.window.pages(end + drafted) if self.window else (),
+            until=until,
+            window_pages=window_pages,
+            window_kept=window_kept,
             window_start=self.window.start if self.window else 0,
             state=state,
         )
@@ -201,7 +212,9 @@ class ScheduledSequence:
         self.decoding = True
 
     def extend(self, outcome: SequenceOutcome) -> None:
-        """Take new tokens. All but the last were drafted, so their rows have been computed."""
+        """Take new tokens. The rows of all but the last have been computed, as drafts or in follow-ups."""
+        if self.state and outcome.followed_to:
+            self.state.settled = outcome.followed_to + 1 - self.deferrable
         self.tokens.extend(outcome.tokens)
         self.scheduled, self.report_from = len(self.tokens) - 1, len(self.tokens)
         self.decoding, self.suspect = True, False

@@ -255,7 +255,7 @@ def test_suspects_take_turns_with_the_others_and_are_blamed_only_for_their_own_s
 def test_the_step_that_the_manual_works_through():
     bench = Bench(row_seconds=0.002)
     bench.submit(40, scope="a")
-    bench.step()
+    (first,) = bench.step().chunks
     bench.submit(100, scope="b")
     for _ in range(8):
         bench.step()
@@ -263,5 +263,5 @@ def test_the_step_that_the_manual_works_through():
     chunks = bench.step().chunks
     table = [(chunk.position, len(chunk.tokens), chunk.wanted) for chunk in chunks]
     assert table == [(48, 1, 1), (107, 1, 1), (32, 238, 0)]
-    assert chunks[2].pages[:2] == chunks[0].pages[:2]
+    assert chunks[2].pages[:2] == first.pages[:2]
     assert [bench.step().chunks[2].wanted for _ in range(2)] == [0, 1]

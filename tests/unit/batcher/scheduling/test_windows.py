@@ -71,6 +71,10 @@ class Pipeline:
         return self.finish()[0].position
 
 
+def highest_window_page(chunks):
+    return max(page for each in chunks for page in each.window_pages)
+
+
 def served(name, gib):
     """With the limits that a published model gets in int4, on a machine with so much free memory."""
     spec, formed = published_spec(name), form_published(name, "int4", gib)
@@ -84,8 +88,8 @@ def test_8000_tokens_touch_little_more_memory_than_the_architecture_needs(model,
     pipeline = Pipeline(model, depth=depth)
     pipeline.submit(text(7801), 200)
     chunks = pipeline.finish()
-    pages = 1 + max(max(each.pages) for each in chunks)
-    window_pages = 1 + max(max(each.window_pages) for each in chunks)
+    pages = 1 + max(page for each in chunks for page in each.pages)
+    window_pages = 1 + highest_window_page(chunks)
     touched = needed_bytes(SHAPES[model], pages * PAGE_TOKENS, window_pages * PAGE_TOKENS)
     assert 1 <= touched / needed_bytes(SHAPES[model], 8000) <= 1.2
     assert min(len(each.tokens) for each in chunks[: 7801 // 512]) >= 256 - PAGE_TOKENS
@@ -102,13 +106,14 @@ def test_8000_tokens_run_in_little_more_kv_memory_than_the_architecture_needs(mo
     assert sum(len(each.tokens) for each in pipeline.finish()) == limits.context - 1
 
 
-def test_a_long_reply_holds_one_window_and_leaves_one_more_cached_for_its_prompt():
-    pipeline = Pipeline()
+@pytest.mark.parametrize("plan_ahead", [0, 48])
+def test_a_long_reply_holds_one_window_and_leaves_one_more_cached_for_its_prompt(plan_ahead):
+    pipeline = Pipeline(plan_ahead=plan_ahead)
     pipeline.submit(text(3000), 3000)
     for _ in range(2900):
         pipeline.step()
-    assert pipeline.scheduler.load().window_pages_used == pages_in_window(1024)
-    assert max(max(each.window_pages) for each in pipeline.finish()) < pages_for(2 * 1024 + 256) + 2
+    assert pipeline.scheduler.load().window_pages_used == pages_in_window(1024) + pages_for(plan_ahead)
+    assert highest_window_page(pipeline.finish()) < pages_for(2 * 1024 + 256) + 2
 
 
 @pytest.mark.parametrize("model", ["gemma-4-31b", "gpt-oss-20b"])
@@ -160,7 +165,7 @@ def test_sequences_that_arrive_together_compute_and_hold_their_window_once(depth
         pipeline.submit(text(5000), 4)
     chunks = pipeline.finish()
     assert sum(len(each.tokens) for each in chunks) == 4992 + 8 * (8 + 3)
-    assert max(max(each.window_pages) for each in chunks) < pages_for(1024 + 256) + 2 + 8
+    assert highest_window_page(chunks) < pages_for(1024 + 256) + 2 + 8
 
 
 def test_a_latecomer_joins_a_prompt_where_it_has_got_to():

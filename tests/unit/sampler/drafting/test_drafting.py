@@ -14,6 +14,7 @@ from baton.sampler.core import Sampler
 from baton.sampler.drafting import draft_model
 from baton.sampler.drafting.draft_model import DraftModel
 from baton.stage.core import forward
+from baton.worker.page_tables import WorkerPageTables
 from tests.support import direct
 from tests.support.tiny import tiny_checkpoint
 
@@ -95,7 +96,7 @@ class Pipeline:
             )
             admitted = () if number else (admission,)
             step = Step(number=number, chunks=(chunk,), admitted=admitted, token_rate=rate(number))
-            residual = forward(self.layers, step, first=True, carried=HIDDEN)
+            residual = forward(self.layers, WorkerPageTables(), step, first=True, carried=HIDDEN)
             before = sum(self.draft.rows)
             sampled = self.sampler.sample(step.model_copy(update={"residual": residual}))
             run.draft_rows.append(sum(self.draft.rows) - before)
