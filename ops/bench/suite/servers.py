@@ -153,7 +153,7 @@ class Servers(ExitStack):
     def looking_up(self) -> Side:
         """Speculation with no draft model: lookup, and a request's `prediction`."""
         _ = self.loaded
-        return self._serve("Baton with lookup", [], speculate=True)
+        return self._serve("Baton with lookup", ["--draft", "off"], speculate=True)
 
     @cached_property
     def drafting(self) -> Side:

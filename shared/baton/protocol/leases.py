@@ -75,6 +75,7 @@ class Placement(BusRecord):
     state_slots: Count = 0  # of the recurrent layers, for sequences and snapshots; 0 if there are none
     paged: bool = False  # the stages cannot hold all their mapped weights, and read some from disk
     drafts: bool = True  # the sampler may load its draft model
+    one_host: bool = False  # all the workers are on one, so the stages download the whole model there
 
     @property
     def workers(self) -> list[str]:

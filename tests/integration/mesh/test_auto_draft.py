@@ -6,7 +6,6 @@ from structlog.testing import capture_logs
 from baton import kernels
 from baton.bus import connect
 from baton.gateway.mesh.interface import Job
-from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
 from baton.protocol.sampling import Sampling
 from baton.sampler.drafting import choice, proposer
 from tests.support.drafts import LARGE, SMALL, cached, tiny_auto
@@ -51,15 +50,13 @@ async def test_a_sampler_drafts_with_a_copy_and_when_started_again_with_a_new_si
         assert (await served(mesh, model))["drafted"] > first["drafted"]
 
 
-@pytest.mark.parametrize("fault", ["cannot be spared", "not finite", "on this machine yet"])
+@pytest.mark.parametrize("fault", ["cannot be spared", "not finite"])
 async def test_a_draft_model_that_cannot_be_had_is_given_up(model, hub, monkeypatch, fault):
     if fault == "cannot be spared":
         monkeypatch.setattr(choice, "AUTO_PAGES", 2**34)
-    elif fault == "not finite":
+    else:
         weights = cached(hub, "owner/small", **SMALL) / "model.safetensors"
         weights.write_bytes(weights.read_bytes()[:-64] + b"\xff" * 64)
-    else:
-        monkeypatch.setattr(SafetensorsCheckpoint, "is_downloaded", False)
     with capture_logs() as logs:
         async with empty_mesh(await connect("memory"), model) as mesh:
             for name in ("batcher", "stage", "sampler"):

@@ -313,6 +313,7 @@ def _try_placement(
         window_pages=pools.window_pages(pages),
         state_slots=pools.state_slots(pages),
         paged=attempt.paged,
+        one_host=len({(each.host, each.hardware.machine) for each in (*stages, sampler)}) == 1,
     )
 
 

@@ -11,6 +11,7 @@ from baton.cli.client.http import printable
 from baton.cli.config.flags import UsageError
 from baton.cli.plan.hardware import find_hardware, with_latencies
 from baton.cli.plan.models import find_model
+from baton.cli.plan.names import match
 from baton.cli.plan.settings import PlanSettings
 from baton.cli.plan.text import Answer, counted, describe
 from baton.cli.plot import Point, check_plot, plot_speeds
@@ -46,7 +47,12 @@ def ask(settings: PlanSettings) -> dict[str, Any]:
         guess_cost=settings.guess_cost,
     )
     layout = arrange(scenario, settings.batch, settings.chips, settings.tensor)
-    return answer(scenario, layout, settings.batch, settings.target, settings.price)
+    found = answer(scenario, layout, settings.batch, settings.target, settings.price)
+    if not (settings.model and match(settings.hardware or "", ["local"])):
+        return found
+    from baton.cli.plan.draft import local_draft  # which imports the back ends
+
+    return found | {"draft": local_draft(settings.model, settings.quant)}
 
 
 def plot_curves(answers: Mapping[str, Answer], title: str, path: Path, per_chip: bool = False) -> None:

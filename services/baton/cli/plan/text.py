@@ -59,6 +59,9 @@ def _findings(answer: Answer) -> Iterator[tuple[str, str]]:
     else:
         drafted = f"; {answer['tokens_per_step']:.2f} tokens a step" if answer["tokens_per_step"] > 1 else ""
         yield "Speed", _rates(answer) + drafted
+    if draft := answer.get("draft"):
+        rounded = "" if draft["precision"] == "none" else f" in {draft['precision']}"
+        yield "Draft", f"{draft['name']}{rounded} takes up to {size(draft['bytes'])} more, if that is spare"
     links = answer["link_bytes_per_token"]
     if links["between_stages"]:
         yield "Hops", f"{size(links['between_stages'])} a token from each stage to the next"

@@ -61,8 +61,8 @@ class DraftWeights:
 
     def _load(self, choice: DraftChoice, placement: Placement) -> DraftModel:
         source, runtime, pages = choice.source, choice.runtime, choice.pages(placement.pages)
-        if choice.optional and not source.is_downloaded:
-            raise ModelError("not all its weights are on this machine yet")
+        if choice.optional and not (placement.one_host or source.is_downloaded):
+            raise ModelError("not all its weights are on this machine")
         if self._loaded is None:
             layers = load_layers(source, range(len(source.spec.layers)), runtime)
             self._loaded = layers, load_head(source, runtime, head_precision(runtime))

@@ -9,6 +9,8 @@ import pytest
 from baton import kernels
 from baton.cli import main
 from baton.roofline.models import CONFIGS
+from tests.support.drafts import LARGE, SMALL, cached, tiny_auto
+from tests.support.tiny import tiny_checkpoint
 from tests.unit.model.families.published import MODELS
 
 H100 = """# Café's chip
@@ -113,12 +115,16 @@ def test_a_wrong_question_is_told_why(plan, words, said):
 
 
 @pytest.mark.skipif(not kernels.available(), reason="the limits are measured by the kernels")
-def test_local_is_measured(plan, monkeypatch):
+def test_local_is_measured_and_names_the_draft_model_that_it_would_have(plan, monkeypatch, tmp_path):
     monkeypatch.setattr("baton.kernels.peak._BUFFER_BYTES", 1 << 22)
     monkeypatch.setattr("baton.kernels.peak._ROUNDS", 1)
     found = plan("llama-3.1-8b --hardware local --json")
     assert found["hardware"]["figures"]["bandwidth_tb_s"]["source"].startswith("measured on")
-    assert found["tokens_per_second_total"] > 0
+    assert found["tokens_per_second_total"] > 0 and found["draft"] is None
+    model = tiny_checkpoint(tmp_path / "model", **LARGE)
+    cached(tmp_path / "hub", "owner/small", **SMALL)
+    with tiny_auto(tmp_path / "hub"):
+        assert "Draft       owner/small in int" in plan(f"{model} --hardware local --context 64")
 
 
 def test_planning_loads_neither_torch_nor_matplotlib():

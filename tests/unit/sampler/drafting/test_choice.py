@@ -2,6 +2,7 @@
 
 import json
 import os
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -13,9 +14,11 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.sampler.drafting import choice, compatibility
 from baton.sampler.drafting.choice import choose_draft
 from baton.sampler.drafting.siblings import family_words
+from baton.sampler.drafting.weights import DraftWeights
 from baton.sampler.options import SamplerOptions
 from tests.support.drafts import LARGE, SMALL, cached, tiny_auto
 from tests.support.gguf.tiny import tiny_gguf
+from tests.support.hardware import hardware
 from tests.support.tiny import tiny_checkpoint
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason="auto drafts only on the native back end")
@@ -58,6 +61,18 @@ def test_a_folder_or_a_gguf_file_beside_the_model_is_found(tmp_path):
     file.unlink()
     folder = tiny_checkpoint(tmp_path / "small", **SMALL)
     assert choose(model).name == str(folder)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_sampler_apart_from_the_stages_makes_a_copy_only_of_weights_that_it_has(tmp_path, whole):
+    model = tiny_checkpoint(tmp_path / "model", shards=2, **LARGE)
+    if not whole:
+        max(model.glob("*.safetensors")).unlink()
+    source = open_checkpoint(model)
+    source.layer = Mock(wraps=source.layer)  # which would download a hub model's shard
+    weights = DraftWeights(source, SamplerOptions(model=str(model)), Runtime())
+    model = weights.begin(SimpleNamespace(drafts=True, one_host=False, pages=4))
+    assert bool(model) == source.layer.called == bool(weights.offer(hardware()).draft) == whole
 
 
 def swap_tokens(path):
