@@ -102,7 +102,7 @@ def collect(count: int) -> tuple[dict[str, list[Json]], dict[str, list[Json]]]:
     asked, few = questions(count), questions(max(2, count // 4))
     honest: dict[str, list[Json]] = {}
     forged: dict[str, list[Json]] = {}
-    with serve(SMOL, "--stages", "2") as server:
+    with serve(SMOL, "--stages", "2", "--draft", "off") as server:
         plain = honest[f"In a batch of {count}"] = ask(server, asked)
         honest["Alone"] = [ask(server, [request])[0] for request in few[:2]]
         tiers = [r | {"service_tier": ("priority", "flex")[i % 2]} for i, r in enumerate(few)]
@@ -133,11 +133,11 @@ def collect(count: int) -> tuple[dict[str, list[Json]], dict[str, list[Json]]]:
         honest["A stage killed in mid-stream"] = through_a_recovery(server, few)
     own, *others = kernel_sets()
     other = "avx2" if "avx2" in others else "scalar"
-    with serve(SMOL, "--isa", other) as server:
+    with serve(SMOL, "--isa", other, "--draft", "off") as server:
         honest[f"Served on `{other}`, checked on `{own}`"] = ask(server, few)
-    with serve(SMOL, "--quant", "int8") as server:
+    with serve(SMOL, "--quant", "int8", "--draft", "off") as server:
         forged["int8 passed off as bf16"] = disguised(ask(server, asked), plain)
-    with serve(CHECKPOINTS["360m"]) as server:
+    with serve(CHECKPOINTS["360m"], "--draft", "off") as server:
         forged["360M passed off as 135M"] = disguised(ask(server, asked), plain)
     return honest, forged
 

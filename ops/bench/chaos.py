@@ -111,7 +111,7 @@ def row(title: str, trials: Sequence[Trial]) -> list[str]:
 
 def deployment(*, worker: Sequence[str] = (), batcher: Sequence[str] = (), islands: int = 0) -> Cluster:
     batcher = ("--stages", "2", "--kv-memory", "256MiB", *batcher)
-    flags = {"gateway": (), "batcher": batcher, "stage": worker, "sampler": worker}
+    flags = {"gateway": (), "batcher": batcher, "stage": worker, "sampler": (*worker, "--draft", "off")}
     return Cluster(
         SMOL, flags={role: ("--quant", "int8", *own) for role, own in flags.items()}, islands=islands
     )

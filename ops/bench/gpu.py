@@ -68,7 +68,8 @@ def repeat(timers: Sequence[Callable[[], float]], rounds: int) -> list[list[floa
 
 
 def measure_baton(model: Path, device: str, flags: Sequence[str], rounds: int) -> Figures:
-    with serve(model, "--backend", "torch", "--device", device, "--speculate", "off", *flags) as server:
+    fixed = "--backend", "torch", "--device", device, "--speculate", "off", "--draft", "off"
+    with serve(model, *fixed, *flags) as server:
         side = Side("Baton", shlex.join(flags), TargetServer(server.url, server.model))
 
         def prefill() -> float:

@@ -65,7 +65,7 @@ def peak_bytes(process: psutil.Process) -> int:
 def four_stage_peak(folder: Path) -> tuple[int, int]:
     """The most bytes that any one process ever held, and those of the random checkpoint that it served."""
     model = str(tiny_checkpoint(folder, shards=8, **LARGE))
-    with serve(model, "--stages", "4") as server:
+    with serve(model, "--stages", "4", "--draft", "off") as server:
         exercise(server)
         return max(map(peak_bytes, server.processes())), weight_bytes(model)
 

@@ -55,7 +55,7 @@ def main() -> int:
     spec = open_checkpoint(SMOL).spec
     requests = islice(heavy_requests(options.seed, spec.vocab, spec.context), options.requests)
     with tempfile.TemporaryDirectory() as folder:
-        flags = "--quant", "int8", "--kv-memory", "1GiB"
+        flags = "--quant", "int8", "--kv-memory", "1GiB", "--draft", "off"
         siege = besiege(SMOL, Path(folder), requests, *flags, hold=HOLD_SECONDS)
     for number, answer in enumerate(siege.answers):
         print(number, answer, file=sys.stderr)

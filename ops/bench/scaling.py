@@ -22,7 +22,7 @@ FLAGS = {
     "gateway": ("--quant", "int8"),
     "batcher": ("--quant", "int8", "--kv-memory", "256MiB"),
     "stage": ("--quant", "int8", "--threads", "1"),
-    "sampler": ("--quant", "int8", "--threads", "1"),
+    "sampler": ("--quant", "int8", "--threads", "1", "--draft", "off"),
 }
 
 

@@ -56,7 +56,7 @@ def main() -> int:
     options = parser.parse_args()
     sets = sorted(each for each in options.folder.iterdir() if each.is_dir())
     paths = [path for each in sets for path in random.Random(0).sample(sorted(each.glob("*.json")), EACH_SET)]
-    with serve(SMOL, "--quant", "int8") as server, ThreadPoolExecutor(AT_ONCE) as pool:
+    with serve(SMOL, "--quant", "int8", "--draft", "off") as server, ThreadPoolExecutor(AT_ONCE) as pool:
         results = {
             strict: Counter(pool.map(outcome, [server] * len(paths), paths, [strict] * len(paths)))
             for strict in (True, False)

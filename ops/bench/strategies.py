@@ -157,7 +157,7 @@ def address(url: str | None) -> Iterator[str]:
     if url:
         yield url
     else:
-        with serve(LARGE, SMALL, "--quant", "int8") as server:
+        with serve(LARGE, SMALL, "--quant", "int8", "--draft", "off") as server:
             yield server.url
 
 

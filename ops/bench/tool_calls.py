@@ -107,7 +107,7 @@ def compare(server: Server, request: str, tools: list[Json]) -> Counter[str]:
 def fidelity(model: str) -> Counter[str]:
     """Each request is sent with its own server's tools, and with its one tool."""
     counts: Counter[str] = Counter()
-    with serve(model, "--quant", "int8") as server, ThreadPoolExecutor(AT_ONCE) as pool:
+    with serve(model, "--quant", "int8", "--draft", "off") as server, ThreadPoolExecutor(AT_ONCE) as pool:
         for tasks in SERVERS.values():
             cases = [(request, [each.tool for each in tasks]) for task in tasks for request in task.requests]
             cases += [(request, [task.tool]) for task in tasks for request in task.requests]
@@ -117,7 +117,7 @@ def fidelity(model: str) -> Counter[str]:
 
 
 def costs() -> str:
-    with serve(SMOL, "--quant", "int8", "--speculate", "off") as server:
+    with serve(SMOL, "--quant", "int8", "--speculate", "off", "--draft", "off") as server:
 
         def timed(path: str, body: Json) -> tuple[float, Json]:
             began = time.perf_counter()

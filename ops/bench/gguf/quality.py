@@ -17,7 +17,7 @@ from gguf import GGUFReader
 from baton.backends.interface import Floats
 from baton.host.hardware import cpu_info
 from ops.bench.suite.cases import quality
-from ops.bench.suite.cases.catalog import packed_bytes
+from ops.bench.suite.cases.weights import packed_sizes
 from ops.bench.suite.models import Model
 from ops.bench.suite.peer import VERSION, Peer
 from ops.bench.suite.results import Result, Series
@@ -93,7 +93,7 @@ def measure(model: Model, peer: Peer) -> Result:
     }
     region, title = "gguf-quality", model.title
     if model.quant != "none":
-        sizes = [packed_bytes(model), weight_bytes(peer.gguf(model))]
+        sizes = [packed_sizes(model).held, weight_bytes(peer.gguf(model))]
         region, title, details["bytes"] = "gguf-rounding", f"{title} against {model.peer_format}", sizes
         details["note"] = f"±{error:.2f}; {sizes[0] / 1e6:,.1f} against {sizes[1] / 1e6:,.1f} MB"
     sides = Series("Baton", [kl]), Series("llama.cpp", [peer_kl], model.peer_format)

@@ -60,7 +60,7 @@ def measure_server(model: Model, rounds: int) -> dict[str, Any]:
     shape, reply = size_model(config, model.title, model.title), REPLIES[model.size]
     context, threads, results = PROMPT + reply // 2, usable_cores(), []
     flags = ["--quant", model.quant, "--threads", str(threads), "--speculate", "off"]
-    with serve(model.checkpoint, *flags) as server:
+    with serve(model.checkpoint, *flags, "--draft", "off") as server:
         os.sync()
         side = Side("Baton", "", TargetServer(server.url, model.checkpoint, extra=NO_CONTROL_TOKENS))
         side.time(WARM_UP)

@@ -213,7 +213,7 @@ class Servers(ExitStack):
         commands = [
             [*BATON, "batcher", "--stages", str(stages), "--speculate", "off"],
             *(worker(cpu, "stage", "--rank", str(rank)) for rank, cpu in enumerate(cpus)),
-            worker(cpus[-1], "sampler"),
+            worker(cpus[-1], "sampler", "--draft", "off"),
             [*BATON, "gateway", "--port", str(port)],
         ]
         programs += [self._start(command, env) for command in commands]
@@ -227,7 +227,7 @@ class Servers(ExitStack):
         _redis()  # without one, `serve` would take the memory bus
         flags = ["--quant", self.model.quant, "--threads", str(usable_cores()), *own, *self._baton_flags]
         if not speculate:
-            flags = ["--speculate", "off", *flags]
+            flags = ["--speculate", "off", "--draft", "off", *flags]
         argv = [*BATON, "serve", self.model.served, *flags]
         return Launch(name, shlex.join(flags), argv, self.environment())
 

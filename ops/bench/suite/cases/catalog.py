@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from baton.model.checkpoint.reader import open_checkpoint
 from ops.bench.suite.cases import context, defaults, fast, grammar, growth, long_context, quality, speculation
 from ops.bench.suite.cases.speeds import CROWD, DECODE, PREFILL, against_peers, compare, decode, speed
+from ops.bench.suite.cases.weights import served_sizes
 from ops.bench.suite.models import Model
 from ops.bench.suite.results import Result, Series
 from ops.bench.suite.rounds import PAUSE_SECONDS, Case, Effort, alternate
@@ -16,17 +16,11 @@ SWEEP = (1, 2, 4, 8, 16)
 FORMATS = ("bf16", "int8", "int4")
 
 
-def packed_bytes(model: Model) -> int:
-    spec = open_checkpoint(model.checkpoint).spec
-    sizes = spec.weight_bytes(model.quant)
-    return sizes.total - (sizes.embedding if spec.tied_head else 0)
-
-
 def loading(servers: Servers, effort: Effort) -> Result:
     """Peak memory from a start with an empty cache, against the packed weights."""
     model, loaded = servers.model, servers.loaded
     peak = Series("peak", [loaded.peak_bytes / 1e6], loaded.side.flags)
-    weights = Series("weights", [packed_bytes(model) / 1e6])
+    weights = Series("weights", [served_sizes(servers).held / 1e6])
     details = {"peer_format": model.peer_format, "peer_bytes": servers.peer.gguf(model).stat().st_size}
     return Result("memory", model.title, "Loading", "MB", peak, weights, details)
 

@@ -22,13 +22,18 @@ from ops.bench.suite.cases.speeds import CROWD, sized
 from ops.bench.suite.models import Model
 from ops.bench.suite.results import Result, Series
 from ops.bench.suite.rounds import PAUSE_SECONDS, Case, Effort, repeat
-from ops.bench.suite.servers import Servers
+from ops.bench.suite.servers import Servers, Side
 from ops.bench.suite.streams import Stream, ask_together, fresh_salt, random_prompt
 
 PEER_TOKENS = 16  # llama.cpp does not speculate unless asked, so its every token takes the same time
 # Some tokens follow the first, or a server could tell that it has nothing to draft.
 LONG_PROMPT, SHORTER_PROMPT = Workload(1, 1024, 4), Workload(1, 256, 4)
 NO_REASONING = {"chat_template_kwargs": {"enable_thinking": False}}
+
+
+def _draft(side: Side) -> str:
+    (pipeline,) = side.pipelines()
+    return f"draft: {(pipeline['draft'] or 'none').rpartition('/')[2]}"
 
 
 def open_chat(temperature: float, servers: Servers, effort: Effort) -> Result:
@@ -47,7 +52,7 @@ def open_chat(temperature: float, servers: Servers, effort: Effort) -> Result:
 
     before = settled_draft_counts(ours.side)
     repeat(one_round, effort)
-    details = {"note": acceptance([(before, settled_draft_counts(ours.side))])}
+    details = {"note": f"{_draft(ours.side)}; {acceptance([(before, settled_draft_counts(ours.side))])}"}
     title = f"Open chat at temperature {temperature}" if temperature else "Open chat, greedy"
     return Result("chat", servers.model.title, title, "tokens/s", ours.series, peer.series, details)
 
@@ -82,7 +87,7 @@ def _auto_against_off(
     repeat(one_round, effort)
     check_same_text(*(arm.replies for arm in arms))
     sides = (Series(arm.name, list(map(rate, arm.rounds)), arm.side.flags) for arm in arms)
-    return Result("auto", servers.model.title, title, "tokens/s", *sides)
+    return Result("auto", servers.model.title, title, "tokens/s", *sides, {"note": _draft(servers.default)})
 
 
 def first_token(servers: Servers, effort: Effort) -> Result:

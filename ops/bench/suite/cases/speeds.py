@@ -6,8 +6,8 @@ from functools import partial
 
 from baton.cli.bench.load import Workload
 from baton.host.hardware import measure_peaks, usable_cores
-from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.errors import SetupError
+from ops.bench.suite.cases.weights import served_sizes
 from ops.bench.suite.models import Model
 from ops.bench.suite.openvino import side as openvino
 from ops.bench.suite.results import Result, Series
@@ -78,12 +78,6 @@ def against_peers(title: str, load: Workload, servers: Servers, effort: Effort) 
     return against_best(servers.model, title, ours, peers, refusal)
 
 
-def bytes_per_token(model: Model) -> int:
-    """The weights that one row reads: every layer's, less the experts not chosen, and the head."""
-    sizes = open_checkpoint(model.checkpoint).spec.weight_bytes(model.quant)
-    return sum(sizes.active) + sizes.head
-
-
 def read_bandwidth() -> float:
     time.sleep(PAUSE_SECONDS)
     return float(measure_peaks(usable_cores())["read_bytes_per_second"])
@@ -97,5 +91,5 @@ def decode(servers: Servers, effort: Effort) -> Result:
         [read_bandwidth, *(partial(speed, side, load) for side in sides)], effort
     )
     ours, other = (Series(side.name, own, side.flags) for side, own in zip(sides, samples, strict=True))
-    details = {"bytes_per_token": bytes_per_token(model), "read_bytes_per_second": bandwidths}
+    details = {"bytes_per_token": served_sizes(servers).read, "read_bytes_per_second": bandwidths}
     return Result("peer", model.title, title, "tokens/s", ours, other, details=details)
