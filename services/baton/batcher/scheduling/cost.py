@@ -88,6 +88,11 @@ class CostModel:
             correction += along * (corrections[right - 1] - correction)
         return self._hops + correction * self._terms.seconds(*size)
 
+    @property
+    def fewest_rows(self) -> float:
+        """In the steps that the last prediction rests on. It is far too long for a much smaller step."""
+        return self._knots[0] if self._knots else 0.0
+
     def _correct(self) -> None:
         alike = defaultdict(list)
         for (bits, _), mean in self._classes.items():  # least recently seen first

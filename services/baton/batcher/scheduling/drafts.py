@@ -64,9 +64,10 @@ def draft_terms(size: StepSize, cost: CostModel) -> tuple[float, float]:
     more = StepSize(
         size.rows + NEXT_ROWS, size.attended + NEXT_ROWS * size.attended // size.rows, size.wanted + NEXT_ROWS
     )
-    rate = size.rows / base
     extra = min(cost.predict(more), _dearest(more, cost, base, NEXT_ROWS)) - base
-    return min(1.0, max(ACCEPTANCE_FLOOR, rate * extra / NEXT_ROWS)), rate
+    least = min(1.0, max(ACCEPTANCE_FLOOR, size.rows * extra / base / NEXT_ROWS))
+    # While only prompts have been timed, time must not look cheap, or a draft model would spend it freely.
+    return least, max(size.rows, cost.fewest_rows / NEXT_ROWS) / base
 
 
 def _dearest(size: StepSize, cost: CostModel, base: float, drafted: int) -> float:

@@ -33,7 +33,7 @@ RECOVERY = 0.01
 
 # In one step, catching up takes the longer of these seconds and these plain steps, within these rows.
 CATCH_UP_SECONDS, CATCH_UP_STEPS = 0.1, 2
-LEAST_CATCH_UP_ROWS, CATCH_UP_ROWS = 64, 256
+LEAST_CATCH_UP_ROWS, CATCH_UP_ROWS = 32, 256
 # A reply is expected to go on for this many tokens, or for twice as many as it has had, if its limit allows.
 HORIZON = 96
 

@@ -37,3 +37,9 @@ def test_one_slow_step_does_not_end_drafting(prompt, held_up):
 
 def test_rows_that_are_really_dear_are_tried_only_now_and_then():
     assert sum(map(bool, checked(40, 1.0, None, steps=200))) <= 20
+
+
+def test_time_is_not_cheap_while_only_a_prompt_has_been_timed():
+    cost = CostModel()
+    cost.observe(StepSize().plus(0, 300, 1), STEP * 300 / 4)
+    assert draft_terms(StepSize().plus(300, 1, 1), cost)[1] >= 0.5 / STEP
