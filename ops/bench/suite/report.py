@@ -104,7 +104,7 @@ def regions(results: Mapping[str, Result]) -> dict[str, str]:
     return {
         "machine": machine_note(results),
         "peer": _peers(of("peer")),
-        **{name: _pairs(of(name)) for name in ("long", "chat", "auto")},
+        **{name: _pairs(of(name)) for name in ("long", "chat", "auto", "loop")},
         "bandwidth": _bandwidth(of("peer")),
         **{name: _pairs(of(name)) for name in ("fast", "draft", "reuse", "grammar", "stages", "growth")},
         "memory": _memory(of("memory")),

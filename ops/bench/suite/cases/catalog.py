@@ -4,7 +4,17 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from ops.bench.suite.cases import context, defaults, fast, grammar, growth, long_context, quality, speculation
+from ops.bench.suite.cases import (
+    context,
+    defaults,
+    fast,
+    grammar,
+    growth,
+    long_context,
+    loop,
+    quality,
+    speculation,
+)
 from ops.bench.suite.cases.speeds import CROWD, DECODE, PREFILL, against_peers, compare, decode, speed
 from ops.bench.suite.cases.weights import served_sizes
 from ops.bench.suite.models import Model
@@ -86,6 +96,7 @@ def all_cases() -> list[Case]:
         *speculation.no_help_cases(middle),
         Case(middle, "grammar", grammar.measure, needs_peer=False),
         *_table_rows(Model("360m", "int4")),
+        Case(Model("360m", "int4"), "loop", loop.measure, needs_peer=False),
         *_table_rows(Model("360m", "mxfp4")),
         Case(small, "decode", decode),
         Case(small, "growth", many_clients, needs_peer=False),
