@@ -49,7 +49,7 @@ class Sampler:
         self._grammars = grammars
         self._proposer = DraftProposer(draft)
         self._sequences: dict[int, SampledSequence] = {}
-        self._tables = WorkerPageTables()  # a draft model shares the page numbers
+        self._tables = WorkerPageTables() if draft else None  # a draft model shares the page numbers
 
     def __len__(self) -> int:
         """How many sequences it holds."""
@@ -57,7 +57,8 @@ class Sampler:
 
     def sample(self, step: Step) -> SampledStep:
         """Raises `ValueError` for a step that does not follow from those before it."""
-        self._tables.apply(step)
+        if self._tables is not None:
+            self._tables.apply(step)
         for slot in step.released:
             self._release(slot)
         for admission in step.admitted:
@@ -83,8 +84,7 @@ class Sampler:
                 sequence.pending_guide = self._grammars.catch_up(sequence.lagging_guide)
                 sequence.lagging_guide = None
             elif new and chunk.propose and (not sequence.guide or sequence.guide.is_quick):
-                whole = {"pages": self._tables[chunk.slot].pages, "pages_kept": 0}
-                proposing.append((chunk.model_copy(update=whole), sequence))
+                proposing.append((self._with_pages(chunk), sequence))
             deferred = bool(sequence.pending_guide) and len(own) < chunk.wanted
             results.append((chunk.slot, new, finished, deferred))
             if own:
@@ -121,6 +121,12 @@ class Sampler:
             )
             sampled.outcomes.append(outcome)
         return sampled
+
+    def _with_pages(self, chunk: Chunk) -> Chunk:
+        """With its whole table in place of the changes, if a draft model needs that."""
+        if self._tables is None:
+            return chunk
+        return chunk.model_copy(update={"pages": self._tables[chunk.slot].pages, "pages_kept": 0})
 
     def _admit(self, admission: Admission) -> None:
         self._release(admission.slot)

@@ -24,7 +24,7 @@ from baton.sampler.options import SamplerOptions
 from baton.worker.reopening import open_like, versions_of
 from baton.worker.runtime import measure_hardware, runtime_of
 from baton.worker.shell import Handler, WorkerIdentity, run_worker
-from baton.worker.timing import Stopwatch, kernel_timed
+from baton.worker.timing import Stopwatch
 
 log = structlog.get_logger()
 
@@ -72,12 +72,12 @@ class _SamplerWorker:
             self._head, spec.hidden, placement.context, time.perf_counter, draft, self._grammars
         )
         first_stage, results = keys.steps(placement.epoch, 0), keys.results(placement.epoch)
-        planner, result_ids, timed = FollowUpPlanner(), count(1), kernel_timed(self._head)
+        planner, result_ids, stopwatch = FollowUpPlanner(), count(1), Stopwatch(self._head)
 
         def handle(step: Step) -> list[StreamWrite]:
-            stopwatch = Stopwatch(step, timed)
+            stopwatch.start()
             sampled = sampler.sample(step)
-            onward = planner.after(step, sampled, stopwatch.stop(), time.perf_counter())
+            onward = planner.after(step, sampled, stopwatch.stop(step), time.perf_counter())
             if isinstance(onward, Step):  # either goes first, since the next step waits for it
                 writes = [StreamWrite(first_stage, encode(onward), onward.number)]
             else:

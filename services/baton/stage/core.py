@@ -12,15 +12,16 @@ def forward(layers: Layers, tables: WorkerPageTables, step: Step, *, first: bool
     tables.apply(step)
     if not step.chunks:
         return b""
-    spans = []
+    spans: list[Span] = []
+    tokens: list[int] = []
     for each in step.chunks:
         pages, window, start = tables[each.slot]
         state = each.state or FIRST_SLOT
         spans.append(Span(each.position, len(each.tokens), pages, each.wanted, window or None, start, state))
+        tokens += each.tokens
     inputs: Ints | Floats
     if first:
-        inputs = np.array([token for chunk in step.chunks for token in chunk.tokens], np.int32)
+        inputs = np.array(tokens, np.int32)
     else:
-        rows = sum(span.count for span in spans)
-        inputs = np.frombuffer(step.residual, np.float32).reshape(rows, carried).copy()  # writable
+        inputs = np.frombuffer(step.residual, np.float32).reshape(len(tokens), carried).copy()  # writable
     return layers.forward(spans, inputs).tobytes()

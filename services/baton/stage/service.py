@@ -20,7 +20,7 @@ from baton.worker.page_tables import WorkerPageTables
 from baton.worker.reopening import open_like
 from baton.worker.runtime import measure_hardware, runtime_of
 from baton.worker.shell import Handler, WorkerIdentity, run_worker
-from baton.worker.timing import Stopwatch, kernel_timed
+from baton.worker.timing import Stopwatch
 
 log = structlog.get_logger()
 
@@ -62,12 +62,12 @@ class _StageWorker:
             log.info("layers loaded", first=assigned.start, last=assigned.stop - 1)
         self._held[assigned].reserve(placement.pages, placement.window_pages or None, placement.state_slots)
         onward, carried = keys.steps(placement.epoch, hop + 1), self._source.spec.carried
-        tables, timed = WorkerPageTables(), kernel_timed(self._held[assigned])
+        tables, stopwatch = WorkerPageTables(), Stopwatch(self._held[assigned])
 
         def handle(step: Step) -> list[StreamWrite]:
-            stopwatch = Stopwatch(step, timed)
+            stopwatch.start()
             residual = forward(self._held[assigned], tables, step, first=hop == 0, carried=carried)
-            busy, kernels = stopwatch.stop()
+            busy, kernels = stopwatch.stop(step)
             handed = encode(step, residual=residual, busy=busy, kernels=kernels)
             return [StreamWrite(onward, handed, step.number)]
 

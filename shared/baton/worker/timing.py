@@ -16,26 +16,24 @@ class KernelTimed(Protocol):
         """Time in each kind of kernel so far."""
 
 
-def kernel_timed(backend: object) -> KernelTimed | None:
-    """Too slow a check to make at each step."""
-    return backend if isinstance(backend, KernelTimed) else None
-
-
 class Stopwatch:
-    def __init__(self, step: Step, backend: KernelTimed | None) -> None:
-        self._step = step
-        self._timed = backend if step.kernels is not None else None
-        self._before = self._timed.kernel_seconds() if self._timed else {}
+    """Lives for one epoch, in which either every step asks for the kernels' time or none does."""
+
+    def __init__(self, backend: object) -> None:
+        self._timed = backend if isinstance(backend, KernelTimed) else None
+        self._totals = self._timed.kernel_seconds() if self._timed else {}
+        self._began = 0.0
+
+    def start(self) -> None:
         self._began = time.perf_counter()
 
-    def stop(self) -> StepTimes:
+    def stop(self, step: Step) -> StepTimes:
         """The step's `busy` and `kernels`, with this worker's time added."""
-        busy, kernels = (*self._step.busy, time.perf_counter() - self._began), self._step.kernels
+        busy, kernels = (*step.busy, time.perf_counter() - self._began), step.kernels
         if self._timed and kernels is not None:
-            kernels = kernels | {
-                name: kernels.get(name, 0) + (total - self._before[name])
-                for name, total in self._timed.kernel_seconds().items()
-            }
+            before, self._totals, kernels = self._totals, self._timed.kernel_seconds(), kernels.copy()
+            for name, total in self._totals.items():
+                kernels[name] = kernels.get(name, 0) + (total - before[name])
         return StepTimes(busy, kernels)
 
 
