@@ -1,6 +1,7 @@
 """How a mesh forms, refuses, cancels and re-forms, with the real services in one process."""
 
 import asyncio
+import math
 import threading
 
 import pytest
@@ -10,12 +11,14 @@ from baton import kernels
 from baton.backends.footprint import page_bytes
 from baton.backends.interface import Runtime
 from baton.bus import connect
+from baton.bus.interface import START
 from baton.gateway.errors import MeshError
 from baton.gateway.mesh.client import MeshClient
 from baton.gateway.mesh.interface import Job, RoutingTerms
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
+from baton.protocol.keys import BusKeys
 from baton.protocol.sampling import Sampling
 from baton.sampler.core import Sampler
 from baton.stage.core import forward
@@ -152,6 +155,33 @@ async def test_a_hung_step_moves_to_a_spare_and_its_worker_stops(memory, folder,
         release.set()
         with pytest.raises(SetupError, match="a step has hung"):
             await task
+
+
+async def test_a_new_request_waits_only_for_the_follow_up_that_is_being_computed(bus, folder, monkeypatch):
+    monkeypatch.setattr("baton.sampler.follow_ups.FOLLOW_UP_SECONDS", math.inf)
+    first, steps = Job((8, 9), Sampling(max_tokens=12)), []
+    held, release = threading.Event(), threading.Event()
+
+    def hold_a_follow_up(layers, tables, step, **options):
+        steps.append((bool(step.follows), len(step.chunks)))
+        if step.follows:
+            held.set()
+            release.wait(30)
+        return forward(layers, tables, step, **options)
+
+    async with running_mesh(bus, folder, speculate="off") as mesh:
+        alone = [await mesh.generate([each]) for each in (first, SHORT)]
+        halts = BusKeys(mesh.namespace).halts((await mesh.ready())["pipelines"][0]["epoch"])
+        monkeypatch.setattr("baton.stage.service.forward", hold_a_follow_up)
+        replies = [asyncio.create_task(mesh.generate([first]))]
+        await mesh.until(lambda _: held.is_set())
+        replies.append(asyncio.create_task(mesh.generate([SHORT])))
+        assert (await bus.exchange(after={halts: START}, wait=30)).entries
+        release.set()
+        assert await asyncio.gather(*replies) == alone
+    # Its prompt, a decode, the follow-up that was held, one that is halted, and then both sequences.
+    assert steps[:5] == [(False, 1), (False, 1), (True, 1), (True, 0), (False, 2)]
+    assert (True, 2) in steps
 
 
 async def test_leaving_a_generation_cancels_it_and_frees_its_pages(bus, folder):
