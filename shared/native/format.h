@@ -18,7 +18,7 @@ constexpr int kBlock = 32;
 
 // One block, as arrays (k is the input, o the output):
 //   f32, f16   [k 32][o 16]
-//   bf16       [k/2 16][o 16][k%2]
+//   bf16       [k/2 16][o 16][k%2], or fewer bytes, as bf16.h says
 //   int8       f16 scale[o 16], then u8 [k/4 8][o 16][k%4], holding the value + 128
 //   int4       f16 scale[o 16], then u8 [k/8 4][o 16][k%4], value + 8; the high nibble is for k + 4
 //   mxfp4      u8 exponent[o 16], then E2M1 codes laid out as in int4

@@ -34,6 +34,8 @@ BATON_INLINE float from_half(uint16_t half) {
   return cast_bits<float>(sign | ((rest << 13) + (rebias << 23)));
 }
 
+BATON_INLINE float from_bf16(uint16_t bits) { return cast_bits<float>(uint32_t(bits) << 16); }
+
 // An E4M3 code's value over 256, which is the half with the same sign, exponent and fraction.
 BATON_INLINE float from_e4m3(uint8_t code) { return from_half((code & 0x80) << 8 | (code & 0x7f) << 7); }
 

@@ -29,6 +29,7 @@ struct Destination {
   size_t stride;  // floats
   bool accumulate;
   float gain;
+  int first_output = 0;  // the one that goes to `data`
 };
 
 // How a gate joins the values that it gates. `relu2` squares the gate alone, and `linear` only multiplies.

@@ -3,7 +3,7 @@
 // A matrix is a run of panels, each holding 16 outputs. A panel is a run of blocks, each holding 32 or 256
 // inputs for those 16 outputs, outputs innermost. Vector lanes therefore run across outputs, and no tile
 // shape or vector width can reorder an output's sum. Both dimensions are padded with zeros to a multiple
-// of 32.
+// of 32. In bf16 the panels differ in size: see bf16.h.
 #pragma once
 
 #include "layout.h"
@@ -52,10 +52,16 @@ struct Matrix {
     return inputs == other.inputs && alike && (!rest || (other.rest && rest->takes_input_of(*other.rest)));
   }
 
+  // The most inputs in a block of any part.
+  int widest_block() const {
+    const int others = rest ? rest->widest_block() : 0;
+    return others > block_inputs(format) ? others : block_inputs(format);
+  }
+
   BATON_INLINE int panels() const { return padded(outputs) / kPanel; }
   BATON_INLINE int blocks() const { return padded(inputs) / block_inputs(format); }
+  // Of plain blocks, in bf16.
   BATON_INLINE size_t panel_bytes() const { return size_t(blocks()) * block_bytes(format); }
-  BATON_INLINE size_t bytes() const { return panels() * panel_bytes(); }
 };
 
 }  // namespace baton

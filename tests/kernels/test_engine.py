@@ -110,3 +110,14 @@ def test_the_engine_itself_refuses_a_step_that_does_not_fit(spans, rows, reason)
     residual = np.zeros((rows, 8), np.float32)
     with pytest.raises(ValueError, match=reason):
         stack.forward(spans, [], [], residual, residual)
+
+
+@pytest.mark.parametrize("quant", ["none", "int8", "int4", "q4k"])
+@pytest.mark.parametrize(("family", "width"), [("llama", 4096), ("llama", 1100), ("mixtral", 512)])
+def test_activating_within_the_product_changes_no_bit(tmp_path, family, width, quant):
+    """One row at a time is activated in a pass of its own."""
+    sizes = {"hidden_size": 64, "intermediate_size": width, "num_hidden_layers": 1}
+    folder = tiny_checkpoint(tmp_path, family, tokenizer=False, **sizes)
+    sampling = Sampling(max_tokens=1, logprobs=2, score_prompt=True)
+    model = load(folder, quant=quant, threads=2)
+    assert generate(*model, range(40), sampling) == generate(*model, range(40), sampling, 1)

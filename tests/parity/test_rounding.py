@@ -29,7 +29,9 @@ FLOOR = {"int8": 2.0**-18, "int4": 2.0**-22, "mxfp4": 2.0**-70}
 def by_native(rows, quant):
     format = _native.Format[quant]
     packed = np.zeros(_native.packed_bytes(format, *rows.shape), np.uint8)
-    _native.pack(start_engine(1, None), rows.view(np.uint8), _native.Format.f32, *rows.shape, format, packed)
+    _native.pack(
+        start_engine(1, None), rows.view(np.uint8), _native.Format.f32, *rows.shape, format, packed, 0
+    )
     matrix = _native.Matrix(packed, format, *rows.shape)
     return np.array([matrix.row(output)[: rows.shape[1]] for output in range(len(rows))], np.float32)
 

@@ -8,7 +8,7 @@ import numpy as np
 from baton.backends.interface import Runtime
 from baton.backends.load import resolve
 
-OUTPUTS, INPUTS, ROWS = 8192, 2048, 4  # 32 MiB of bf16 weights
+OUTPUTS, INPUTS, ROWS = 8192, 2048, 4  # 32 MiB of 16-bit weights
 ROUNDS = 4
 
 
@@ -30,9 +30,9 @@ def _native_product(runtime: Runtime) -> Callable[[], object]:
     from baton.kernels import _native
     from baton.kernels.engine import start_engine
 
-    packed = _native.allocate(_native.packed_bytes(_native.Format.bf16, OUTPUTS, INPUTS))
+    packed = _native.allocate(_native.packed_bytes(_native.Format.f16, OUTPUTS, INPUTS))
     packed.fill(0x3C)
-    matrix = _native.Matrix(packed, _native.Format.bf16, OUTPUTS, INPUTS)
+    matrix = _native.Matrix(packed, _native.Format.f16, OUTPUTS, INPUTS)
     norm = _native.Norm(np.ones(INPUTS, np.float32), 1e-5)
     head = _native.Head(start_engine(runtime.threads, runtime.isa), norm, matrix, 1.0, 0.0)
     rows, out = np.ones((ROWS, INPUTS), np.float32), np.empty((ROWS, OUTPUTS), np.float32)

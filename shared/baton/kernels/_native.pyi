@@ -37,8 +37,10 @@ def pack(
     inputs: int,
     format: Format,
     to: NDArray[np.uint8],
+    first: int,
     /,
-) -> None: ...
+) -> int: ...
+def release(unused: NDArray[np.uint8], /) -> None: ...
 def repack(
     engine: Engine,
     rows: NDArray[np.uint8],

@@ -45,7 +45,11 @@ struct HeldMatrix : Matrix {
         offsets(offsets),
         factors(factors),
         later(later) {
-    require(packed.size() == bytes(), "the packed bytes do not fit the matrix's shape");
+    // Reading a bf16 matrix's own size would bring in pages of mapped experts that may never be used.
+    const size_t saved =
+        format == Format::bf16 ? size_t(panels()) * blocks() * (kPlainBytes - kCodedBytes) : 0;
+    require(packed.size() <= most_bytes(*this) && packed.size() + saved >= most_bytes(*this),
+            "the packed bytes do not fit the matrix's shape");
     require(!offsets || offsets->size() == size_t(padded(outputs)), "the bias does not fit the matrix");
     require(!factors || (format == Format::fp8 && factors->size() == size_t(padded(outputs))),
             "the gains do not fit the matrix");
@@ -66,7 +70,7 @@ struct HeldMatrix : Matrix {
 struct Embedding : Source {
   Embedding(Array<const uint8_t> table, Format format, int vocab, int hidden, float gain)
       : Source{table.data(), format, vocab, hidden}, table(table), gain(gain) {
-    const size_t packed = shaped(format, vocab, hidden).bytes();
+    const size_t packed = most_bytes(shaped(format, vocab, hidden));
     require(table.size() ==
                 (is_plain(format) ? size_t(vocab) * hidden * (format == Format::f32 ? 4 : 2) : packed),
             "the bytes do not fit the embedding's shape");

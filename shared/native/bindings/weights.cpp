@@ -28,7 +28,7 @@ void bind_weights(nb::module_& m) {
       .value("iq4_xs", Format::iq4_xs);
 
   m.def("packed_bytes",
-        [](Format format, int outputs, int inputs) { return shaped(format, outputs, inputs).bytes(); });
+        [](Format format, int outputs, int inputs) { return most_bytes(shaped(format, outputs, inputs)); });
 
   m.def("allocate", [](size_t bytes) {
     auto memory = std::make_unique<Memory>();
@@ -38,14 +38,19 @@ void bind_weights(nb::module_& m) {
     return nb::ndarray<nb::numpy, uint8_t>(data, {bytes}, owner);
   });
 
+  m.def("release", [](const Array<uint8_t>& unused) { Memory::give_back(unused.data(), unused.size()); });
+
   m.def(
       "pack",
       [](Engine& engine, const Array<const uint8_t>& source, Format from, int outputs, int inputs,
-         Format format, const Array<uint8_t>& to) {
-        require(to.size() == shaped(format, outputs, inputs).bytes() &&
-                    source.size() == size_t(outputs) * inputs * (from == Format::f32 ? 4 : 2),
-                "the bytes to pack do not fit the matrix's shape");
-        pack(engine, {source.data(), from, outputs, inputs}, format, to.data());
+         Format format, const Array<uint8_t>& to, int first) {
+        const Matrix matrix = shaped(format, outputs, inputs);
+        const size_t row_bytes = size_t(inputs) * (from == Format::f32 ? 4 : 2),
+                     rows = source.size() / row_bytes;
+        require(
+            to.size() == most_bytes(matrix) && source.size() == rows * row_bytes && rows <= size_t(outputs),
+            "the bytes to pack do not fit the matrix's shape");
+        return pack(engine, {source.data(), from, int(rows), inputs}, first, matrix, to.data());
       },
       Unlocked());
 
@@ -61,7 +66,7 @@ void bind_weights(nb::module_& m) {
       [](Engine& engine, const Array<const uint8_t>& rows, Format format, int outputs, int inputs,
          const Array<uint8_t>& to) {
         const Matrix matrix = shaped(format, outputs, inputs);
-        require(is_integer(format) && inputs % kBlock == 0 && to.size() == matrix.bytes() &&
+        require(is_integer(format) && inputs % kBlock == 0 && to.size() == most_bytes(matrix) &&
                     rows.size() == size_t(outputs) * matrix.blocks() * ggml_block_bytes(format),
                 "the blocks to pack do not fit the matrix's shape");
         return repack(engine, rows.data(), matrix, to.data());

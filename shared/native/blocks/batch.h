@@ -73,7 +73,8 @@ struct Batch {
   StepCache<std::pair<AttentionShape, bool>, AttentionPlan> plans;  // by shape, and whether it drops rows
   const Block* indexer = nullptr;                                   // whose choice `chosen_positions` holds
   Memory chosen_pages, chosen_positions;
-  Memory projected, results, branch, head_rows, position_scores;  // scratch space that any block may use
+  Memory projected, activated, results, branch, head_rows,
+      position_scores;  // scratch space that any block may use
 
   const std::vector<Span>& spans_for(const AttentionShape& shape) const {
     return shape.window ? window_spans : spans;

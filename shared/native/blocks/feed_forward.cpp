@@ -3,29 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "blocks/gated.h"
 #include "blocks/router.h"
 
 namespace baton {
 namespace {
 
-// Where up's outputs begin.
-int up_column(const Gated& weights) {
-  return weights.activation.kind == Activation::Kind::relu2 ? 0 : padded(weights.down.inputs);
-}
-
-void check_shapes(const Gated& weights, int hidden) {
-  const Matrix &gate_up = weights.gate_up, &down = weights.down;
-  require(gate_up.inputs == hidden && down.outputs == hidden &&
-              padded(gate_up.outputs) == up_column(weights) + padded(down.inputs),
-          "a feed-forward block's matrices do not fit each other");
-}
-
-// The inputs of `down`.
-Prepared activate(Engine& engine, const Gated& weights, const Rows& projected, int rows) {
-  const int width = padded(weights.down.inputs), up = up_column(weights);
-  return engine.prepare(weights.down, rows, [&](int row, float* to) {
-    engine.kernels.activate(weights.activation, projected[row], projected[row] + up, width, to);
-  });
+// The input of `down`, for the normed residual.
+Prepared activate_all(Engine& engine, Batch& batch, const Norm& norm, const Gated& weights) {
+  const RowGroup all{&weights, 0, batch.rows};
+  return activate(engine, batch, weights, {&all, 1}, batch.prepare(engine, norm, weights.gate_up));
 }
 
 // The dense block: down(activation(gate(x)) * up(x)).
@@ -37,8 +24,7 @@ class Mlp : public Block {
   }
 
   void run(Engine& engine, Batch& batch) override {
-    const Rows projected = batch.project(engine, path_.before, weights_.gate_up);
-    batch.add(engine, path_, weights_.down, activate(engine, weights_, projected, batch.rows));
+    batch.add(engine, path_, weights_.down, activate_all(engine, batch, path_.before, weights_));
   }
 
  private:
@@ -90,11 +76,6 @@ class Experts : public Block {
   }
 
  private:
-  // One expert's slots.
-  struct Group {
-    int expert, first, rows;
-  };
-
   void route(Engine& engine, Batch& batch) {
     const Rows logits = batch.project(engine, norms_ ? norms_->router : path_.before, router_);
     visits_.resize(size_t(batch.rows) * routing_.chosen);
@@ -128,10 +109,8 @@ class Experts : public Block {
         for (int i = 1; i < chosen; ++i) std::copy_n(slot(0), in.stride, slot(i));
       }
     });
-    const Rows projected(batch.projected, slots, shape.gate_up.outputs),
-        results(batch.results, slots, width_);
-    multiply(engine, &Gated::gate_up, in, projected);
-    multiply(engine, &Gated::down, activate(engine, shape, projected, slots), results);
+    const Rows results(batch.results, slots, width_);
+    multiply_groups(engine, groups_, &Gated::down, activate(engine, batch, shape, groups_, in), results);
     return results;
   }
 
@@ -152,9 +131,9 @@ class Experts : public Block {
   }
 
   Rows run_shared(Engine& engine, Batch& batch) const {
-    const Rows projected = batch.project(engine, path_.before, shared_->gate_up),
-               results(batch.branch, batch.rows, hidden());
-    engine.multiply(shared_->down, activate(engine, *shared_, projected, batch.rows), results.overwritten());
+    const Rows results(batch.branch, batch.rows, hidden());
+    engine.multiply(shared_->down, activate_all(engine, batch, path_.before, *shared_),
+                    results.overwritten());
     return results;
   }
 
@@ -182,24 +161,10 @@ class Experts : public Block {
     groups_.clear();
     for (int expert = 0, first = 0; expert < count_; ++expert) {
       const int rows = std::exchange(next_slot_[expert], first);
-      if (rows) groups_.push_back({expert, first, rows});
+      if (rows) groups_.push_back({&experts_[expert], first, rows});
       first += rows;
     }
     for (Visit& visit : visits_) visit.slot = next_slot_[visit.expert]++;
-  }
-
-  void multiply(Engine& engine, Matrix Gated::* which, const Prepared& in, const Rows& to) const {
-    const int panels = (experts_[0].*which).panels();
-    const int groups = int(groups_.size()),
-              grain = engine.grain(groups * panels, in.rows / std::max(1, groups));
-    engine.each(Phase::products, groups * panels, grain, [&](int begin, int end, int) {
-      for (int g = begin / panels; g * panels < end; ++g) {
-        const Group& group = groups_[g];
-        engine.multiply_panels(experts_[group.expert].*which, begin - g * panels, end - g * panels,
-                               {in.data + group.first * in.stride, in.stride, group.rows},
-                               {to[group.first], to.stride, false, 1});
-      }
-    });
   }
 
   const Matrix router_;
@@ -212,7 +177,7 @@ class Experts : public Block {
   const bool gates_shared_;
   std::vector<float> shared_gains_;  // for each row
   std::vector<Visit> visits_;
-  std::vector<Group> groups_;
+  std::vector<RowGroup> groups_;  // of slots
   std::vector<int> next_slot_;
 };
 

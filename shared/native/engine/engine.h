@@ -70,21 +70,29 @@ class Engine {
   Rows scratch(int width) { return Rows(scratch_, pool.threads(), width); }
 
   // Room for activations that `m` will multiply, valid until the next call.
-  Prepared room_for(const Matrix& m, int rows) {
+  Prepared room_for(const Matrix& m, int rows) { return room_for(m, rows, prepared_); }
+  Prepared room_for(const Matrix& m, int rows, Memory& memory) const {
     size_t stride = 64;
     for (const Matrix* part = &m; part; part = part->rest) stride += prepared_bytes(*part);
-    return {prepared_.hold<uint8_t>(rows * stride), stride, rows};
+    return {memory.hold<uint8_t>(rows * stride), stride, rows};
   }
 
   // `line` holds m.inputs values, and has room for their padding.
   void prepare_row(const Matrix& m, float* line, uint8_t* to) const {
-    std::fill(line + m.inputs, line + padded(m.inputs), 0.0f);
-    for (const Matrix* part = &m; part; to += prepared_bytes(*part), part = part->rest) {
+    prepare_inputs(m, 0, padded(m.inputs), line, to);
+  }
+
+  // The same for `count` of a row's inputs, from `first` on. Both are multiples of m.widest_block().
+  void prepare_inputs(const Matrix& m, int first, int count, float* values, uint8_t* row) const {
+    std::fill(values + std::min(count, m.inputs - first), values + count, 0.0f);
+    for (const Matrix* part = &m; part; row += prepared_bytes(*part), part = part->rest) {
+      const Format format = part->format;
+      const int block = block_inputs(format);
       // Rounding would make an integer of a NaN. An infinity gives its block a scale that spoils every
       // output.
-      if (is_integer(part->format) && !kernels.below(line, kInfinity, padded(m.inputs)))
-        std::fill_n(line, block_inputs(part->format), kInfinity);
-      kernels.prepare(part->format, line, part->blocks(), to);
+      if (is_integer(format) && !kernels.below(values, kInfinity, count))
+        std::fill_n(values, block, kInfinity);
+      kernels.prepare(format, values, count / block, row + first / block * kernels.prepared_bytes(format));
     }
   }
 
@@ -122,7 +130,7 @@ class Engine {
       const Matrix part = rest->first_part();
       const int panels = part.panels();
       if (begin < panels) kernels.multiply(part, std::max(0, begin), std::min(panels, end), in, to);
-      if (rest->rest) in.data += prepared_bytes(part), to.data += panels * kPanel;
+      if (rest->rest) in.data += prepared_bytes(part), to.first_output -= panels * kPanel;
       begin -= panels, end -= panels;
     }
   }

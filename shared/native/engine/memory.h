@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -39,6 +40,16 @@ class Memory {
   T* hold(size_t count) {
     if (count * sizeof(T) > size_) reset(count * sizeof(T) * 3 / 2);
     return reinterpret_cast<T*>(data_);
+  }
+
+  // Lets the system have the whole pages among some bytes that will not be used.
+  static void give_back(uint8_t* at, size_t bytes) {
+    const size_t page = sysconf(_SC_PAGESIZE), lead = -uintptr_t(at) % page;
+    if (bytes < lead + page) return;
+#ifdef MADV_HUGEPAGE
+    madvise(at + lead, (bytes - lead) / page * page, MADV_NOHUGEPAGE);  // or it would join them up again
+#endif
+    madvise(at + lead, (bytes - lead) / page * page, MADV_DONTNEED);
   }
 
   uint8_t* data() const { return data_; }

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/bf16_panels.h"
 #include "engine/ggml_blocks.h"
-#include "half.h"
 
 namespace baton {
 namespace {
-
-float from_bf16(uint16_t bits) { return cast_bits<float>(uint32_t(bits) << 16); }
 
 // One of an array of values in a float format.
 BATON_INLINE float widened(Format format, const uint8_t* values, size_t index) {
@@ -30,16 +28,11 @@ void read_block(const Source& s, int panel, int block, Put put) {
   }
 }
 
-// Where a weight is in a block of a float format.
-int float_index(Format format, int k, int o) {
-  return format == Format::bf16 ? (k / 2 * kPanel + o) * 2 + k % 2 : k * kPanel + o;
-}
-
 void pack_block(const KernelSet& kernels, Source s, Format format, int panel, int block, uint8_t* to) {
-  if (format == Format::f16 || format == Format::bf16) {
+  if (format == Format::f16) {
     uint16_t halves[kBlock * kPanel] = {};
     read_block(s, panel, block, [&](int k, int o, size_t index) {
-      halves[float_index(format, k, o)] = read_as<uint16_t>(s.data + 2 * index);
+      halves[k * kPanel + o] = read_as<uint16_t>(s.data + 2 * index);
     });
     std::memcpy(to, halves, sizeof halves);
     return;
@@ -55,7 +48,7 @@ void pack_block(const KernelSet& kernels, Source s, Format format, int panel, in
 }
 
 float weight(Format format, const uint8_t* block, int k, int o) {
-  if (is_plain(format)) return widened(format, block, float_index(format, k, o));
+  if (is_plain(format)) return widened(format, block, k * kPanel + o);
   if (format == Format::fp8)
     return from_e4m3(block[k * kPanel + o]) * read_as<float>(block + kBlock * kPanel);
   const int group = format == Format::int8 ? k / 4 : k / 8;
@@ -70,20 +63,25 @@ float weight(Format format, const uint8_t* block, int k, int o) {
 
 }  // namespace
 
-void pack(Engine& engine, const Source& source, Format format, uint8_t* to) {
+size_t pack(Engine& engine, const Source& source, int first, const Matrix& m, uint8_t* to) {
+  const Format format = m.format;
+  const int stop = first + source.outputs;
   require(is_plain(source.format), "weights are packed from a float format");
   require(format == source.format || format == Format::f32 || (is_integer(format) && !is_ggml(format)),
           "weights cannot be packed from one 16-bit format, or from f32, to another");
-  const Matrix m{to, nullptr, format, source.outputs, source.inputs};
+  require(first >= 0 && first % kBlock == 0 && stop <= padded(m.outputs),
+          "the rows to pack do not fit the matrix");
   const Pool::Step step(engine.pool);
-  engine.pool.each(m.panels(), 1, [&](int begin, int end, int) {
-    uint8_t* at = to + begin * m.panel_bytes();
+  if (format == Format::bf16) return pack_bf16(engine, source, first / kPanel, m, to);
+  engine.pool.each(padded(source.outputs) / kPanel, 1, [&](int begin, int end, int) {
+    uint8_t* at = to + (first / kPanel + begin) * m.panel_bytes();
     for (int panel = begin; panel < end; ++panel) {
       for (int block = 0; block < m.blocks(); ++block, at += block_bytes(format)) {
         pack_block(engine.kernels, source, format, panel, block, at);
       }
     }
   });
+  return padded(stop) / kPanel * m.panel_bytes();
 }
 
 void widen(const Source& source, int row, int first, int count, float gain, float* to) {
@@ -110,7 +108,8 @@ void gather(Source source, std::span<const int32_t> indices, float gain, std::sp
 void unpack_row(const Matrix& m, int output, int first, int count, float* to) {
   const int own = m.first_part().outputs, width = block_inputs(m.format), o = output % kPanel;
   if (output >= own) return unpack_row(*m.rest, output - own, first, count, to);
-  const uint8_t* panel = m.data + output / kPanel * m.panel_bytes();
+  if (m.format == Format::bf16) return unpack_bf16_row(m, output, first, count, to);
+  const uint8_t* panel = panel_start(m, output / kPanel);
   for (int start = first / width * width; start < first + count; start += width) {
     const uint8_t* block = panel + size_t(start / width) * block_bytes(m.format);
     float values[kSuperBlock];

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "bf16.h"
 #include "engine/engine.h"
 
 namespace baton {
@@ -14,8 +15,10 @@ struct Source {
   int outputs, inputs;
 };
 
-// Writes the Matrix::bytes() of `source` in `format`: the source's own, f32, int8, int4 or mxfp4.
-void pack(Engine& engine, const Source& source, Format format, uint8_t* to);
+// Packs `source` as the outputs of `m` from `first` on, a multiple of 32, after those before it. The format
+// is the source's own, f32, int8, int4 or mxfp4, and `to` has room for most_bytes(m). Returns the bytes used
+// so far.
+size_t pack(Engine& engine, const Source& source, int first, const Matrix& m, uint8_t* to);
 
 // `count` values of one row, from column `first` on, widened and multiplied by `gain`.
 void widen(const Source& source, int row, int first, int count, float gain, float* to);

@@ -17,7 +17,7 @@ namespace {
 constexpr int kHidden = 72, kFfn = 88, kVocab = 150, kHeadDim = 72, kHeads = 2;
 constexpr int kSparseBudget = 128;
 constexpr int kRecurrentTokens = 60;  // enough to go round a slot's ring of inputs
-constexpr int kProductRows = 100;     // more than one chunk of ggml_schedule.h
+constexpr int kProductRows = 100;     // more than one chunk of slab_schedule.h
 
 class MadeUp {
  public:
@@ -58,18 +58,18 @@ class MadeUp {
     std::vector<float>& bias = biases_.emplace_back(padded(outputs));
     std::generate_n(bias.begin(), outputs, [&] { return number() / 8; });
     Matrix m{nullptr, bias.data(), format_, outputs, inputs};
-    uint8_t* packed = packed_.emplace_back(m.bytes()).data();
+    uint8_t* packed = packed_.emplace_back(most_bytes(m)).data();
     m.data = packed;
     if (format_ == Format::fp8) return with_codes(m, packed);
-    pack(engine_, {static_cast<const uint8_t*>(source), narrow ? format_ : Format::f32, outputs, inputs},
-         format_ == Format::fp4 ? Format::mxfp4 : format_, packed);
+    pack(engine_, {static_cast<const uint8_t*>(source), narrow ? format_ : Format::f32, outputs, inputs}, 0,
+         {packed, nullptr, format_ == Format::fp4 ? Format::mxfp4 : format_, outputs, inputs}, packed);
     return m;
   }
 
   // Of a format that is_ggml. The first outputs have the extreme levels and group scales.
   Matrix blocks(int outputs, int inputs) {
     Matrix m{nullptr, biases_.emplace_back(numbers(padded(outputs))).data(), format_, outputs, inputs};
-    std::vector<uint8_t>& bytes = packed_.emplace_back(m.bytes());
+    std::vector<uint8_t>& bytes = packed_.emplace_back(most_bytes(m));
     const int scales = layout(format_).scales_at();
     for (size_t at = 0; at < bytes.size(); at += 2) {
       const int within = int(at % block_bytes(format_)), o = (within - scales) / 4 % kPanel;
@@ -159,7 +159,7 @@ class MadeUp {
  private:
   // Any codes but NaN's, with gains of 0 for the padding.
   Matrix with_codes(Matrix m, uint8_t* packed) {
-    for (uint8_t* block = packed; block < packed + m.bytes(); block += block_bytes(Format::fp8)) {
+    for (uint8_t* block = packed; block < packed + most_bytes(m); block += block_bytes(Format::fp8)) {
       std::generate_n(block, kBlock * kPanel, [&] { return uint8_t(int(number() * 128) & ~2); });
       const float scale = 0.3f + number() / 8;
       std::memcpy(block + kBlock * kPanel, &scale, sizeof scale);

@@ -58,6 +58,10 @@ BATON_INLINE void store_ints(void* at, Ints x) { _mm256_storeu_si256(static_cast
 BATON_INLINE Ints load_bytes(const uint8_t* at) {
   return _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(at)));
 }
+BATON_INLINE void store_bytes(uint8_t* at, Ints x) {
+  const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
+  _mm_storel_epi64(reinterpret_cast<__m128i*>(at), _mm_packs_epi16(words, words));
+}
 BATON_INLINE Ints bits_of(Floats x) { return _mm256_castps_si256(x); }
 BATON_INLINE Floats from_bits(Ints x) { return _mm256_castsi256_ps(x); }
 BATON_INLINE Floats to_floats(Ints x) { return _mm256_cvtepi32_ps(x); }
@@ -82,12 +86,23 @@ BATON_INLINE Ints look_up(const uint8_t* table, Ints x) {
   return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), x);
 }
 
+// In each 16 bytes, the first or last eight of `a` and of `b`, by turns.
+#define BATON_INTERLEAVES
+BATON_INLINE Ints interleave_low(Ints a, Ints b) { return _mm256_unpacklo_epi8(a, b); }
+BATON_INLINE Ints interleave_high(Ints a, Ints b) { return _mm256_unpackhi_epi8(a, b); }
+
 BATON_INLINE Ints dot2_words(Ints a, Ints b) { return _mm256_madd_epi16(a, b); }
 #ifdef BATON_DOT4
 BATON_INLINE Ints dot4(Ints sum, Ints weights, Ints x) { return _mm256_dpbusd_avx_epi32(sum, weights, x); }
 #else
 // With no four-way dot product, each lane is worked as two 16-bit words.
 BATON_INLINE Ints add_words(Ints a, Ints b) { return _mm256_add_epi16(a, b); }
+// Each four lanes as 0 2 1 3.
+BATON_INLINE void store_crossed_words(uint8_t* at, Ints x) {
+  x = _mm256_shuffle_epi32(x, 0b11'01'10'00);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(at),
+                   _mm_packs_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+}
 BATON_INLINE Ints high_bytes(Ints x) { return _mm256_srli_epi16(x, 8); }
 BATON_INLINE Ints dot2_bytes(Ints weights, Ints x) { return _mm256_maddubs_epi16(weights, x); }
 #endif

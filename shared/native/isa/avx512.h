@@ -48,6 +48,9 @@ BATON_INLINE void store_ints(void* at, Ints x) { _mm512_storeu_si512(at, x); }
 BATON_INLINE Ints load_bytes(const uint8_t* at) {
   return _mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(at)));
 }
+BATON_INLINE void store_bytes(uint8_t* at, Ints x) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm512_cvtsepi32_epi8(x));
+}
 BATON_INLINE Ints bits_of(Floats x) { return _mm512_castps_si512(x); }
 BATON_INLINE Floats from_bits(Ints x) { return _mm512_castsi512_ps(x); }
 BATON_INLINE Floats to_floats(Ints x) { return _mm512_cvtepi32_ps(x); }
@@ -72,11 +75,19 @@ BATON_INLINE Ints look_up(const uint8_t* table, Ints x) {
   return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(entries), x);
 }
 
+#define BATON_INTERLEAVES  // as in avx2.h
+BATON_INLINE Ints interleave_low(Ints a, Ints b) { return _mm512_unpacklo_epi8(a, b); }
+BATON_INLINE Ints interleave_high(Ints a, Ints b) { return _mm512_unpackhi_epi8(a, b); }
+
 BATON_INLINE Ints dot2_words(Ints a, Ints b) { return _mm512_madd_epi16(a, b); }
 #ifdef BATON_DOT4
 BATON_INLINE Ints dot4(Ints sum, Ints weights, Ints x) { return _mm512_dpbusd_epi32(sum, weights, x); }
 #else
 BATON_INLINE Ints add_words(Ints a, Ints b) { return _mm512_add_epi16(a, b); }
+BATON_INLINE void store_crossed_words(uint8_t* at, Ints x) {
+  x = _mm512_shuffle_epi8(x, _mm512_set4_epi32(0x0f0e0d0c, 0x07060504, 0x0b0a0908, 0x03020100));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(at), _mm512_cvtsepi32_epi16(x));
+}
 BATON_INLINE Ints high_bytes(Ints x) { return _mm512_srli_epi16(x, 8); }
 BATON_INLINE Ints dot2_bytes(Ints weights, Ints x) { return _mm512_maddubs_epi16(weights, x); }
 #endif

@@ -53,6 +53,10 @@ BATON_INLINE void store_ints(void* at, Ints x) {
 BATON_INLINE Ints load_bytes(const uint8_t* at) {
   return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(read_as<uint32_t>(at)))));
 }
+BATON_INLINE void store_bytes(uint8_t* at, Ints x) {
+  const uint16x4_t words = vmovn_u32(x);
+  write_as(at, vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(words, words))), 0));
+}
 BATON_INLINE Ints bits_of(Floats x) { return vreinterpretq_u32_f32(x); }
 BATON_INLINE Floats from_bits(Ints x) { return vreinterpretq_f32_u32(x); }
 BATON_INLINE Floats to_floats(Ints x) { return vcvtq_f32_s32(vreinterpretq_s32_u32(x)); }
@@ -74,6 +78,14 @@ BATON_INLINE Ints pick_bytes(Ints x, uint32_t which) {
 }
 BATON_INLINE Ints look_up(const uint8_t* table, Ints x) {
   return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(x)));
+}
+
+#define BATON_INTERLEAVES  // as in avx2.h
+BATON_INLINE Ints interleave_low(Ints a, Ints b) {
+  return vreinterpretq_u32_u8(vzip1q_u8(vreinterpretq_u8_u32(a), vreinterpretq_u8_u32(b)));
+}
+BATON_INLINE Ints interleave_high(Ints a, Ints b) {
+  return vreinterpretq_u32_u8(vzip2q_u8(vreinterpretq_u8_u32(a), vreinterpretq_u8_u32(b)));
 }
 
 BATON_INLINE Ints dot2_words(Ints a, Ints b) {

@@ -40,6 +40,8 @@ BATON_INLINE Ints splat_int(uint32_t x) { return x; }
 BATON_INLINE Ints load_ints(const void* at) { return read_as<uint32_t>(at); }
 BATON_INLINE void store_ints(void* at, Ints x) { __builtin_memcpy(at, &x, sizeof x); }
 BATON_INLINE Ints load_bytes(const uint8_t* at) { return *at; }
+// Of a value that fits a signed byte.
+BATON_INLINE void store_bytes(uint8_t* at, Ints x) { *at = uint8_t(x); }
 BATON_INLINE Ints bits_of(Floats x) { return cast_bits<Ints>(x); }
 BATON_INLINE Floats from_bits(Ints x) { return cast_bits<Floats>(x); }
 BATON_INLINE Floats to_floats(Ints x) { return float(int32_t(x)); }

@@ -1,7 +1,7 @@
 // One block of a product with f32, f16, bf16, fp8 or fp4 weights. Activations stay float32.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/reader.h"
 
 namespace baton {
 namespace {
@@ -10,6 +10,27 @@ namespace {
 alignas(16) constexpr uint8_t kSignedFp4Levels[16] = {0, 1,   2,   3,   4,   6,   8,   12,
                                                       0, 255, 254, 253, 252, 250, 248, 244};
 
+// Weights of any plain format, widened.
+struct FloatSlab {
+  static constexpr int P = float_panels(kFloatRows), C = P * kPanelRegisters, kBlocks = 8 / P;
+  Floats weights[kBlocks * kBlock][C];
+
+  template <int R, class Fetch>
+  BATON_INLINE void add_to(Floats (*sums)[C], int blocks, const uint8_t** x, Fetch fetch) const {
+    constexpr int kRun = 8;
+    Tile<R, P> tile;
+    tile.each([&](int r, int c) BATON_LAMBDA { tile.sum[r][c] = sums[r][c]; });
+    _Pragma("GCC unroll 1") for (ptrdiff_t k = 0; k < blocks * kBlock; k += kRun) {
+      if (k % kBlock == 0) fetch();
+      BATON_UNROLL for (int i = 0; i < kRun; ++i) {
+        tile.link([&](int r) BATON_LAMBDA { return read_as<float>(x[r] + (k + i) * 4); },
+                  [&](int p, int lane) BATON_LAMBDA { return weights[k + i][(p * kPanel + lane) / kLanes]; });
+      }
+    }
+    tile.each([&](int r, int c) BATON_LAMBDA { sums[r][c] = tile.sum[r][c]; });
+  }
+};
+
 template <Format F>
 struct FloatBlocks {
   static constexpr Format kFormat = F;
@@ -17,7 +38,25 @@ struct FloatBlocks {
   static constexpr int kPreparedBytes = kBlock * sizeof(float);
   static constexpr int panels(int rows) { return float_panels(rows); }
 
-  static void prepare(const float* x, uint8_t* to) { __builtin_memcpy(to, x, kPreparedBytes); }
+  static constexpr int kStreamedRows = kRows;
+  static constexpr bool kUnpacks = is_plain(F);
+  using Slab = FloatSlab;
+
+  static BATON_INLINE void unpack(BlockReader<F>& reader, Slab& slab, int b, int p) {
+    Floats(*to)[Slab::C] = slab.weights + b * kBlock;
+    if constexpr (F == Format::bf16) {
+      reader.expand([&](int offset, Ints pairs) BATON_LAMBDA {
+        const int k = offset / kLine * 2, c = p * kPanelRegisters + offset % kLine / sizeof pairs;
+        to[k][c] = of_pair(pairs, 0), to[k + 1][c] = of_pair(pairs, 1);
+      });
+    } else {
+      const uint8_t* block = reader.next();
+      _Pragma("GCC unroll 4") for (int k = 0; k < kBlock; ++k) {
+        BATON_UNROLL for (int c = 0; c < kPanelRegisters; ++c) to[k][p * kPanelRegisters + c] =
+            weights(block, k, c * kLanes);
+      }
+    }
+  }
 
   // `w[p]` is panel p's block and `x[r]` row r's. `fetch(part, parts)` is called as the block is worked.
   template <int R, int P, class Fetch>
@@ -68,8 +107,11 @@ struct FloatBlocks {
       const Ints top = k % 4 == 1 ? shift_left<16>(four) : k % 4 == 2 ? shift_left<8>(four) : four;
       return to_floats(and_ints(top, splat_int(0xff000000)));
     }
-    const Ints pair = load_ints(run + (k / 2 * kPanel + lane) * 4);
-    return from_bits(k % 2 == 0 ? shift_left<16>(pair) : and_ints(pair, splat_int(0xffff0000)));
+    return of_pair(load_ints(run + (k / 2 * kPanel + lane) * 4), k % 2);
+  }
+
+  static BATON_INLINE Floats of_pair(Ints pair, int which) {
+    return from_bits(which == 0 ? shift_left<16>(pair) : and_ints(pair, splat_int(0xffff0000)));
   }
 };
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/integer_dot.h"
+#include "kernels/reader.h"
 
 namespace baton {
 namespace {
@@ -32,9 +33,7 @@ struct GgmlBlocks {
   static constexpr int kValuesAt = kStartsAt + 4 * kGroups * (kOffset != 0);
   static constexpr int kPreparedBytes = kValuesAt + kInputs * Dot::kWidth;
 
-  static BATON_INLINE void prepare(const float* x, uint8_t* to) {
-    int32_t q[kInputs];
-    write_as(to, round_activations<kInputs>(x, q));
+  static BATON_INLINE void store(const int32_t* q, uint8_t* to) {
     for (int group = 0; group < kGroups; ++group) {
       const int32_t* own = q + group * L.group;
       if constexpr (L.minima) {
@@ -158,35 +157,43 @@ struct GgmlBlocks {
         [&](ptrdiff_t part) BATON_LAMBDA { fetch(part, Constant<kParts>()); });
   }
 
-  // A block of P panels with its bits put together, once for many rows.
-  template <int P>
-  struct Unpacked {
-    static constexpr int C = P * kPanelRegisters;
-    Factors<C> factors;
-    Ints levels[kParts][kSteps][C];
+  static constexpr int kStreamedRows = 2;
+  static constexpr bool kUnpacks = true;
 
-    // Its panels are `gap` bytes apart.
-    BATON_INLINE void read(const uint8_t* first, size_t gap) {
-      _Pragma("GCC unroll 1") for (int c = 0; c < C; ++c) {
-        const uint8_t* __restrict block = first + c / kPanelRegisters * gap;
-        factors.read(block, c);
-        _Pragma("GCC unroll 1") for (int part = 0; part < kParts; ++part) {
-          Ints own[kSteps];
-          BATON_UNROLL for (int step = 0; step < kSteps; ++step) {
-            own[step] = weights(block, part, step, c % kPanelRegisters * kLanes);
-          }
-          BATON_UNROLL for (int step = 0; step < kSteps; ++step) levels[part][step][c] = own[step];
-        }
-      }
-    }
+  // Weights with their bits put together.
+  struct Slab {
+    static constexpr int P = panels(kRows), C = P * kPanelRegisters, kBlocks = kSuperBlock / kInputs;
+    struct Block {
+      Factors<C> factors;
+      Ints levels[kParts][kSteps][C];
+    } blocks[kBlocks];
 
     template <int R, class Fetch>
-    BATON_INLINE void add_to(Floats (*sums)[C], const uint8_t* const* x, Fetch fetch) const {
-      add<R, C>(
-          sums, factors, x,
-          [&](ptrdiff_t part, int step, int c) BATON_LAMBDA { return levels[part][step][c]; }, fetch);
+    BATON_INLINE void add_to(Floats (*sums)[C], int count, const uint8_t** x, Fetch fetch) const {
+      for (const Block* block = blocks; block < blocks + count; ++block) {
+        add<R, C>(
+            sums, block->factors, x,
+            [&](ptrdiff_t part, int step, int c) BATON_LAMBDA { return block->levels[part][step][c]; },
+            [&](ptrdiff_t) BATON_LAMBDA { fetch(); });
+        BATON_UNROLL for (int r = 0; r < R; ++r) x[r] += kPreparedBytes;
+      }
     }
   };
+
+  static BATON_INLINE void unpack(BlockReader<F>& reader, Slab& slab, int b, int p) {
+    const uint8_t* __restrict block = reader.next();
+    typename Slab::Block& to = slab.blocks[b];
+    _Pragma("GCC unroll 1") for (int c = p * kPanelRegisters; c < (p + 1) * kPanelRegisters; ++c) {
+      to.factors.read(block, c);
+      _Pragma("GCC unroll 1") for (int part = 0; part < kParts; ++part) {
+        Ints own[kSteps];
+        BATON_UNROLL for (int step = 0; step < kSteps; ++step) {
+          own[step] = weights(block, part, step, c % kPanelRegisters * kLanes);
+        }
+        BATON_UNROLL for (int step = 0; step < kSteps; ++step) to.levels[part][step][c] = own[step];
+      }
+    }
+  }
 };
 
 }  // namespace

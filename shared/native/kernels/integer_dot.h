@@ -16,18 +16,42 @@ constexpr int kByteOffset = 0;
 constexpr int kByteOffset = 128;
 #endif
 
-// Returns their scale.
 template <int N>
-BATON_INLINE float round_activations(const float* x, int32_t* to) {
+BATON_INLINE float largest_activation(const float* x) {
   Floats top = splat(0);
   for (int k = 0; k < N; k += kLanes) top = larger(magnitude(load(x + k)), top);
-  const float largest = largest_lane(top);
-  const Floats gain = splat(largest > 0x1p-100f ? 127 / largest : 0);
+  return largest_lane(top);
+}
+
+template <int N>
+BATON_INLINE void round_activations(const float* x, float gain, int32_t* to) {
   for (int k = 0; k < N; k += kLanes) {
-    const Floats rounded = add(clamp(mul(load(x + k), gain), -127, 127), splat(kRounder));
+    const Floats rounded = add(clamp(mul(load(x + k), splat(gain)), -127, 127), splat(kRounder));
     store_ints(to + k, add_ints(bits_of(rounded), splat_int(-cast_bits<uint32_t>(kRounder))));
   }
-  return largest / 127;
+}
+
+// Each block is its scale, and then what `Blocks::store` makes of its rounded activations. The scales of
+// several are found first, or each block would wait for its own.
+template <class Blocks>
+BATON_INLINE void prepare_integers(const float* x, int blocks, uint8_t* to) {
+  constexpr int N = Blocks::kInputs, kAtOnce = 16;
+  for (; blocks > 0; blocks -= kAtOnce) {
+    const int count = lesser(kAtOnce, blocks);
+    float scales[kAtOnce] = {}, gains[kAtOnce];
+    _Pragma("GCC unroll 1") for (int b = 0; b < count; ++b) scales[b] = largest_activation<N>(x + b * N);
+    for (int b = 0; b < kAtOnce; b += kLanes) {
+      const Floats largest = load(scales + b);
+      store(gains + b, if_less(splat(0x1p-100f), largest, divide(splat(127), largest), splat(0)));
+      store(scales + b, divide(largest, splat(127)));
+    }
+    _Pragma("GCC unroll 1") for (int b = 0; b < count; ++b, x += N, to += Blocks::kPreparedBytes) {
+      int32_t q[N];
+      round_activations<N>(x, gains[b], q);
+      write_as(to, scales[b]);
+      Blocks::store(q, to);
+    }
+  }
 }
 
 BATON_INLINE Ints byte_of(Ints x, int i) { return pick_bytes(x, 0x80808000 + i); }
@@ -45,24 +69,26 @@ struct IntegerDot {
 
   template <int N>
   static BATON_INLINE uint32_t start(const int32_t* q, int offset) {
-    int32_t sums[4] = {};
-    for (int k = 0; k < N; k += 4) {
-      for (int i = 0; i < 4; ++i) sums[i] += q[k + i];
-    }
-    const uint32_t low = -offset * (sums[0] + sums[1]), high = -offset * (sums[2] + sums[3]);
+    Ints sum = load_ints(q);
+    BATON_UNROLL for (int k = kLanes; k < N; k += kLanes) sum = add_ints(sum, load_ints(q + k));
+    uint32_t lanes[kLanes], sums[2] = {};  // of the first and of the last two in each four
+    store_ints(lanes, sum);
+    BATON_UNROLL for (int i = 0; i < kLanes; ++i) sums[i % 4 / 2] += lanes[i];
+    const uint32_t low = -offset * sums[0], high = -offset * sums[1];
     return kWordSums ? (low & 0xffff) | high << 16 : low + high;
   }
 
+  // Words are crossed, to meet the weights' low bytes and then their high ones.
   template <int N>
   static BATON_INLINE void store(const int32_t* q, uint8_t* to) {
-    if constexpr (kWords) {
-      int16_t words[N];  // each four as 0 2 1 3, to meet the weights' low bytes and then their high ones
-      for (int k = 0; k < N; k += 4) {
-        words[k] = q[k], words[k + 1] = q[k + 2], words[k + 2] = q[k + 1], words[k + 3] = q[k + 3];
+    BATON_UNROLL for (int k = 0; k < N; k += kLanes) {
+#ifndef BATON_DOT4
+      if constexpr (kWords) {
+        store_crossed_words(to + 2 * k, load_ints(q + k));
+        continue;
       }
-      __builtin_memcpy(to, words, sizeof words);
-    } else {
-      for (int k = 0; k < N; ++k) to[k] = uint8_t(q[k]);
+#endif
+      store_bytes(to + k, load_ints(q + k));
     }
   }
 

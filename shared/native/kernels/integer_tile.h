@@ -9,7 +9,8 @@ namespace {
 template <Format F>
 struct IntegerBlocks {
   static constexpr Format kFormat = F;
-  static constexpr int kRows = kIntRows, kInputs = kBlock;
+  static constexpr int kRows = kIntRows, kStreamedRows = kRows, kInputs = kBlock;
+  static constexpr bool kUnpacks = false;  // that would cost more than the tiles save
   static constexpr int panels(int rows) { return int_panels(rows); }
 
   using Dot = IntegerDot<F == Format::int8>;
@@ -18,9 +19,7 @@ struct IntegerBlocks {
   // A prepared block: float scale, the sums' starting value, then the 32 activations.
   static constexpr int kPreparedBytes = 8 + kBlock * Dot::kWidth;
 
-  static BATON_INLINE void prepare(const float* x, uint8_t* to) {
-    int32_t q[kBlock];
-    write_as(to, round_activations<kBlock>(x, q));
+  static BATON_INLINE void store(const int32_t* q, uint8_t* to) {
     write_as(to + 4, Dot::template start<kBlock>(q, kOffset));
     Dot::template store<kBlock>(q, to + 8);
   }

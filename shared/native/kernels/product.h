@@ -2,8 +2,9 @@
 #pragma once
 
 #include "kernels/float_tile.h"
-#include "kernels/ggml_schedule.h"
+#include "kernels/ggml_tile.h"
 #include "kernels/integer_tile.h"
+#include "kernels/slab_schedule.h"
 
 namespace baton {
 namespace {
@@ -25,10 +26,30 @@ int prepared_bytes(Format format) {
   return with_blocks(format, [](auto blocks) { return decltype(blocks)::kPreparedBytes; });
 }
 
+template <class Blocks>
+void prepare_as(Blocks, const float* row, int count, uint8_t* to) {
+  if constexpr (is_integer(Blocks::kFormat)) {
+    prepare_integers<Blocks>(row, count, to);
+  } else {
+    __builtin_memcpy(to, row, count * Blocks::kPreparedBytes);
+  }
+}
+
 void prepare(Format format, const float* row, int count, uint8_t* to) {
-  with_blocks(format, [&](auto blocks) {
-    for (int b = 0; b < count; ++b) blocks.prepare(row + b * blocks.kInputs, to + b * blocks.kPreparedBytes);
-  });
+  with_blocks(format, [&](auto blocks) { prepare_as(blocks, row, count, to); });
+}
+
+template <class Blocks>
+void multiply_as(Blocks, const Matrix& m, int begin, int end, const Prepared& in, const Destination& to) {
+  if (in.rows <= Blocks::kStreamedRows) {
+    with_constant<Blocks::kStreamedRows>(in.rows, [&](auto r) BATON_LAMBDA {
+      multiply_few<Blocks, decltype(r)::value>(m, begin, end, in, to);
+    });
+  } else if constexpr (Blocks::kUnpacks) {
+    multiply_unpacked<Blocks>(m, begin, end, in, to);
+  } else {
+    multiply_packed<Blocks>(m, begin, end, in, to);
+  }
 }
 
 // `begin` and `end` are even.

@@ -1,7 +1,7 @@
 // Which tiles of a product run in which order, and what is fetched meanwhile. None of it changes a bit.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/reader.h"
 
 namespace baton {
 namespace {
@@ -12,7 +12,7 @@ BATON_INLINE void finish(const Tile<R, P>& tile, const Matrix& m, int panel, int
                          const Destination& to) {
   tile.each([&](int r, int c) BATON_LAMBDA {
     const int column = (panel + c / kPanelRegisters * gap) * kPanel + c % kPanelRegisters * kLanes;
-    float* out = to.data + (row + r) * to.stride + column;
+    float* out = to.data + (row + r) * to.stride + (column - to.first_output);
     Floats value = tile.sum[r][c];
     if constexpr (F == Format::fp8) value = m.gains ? mul(value, load(m.gains + column)) : value;
     if (m.bias) value = add(value, load(m.bias + column));
@@ -30,23 +30,30 @@ constexpr size_t fetch_distance(int rows) { return kLanes == 16 ? 3072 : rows <=
 template <class Blocks, int R, int P>
 __attribute__((noinline)) void stream(const Matrix& m, int begin, int runs, int length, const Prepared& in,
                                       const Destination& to) {
-  constexpr int kBytes = block_bytes(Blocks::kFormat);
-  const size_t run_bytes = length * m.panel_bytes();
-  const uint8_t* block = m.data + begin * m.panel_bytes();
+  using Reader = BlockReader<Blocks::kFormat>;
+  constexpr size_t kDistance = fetch_distance(R) + Reader::kLead;
+  const int blocks = m.blocks();
+  Reader readers[most_runs(R)];
+  typename Reader::Room rooms[P];
+  for (int run = 0; run < runs; ++run) readers[run].at = panel_start(m, begin + run * length);
   for (int panel = begin; panel < begin + length; ++panel) {
     Tile<R, P> tiles[most_runs(R) / P];
-    for (int b = 0; b < m.blocks(); ++b, block += kBytes) {
+    for (int run = 0; run < runs; ++run) readers[run].start_panel(blocks);
+    for (int b = 0; b < blocks; ++b) {
       for (int t = 0; t < runs / P; ++t) {
-        const uint8_t *w[P], *x[R];
-        BATON_UNROLL for (int p = 0; p < P; ++p) w[p] = block + (t * P + p) * run_bytes;
+        const uint8_t *stored[P], *w[P], *x[R];
+        BATON_UNROLL for (int p = 0; p < P; ++p) {
+          stored[p] = readers[t * P + p].at;
+          w[p] = readers[t * P + p].next(rooms[p]);
+        }
         BATON_UNROLL for (int r = 0; r < R; ++r) x[r] = in.data + r * in.stride + b * Blocks::kPreparedBytes;
         asm volatile("" ::: "memory");  // holding the activations across runs would spill
         Tile<R, P> tile(tiles[t]);
         Blocks::add_block(tile, w, x, [&](ptrdiff_t part, auto parts) BATON_LAMBDA {
-          constexpr int kShare = kBytes / decltype(parts)::value;
+          constexpr int kShare = Reader::kUsualBytes / decltype(parts)::value;
           BATON_UNROLL for (int p = 0; p < P; ++p) {
             BATON_UNROLL for (int at = 0; at < kShare; at += 64) {
-              __builtin_prefetch(address(uintptr_t(w[p]) + part * kShare + at + fetch_distance(R)));
+              __builtin_prefetch(address(uintptr_t(stored[p]) + part * kShare + at + kDistance));
             }
           }
         });
@@ -161,19 +168,18 @@ void multiply_many(const Matrix& m, int begin, int end, const Prepared& in, cons
   }
 }
 
+// For more rows than a tile has, straight from the packed blocks.
 template <class Blocks>
-void multiply_as(Blocks, const Matrix& m, int begin, int end, const Prepared& in, const Destination& to) {
+void multiply_packed(const Matrix& m, int begin, int end, const Prepared& in, const Destination& to) {
   if constexpr (kLanes == 16) {  // on narrower sets it gains nothing
     const int turns = (in.rows + Blocks::kRows - 1) / Blocks::kRows;
-    if (turns > 1 && turns <= kMostTurns) {
+    if (turns <= kMostTurns) {
       return with_constant<Blocks::kRows, Blocks::kRows / 2 + 1>(
           (in.rows + turns - 1) / turns,
           [&](auto r) BATON_LAMBDA { stream_by_turns<Blocks, decltype(r)::value>(m, begin, end, in, to); });
     }
   }
-  if (in.rows > Blocks::kRows) return multiply_many<Blocks>(m, begin, end, in, to);
-  with_constant<Blocks::kRows>(
-      in.rows, [&](auto r) BATON_LAMBDA { multiply_few<Blocks, decltype(r)::value>(m, begin, end, in, to); });
+  multiply_many<Blocks>(m, begin, end, in, to);
 }
 
 }  // namespace

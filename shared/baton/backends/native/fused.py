@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,32 +65,50 @@ class FusedMatrix:
 
     @property
     def size(self) -> int:
+        """Of its packed bytes, or the most that they can be if that `varies`."""
         return _native.packed_bytes(self.format, *self.shape)
 
-    def pack(self, engine: _native.Engine, whole: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """Fills `whole`, and returns it."""
-        to = whole
+    @property
+    def varies(self) -> bool:
+        """Whether its packed size depends on its values."""
+        return self.format == _native.Format.bf16
+
+    def pack(self, engine: _native.Engine, room: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """Returns the part of `room` that it fills, from the start."""
+        (outputs, inputs), first, used = self.shape, 0, 0
         for part in self.parts:
-            inputs, scaled = part.weight.shape[1], self._gains(part) is None
+            scaled = self._gains(part) is None
             for rows in panel_runs(part.weight):
-                piece, to = np.split(to, [_native.packed_bytes(self.format, rows.shape[0], inputs)])
-                if isinstance(rows, CodedTensor) and self.format == _native.Format.fp8:
-                    coded.pack_fp8(rows, piece, scaled=scaled)
-                elif (
-                    isinstance(rows, CodedTensor) and is_mxfp4(rows) and self.format.name in ("mxfp4", "fp4")
-                ):
-                    coded.pack_mxfp4(rows, piece)
-                elif (
-                    isinstance(rows, GgmlTensor) and self.format == stored_format(rows) != _native.Format.f32
-                ):
-                    blocks = np.ascontiguousarray(rows.blocks())
-                    if not _native.repack(engine, blocks, self.format, rows.shape[0], inputs, piece):
-                        rows.read()  # which names the tensor, if it can
-                        raise ModelError("A GGUF tensor has a scale that is not finite. Download it again.")
+                if self._copies_codes(rows):
+                    piece = room[used:][: _native.packed_bytes(self.format, rows.shape[0], inputs)]
+                    self._pack_codes(engine, rows, piece, scaled=scaled)
+                    used += len(piece)
                 else:
                     source, stored = rows.read().view(np.uint8), _native.Format[rows.dtype]
-                    _native.pack(engine, source, stored, rows.shape[0], inputs, self.format, piece)
-        return whole
+                    to = room[: self.size]
+                    used = _native.pack(engine, source, stored, outputs, inputs, self.format, to, first)
+                first += padded(rows.shape[0])
+        return room[:used]
+
+    def _copies_codes(self, rows: Tensor) -> TypeGuard[CodedTensor | GgmlTensor]:
+        if isinstance(rows, CodedTensor):
+            return self.format.name == "fp8" or (is_mxfp4(rows) and self.format.name in ("mxfp4", "fp4"))
+        return isinstance(rows, GgmlTensor) and self.format == stored_format(rows) != _native.Format.f32
+
+    def _pack_codes(
+        self, engine: _native.Engine, rows: CodedTensor | GgmlTensor, to: NDArray[np.uint8], *, scaled: bool
+    ) -> None:
+        if isinstance(rows, GgmlTensor):
+            outputs, inputs = rows.shape
+            if not _native.repack(
+                engine, np.ascontiguousarray(rows.blocks()), self.format, outputs, inputs, to
+            ):
+                rows.read()  # which names the tensor, if it can
+                raise ModelError("A GGUF tensor has a scale that is not finite. Download it again.")
+        elif self.format == _native.Format.fp8:
+            coded.pack_fp8(rows, to, scaled=scaled)
+        else:
+            coded.pack_mxfp4(rows, to)
 
     def matrix(self, packed: NDArray[np.uint8], rest: _native.Matrix | None) -> _native.Matrix:
         """`rest` has the outputs that follow."""

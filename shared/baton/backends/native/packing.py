@@ -1,7 +1,7 @@
 """Turns a checkpoint's tensors into the kernels' matrices and tables, a few rows in memory at a time."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import get_args
 
@@ -17,6 +17,7 @@ from baton.model.quants import K_QUANTS, head_quant
 from baton.model.weights import DType, GgmlTensor, Linear, Tensor, widen
 
 PROGRESS_SECONDS = 2.0
+_SIZE = np.dtype("<i8")
 
 
 def norm(weight: Tensor, kind: RmsNorm) -> _native.Norm:
@@ -26,6 +27,15 @@ def norm(weight: Tensor, kind: RmsNorm) -> _native.Norm:
 
 def _is_plain(format: _native.Format) -> bool:
     return format.name in get_args(DType)
+
+
+def _with_sizes(pieces: Iterable[Bytes]) -> Iterator[Bytes]:
+    """The pieces and then the size of each, so that they can be cut apart without reading any of them."""
+    sizes = []
+    for piece in pieces:
+        sizes.append(len(piece))
+        yield piece
+    yield np.array(sizes, _SIZE).view(np.uint8)
 
 
 class Packer:
@@ -86,24 +96,34 @@ class Packer:
         return self._tables[name]
 
     def _pack(self, name: str, sections: Sequence[FusedMatrix], lazy: bool) -> Iterator[Bytes]:
-        *cuts, size = accumulate(each.size for each in sections)
-        if lazy or not all(_is_plain(each.format) for each in sections):
-            return iter(np.split(self._fetch(name, size, self._build(sections), lazy=lazy), cuts))
-        pieces = np.split(_native.allocate(size), cuts)
-        return iter([each.pack(self._engine, piece) for each, piece in zip(sections, pieces, strict=True)])
+        most = sum(each.size for each in sections)
+        if not lazy and all(_is_plain(each.format) for each in sections):
+            room, pieces = _native.allocate(most), []
+            for each in sections:
+                pieces.append(each.pack(self._engine, room))
+                room = room[len(pieces[-1]) :]
+            _native.release(room)
+            return iter(pieces)
+        if not any(each.varies for each in sections):
+            packed = self._fetch(name, most, self._build(sections), lazy=lazy)
+            return iter(np.split(packed, list(accumulate(each.size for each in sections))))
+        tail = _SIZE.itemsize * len(sections)
+        build = self._build(sections)
+        packed = self._fetch(name, most + tail, lambda: _with_sizes(build()), lazy=lazy, variant="coded-bf16")
+        return iter(np.split(packed, np.cumsum(packed[-tail:].view(_SIZE))))
 
     def _build(self, sections: Sequence[FusedMatrix]) -> Build:
         return lambda: (each.pack(self._engine, np.empty(each.size, np.uint8)) for each in sections)
 
-    def _fetch(self, name: str, size: int, build: Build, *, lazy: bool) -> Bytes:
+    def _fetch(self, name: str, size: int, build: Build, *, lazy: bool, variant: str = "") -> Bytes:
         def reported() -> Iterator[Bytes]:
             for piece in build():
                 yield piece
                 self._report(name, len(piece))
 
-        return (
-            self._store.fetch(name, size, reported, lazy=lazy) if self._store else in_memory(size, reported())
-        )
+        if not self._store:
+            return in_memory(size, reported())
+        return self._store.fetch(name, size, reported, lazy=lazy, variant=variant)
 
     def _report(self, part: str, size: int) -> None:
         self._packed_bytes += size

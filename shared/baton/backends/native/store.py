@@ -30,11 +30,12 @@ Bytes = NDArray[np.uint8]
 Build = Callable[[], Iterable[Bytes]]  # gives a part piece by piece, so that it need never fit in memory
 
 
-def in_memory(size: int, pieces: Iterable[Bytes]) -> Bytes:
-    whole, end = _native.allocate(size), 0
+def in_memory(most: int, pieces: Iterable[Bytes]) -> Bytes:
+    whole, end = _native.allocate(most), 0
     for piece in pieces:
         whole[end : (end := end + len(piece))] = piece
-    return whole
+    _native.release(whole[end:])
+    return whole[:end]
 
 
 class PackedStore:
@@ -45,24 +46,26 @@ class PackedStore:
         self._folder = cache_folder("packed") / checkpoint[:32]
         self._warned = False
 
-    def fetch(self, name: str, size: int, build: Build, *, lazy: bool = False) -> Bytes:
+    def fetch(self, name: str, most: int, build: Build, *, lazy: bool = False, variant: str = "") -> Bytes:
         """The part, mapped from its file. If there is none, one process builds it while others wait.
 
         A `lazy` part is read whole only when its file has changed, and otherwise just where it is used.
+        A `variant` names a layout other than the usual one, so that a file in any other is rebuilt.
         """
-        if (packed := self._open(name, size, self._checked(name), lazy)) is not None:
+        identity = f"{self._checkpoint} {name} {ARITHMETIC_VERSION} {variant}".rstrip().encode()
+        if (packed := self._open(name, identity, self._checked(name), lazy)) is not None:
             return packed
         with locked(self._folder / name):
-            if (packed := self._open(name, size, self._checked(name), lazy)) is not None:
+            if (packed := self._open(name, identity, self._checked(name), lazy)) is not None:
                 return packed
             if os.path.exists(self._folder / name):
-                packed = self._open(name, size, seal := self._seal(name, build()), lazy)
+                packed = self._open(name, identity, seal := _seal(identity, build()), lazy)
             if packed is None:
-                digest = self._digest(name)
+                digest = xxhash.xxh3_128(identity)
                 self._write(name, _sealed(build(), digest))
-                packed = self._open(name, size, seal := _HEADING + digest.digest(), lazy)
+                packed = self._open(name, identity, seal := _HEADING + digest.digest(), lazy)
             if packed is None:
-                return in_memory(size, build())
+                return in_memory(most, build())
             self._write(f"{name}.checked", [seal])
             return packed
 
@@ -72,34 +75,25 @@ class PackedStore:
         except OSError:
             return b""
 
-    def _digest(self, name: str) -> xxhash.xxh3_128:
-        return xxhash.xxh3_128(f"{self._checkpoint} {name} {ARITHMETIC_VERSION}".encode())
-
-    def _seal(self, name: str, pieces: Iterable[Bytes]) -> bytes:
-        digest = self._digest(name)
-        for piece in pieces:
-            digest.update(piece.data)
-        return _HEADING + digest.digest()
-
-    def _open(self, name: str, size: int, seal: bytes, lazy: bool) -> Bytes | None:
+    def _open(self, name: str, identity: bytes, seal: bytes, lazy: bool) -> Bytes | None:
         try:
             with (self._folder / name).open("rb") as file:
-                mapped = mmap.mmap(file.fileno(), size + _SEAL_BYTES, access=mmap.ACCESS_READ)
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 stamp = FileStamp.settled(file) if lazy else None
-        except (OSError, ValueError):  # missing, or too short
+        except (OSError, ValueError):  # missing or empty
             return None
         with contextlib.suppress(AttributeError, OSError):  # a hint that only Linux takes
             mapped.madvise(mmap.MADV_HUGEPAGE)
-        if mapped[size:] != seal:
+        if len(mapped) < _SEAL_BYTES or mapped[-_SEAL_BYTES:] != seal:
             return None
-        packed = np.frombuffer(mapped, np.uint8, size)
+        packed = np.frombuffer(mapped, np.uint8, len(mapped) - _SEAL_BYTES)
 
         def measure() -> dict[str, str]:
-            return {"seal": self._seal(name, [packed]).hex()}
+            return {"seal": _seal(identity, [packed]).hex()}
 
         if stamp:
             found = remembered(
-                "digests", f"{self._folder / name}:{tuple(stamp)}:{ARITHMETIC_VERSION}", measure
+                "digests", f"{self._folder / name}:{tuple(stamp)}:{identity.decode()}", measure
             )
             mapped.madvise(mmap.MADV_DONTNEED)
         return packed if (found if stamp else measure())["seal"] == seal.hex() else None
@@ -114,6 +108,13 @@ class PackedStore:
                     reason=str(error),
                 )
             self._warned = True
+
+
+def _seal(identity: bytes, pieces: Iterable[Bytes]) -> bytes:
+    digest = xxhash.xxh3_128(identity)
+    for piece in pieces:
+        digest.update(piece.data)
+    return _HEADING + digest.digest()
 
 
 def _sealed(pieces: Iterable[Bytes], digest: xxhash.xxh3_128) -> Iterator[bytes | memoryview]:

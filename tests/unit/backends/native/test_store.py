@@ -61,7 +61,7 @@ def test_a_damaged_file_is_rebuilt(file, damage, lazy):
 
 def test_a_lazy_part_is_not_read_again_while_its_file_is_unchanged(file, monkeypatch):
     assert not fetch(lazy=True)
-    monkeypatch.setattr(PackedStore, "_seal", lambda *_: pytest.fail("the part was read"))
+    monkeypatch.setattr(store, "_seal", lambda *_: pytest.fail("the part was read"))
     assert not fetch(lazy=True)
 
 
