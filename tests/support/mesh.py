@@ -11,7 +11,7 @@ from baton.batcher import service as batcher
 from baton.batcher.cache.pools import PagePools
 from baton.batcher.forming import placement
 from baton.batcher.options import BatcherOptions
-from baton.batcher.scheduling import builder, scheduler
+from baton.batcher.scheduling import builder, drafts, scheduler
 from baton.gateway.errors import MeshError
 from baton.gateway.mesh.client import MeshClient
 from baton.gateway.mesh.interface import RoutingTerms
@@ -25,7 +25,7 @@ from baton.stage.options import StageOptions
 
 @contextlib.contextmanager
 def unpriced_drafts():
-    """The batcher takes drafts whatever its timings say.
+    """The batcher takes drafts whatever its timings say, and has any chain of stages cut them into pieces.
 
     A tiny draft model costs as much as its target, and one step that a busy machine held up makes every
     further row look dear.
@@ -39,6 +39,7 @@ def unpriced_drafts():
     with (
         patch.object(scheduler, "draft_terms", return_value=(0.05, 0.0)),
         patch.object(scheduler, "follow_up_seconds", lambda size, rows, cost: (1.0,) * (1 + rows)),
+        patch.object(drafts, "PIECES_MARGIN", 0.1),
         patch.object(builder, "add_draft_tokens", add_unpriced),
     ):
         yield

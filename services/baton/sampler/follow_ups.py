@@ -49,11 +49,11 @@ class _StepChain:
         self._began = self._handed_on = now
         self._step, self._outcomes = first, sampled.outcomes
         self._tokens = [list(each.tokens) for each in sampled.outcomes]
-        self._followed: list[tuple[tuple[Chunk, ...], StepTimes, float, float]] = []  # `_timing`'s arguments
+        self._followed: list[tuple[tuple[Chunk, ...], int, StepTimes, float, float]] = []  # for `_timing`
         self._is_halted = False
 
     def add(self, step: Step, sampled: SampledStep, times: StepTimes, now: float) -> None:
-        self._followed.append((step.chunks, times, sampled.drafting, now - self._handed_on))
+        self._followed.append((step.chunks, step.pieces, times, sampled.drafting, now - self._handed_on))
         self._handed_on, self._is_halted = now, not step.chunks
         if step.chunks:
             self._step, self._outcomes = step, sampled.outcomes
@@ -61,11 +61,12 @@ class _StepChain:
                 tokens += outcome.tokens
 
     def follow_up(self) -> Step:
-        step, first = self._step, self.first
+        step, first, counts = self._step, self.first, self._draft_counts()
         return Step(
             number=step.number + 1,
             follows=first.number,
-            chunks=tuple(map(_follow_up, step.chunks, self._outcomes, self._draft_counts())),
+            chunks=tuple(map(_follow_up, step.chunks, self._outcomes, counts)),
+            pieces=next(iter(first.draft_pieces[sum(counts) :]), 1),
             min_acceptance=first.min_acceptance,
             token_rate=first.token_rate,
             kernels=None if first.kernels is None else {},
@@ -126,13 +127,16 @@ def _follow_up(before: Chunk, outcome: SequenceOutcome, drafted: int) -> Chunk:
     )
 
 
-def _timing(chunks: tuple[Chunk, ...], times: StepTimes, drafting: float, elapsed: float) -> FollowUpTiming:
+def _timing(
+    chunks: tuple[Chunk, ...], pieces: int, times: StepTimes, drafting: float, elapsed: float
+) -> FollowUpTiming:
     size = StepSize()
     for chunk in chunks:
         size = size.plus(chunk.position, len(chunk.tokens), chunk.wanted)
     return FollowUpTiming(
         rows=size.rows,
         attended=size.attended,
+        pieces=pieces,
         busy=times.busy,
         drafting=drafting,
         elapsed=elapsed,

@@ -21,6 +21,7 @@ from baton.sampler.drafting.weights import DraftWeights
 from baton.sampler.follow_ups import FollowUpPlanner
 from baton.sampler.grammar.compiler import GrammarCache
 from baton.sampler.options import SamplerOptions
+from baton.worker.pieces import PieceJoiner
 from baton.worker.reopening import open_like, versions_of
 from baton.worker.runtime import measure_hardware, runtime_of
 from baton.worker.shell import Handler, WorkerIdentity, run_worker
@@ -73,8 +74,11 @@ class _SamplerWorker:
         )
         first_stage, results = keys.steps(placement.epoch, 0), keys.results(placement.epoch)
         planner, result_ids, stopwatch = FollowUpPlanner(), count(1), Stopwatch(self._head)
+        joiner = PieceJoiner()
 
-        def handle(step: Step) -> list[StreamWrite]:
+        def handle(piece: Step) -> list[StreamWrite]:
+            if (step := joiner.add(piece)) is None:
+                return []
             stopwatch.start()
             sampled = sampler.sample(step)
             onward = planner.after(step, sampled, stopwatch.stop(step), time.perf_counter())

@@ -1,6 +1,7 @@
 """The stage service: it holds whichever layers the batcher gives it, and keeps them from epoch to epoch."""
 
 import asyncio
+from itertools import count
 
 import structlog
 
@@ -62,13 +63,13 @@ class _StageWorker:
             log.info("layers loaded", first=assigned.start, last=assigned.stop - 1)
         self._held[assigned].reserve(placement.pages, placement.window_pages or None, placement.state_slots)
         onward, carried = keys.steps(placement.epoch, hop + 1), self._source.spec.carried
-        tables, stopwatch = WorkerPageTables(), Stopwatch(self._held[assigned])
+        tables, entry_ids, stopwatch = WorkerPageTables(), count(1), Stopwatch(self._held[assigned])
 
         def handle(step: Step) -> list[StreamWrite]:
             stopwatch.start()
             residual = forward(self._held[assigned], tables, step, first=hop == 0, carried=carried)
             busy, kernels = stopwatch.stop(step)
             handed = encode(step, residual=residual, busy=busy, kernels=kernels)
-            return [StreamWrite(onward, handed, step.number)]
+            return [StreamWrite(onward, handed, next(entry_ids))]
 
         return handle

@@ -16,6 +16,7 @@ Id = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Serial = Annotated[int, Field(ge=0, lt=2**63)]
 Tenant = Annotated[str, Field(pattern=r"^[0-9a-f]{0,32}$")]
 Proportion = Annotated[float, Field(ge=0, le=1)]
+Pieces = Annotated[int, Field(ge=1, lt=2**31)]
 Seconds = Annotated[float, Field(ge=0)]
 
 
@@ -82,7 +83,7 @@ class Step(BusRecord):
     """The batcher's own, or a *follow-up* that the sampler has made of the tokens from the step before."""
 
     kind: Literal["step"] = "step"
-    number: Serial  # from 1 in each epoch; also the entry id
+    number: Serial  # from 1 in each epoch; also the entry id at the first stage
     follows: Serial = 0  # in a follow-up, the number of the batcher's step
     chunks: Many[Chunk]
     admitted: Sharing[Admission] = ()
@@ -90,6 +91,8 @@ class Step(BusRecord):
     min_acceptance: Proportion = 0.0  # a draft token that is less likely than this does not repay its row
     token_rate: Annotated[float, Field(ge=0)] = 0.0  # tokens/s over this step's sequences: the price of time
     draft_seconds: Many[Seconds] = ()  # what a follow-up takes with no draft token, with one, and so on
+    pieces: Pieces = 1  # into which the first stage cuts it, if it is one sequence's draft
+    draft_pieces: Many[Pieces] = ()  # the same for a follow-up, as `draft_seconds`; none are cut if empty
     residual: bytes = b""  # little-endian float32 [rows, hidden], from the stage before
     busy: Many[Seconds] = ()  # compute time of each worker so far
     kernels: dict[str, Seconds] | None = None  # the part of that in each kind of kernel, when profiling
@@ -129,6 +132,7 @@ class SequenceOutcome(BusRecord):
 class FollowUpTiming(BusRecord):
     rows: Count  # 0 if it was halted
     attended: Serial
+    pieces: Pieces = 1
     busy: Many[Seconds]
     drafting: Seconds
     elapsed: Seconds  # from the sampler and back

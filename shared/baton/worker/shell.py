@@ -26,6 +26,7 @@ from baton.protocol.keys import BusKeys
 from baton.protocol.leases import FileVersions, Placement, Role, Roster, WorkerHardware, WorkerLease
 from baton.protocol.messages import Halt, Step
 from baton.worker.options import WorkerOptions
+from baton.worker.pieces import cut_into_pieces
 from baton.worker.reopening import Reopener
 from baton.worker.timing import StepMeter
 
@@ -203,16 +204,21 @@ class _WorkerShell:
                 for entry in entries:
                     if entry.stream == halts:
                         continue
-                    if writes:  # the next worker must not wait for this one's backlog
-                        channel.send(writes)
-                    self._step_began = began = time.monotonic()
                     step = decode(entry.data, Step).unless_halted(halt)
-                    for each in step.admitted:
-                        log.debug("sequence admitted", request=each.request, slot=each.slot, step=step.number)
-                    writes = handle(step)
-                    self._step_began = None
-                    if rows := sum(len(chunk.tokens) for chunk in step.chunks):
-                        self._meter.count(rows, time.monotonic() - began)
+                    for piece in [step] if hop else cut_into_pieces(step):
+                        if writes:  # the next worker must not wait for this one's backlog
+                            channel.send(writes)
+                        writes = self._compute(handle, piece)
         finally:
             self._step_began = None
             connection.close()
+
+    def _compute(self, handle: Handler, step: Step) -> Writes:
+        self._step_began = began = time.monotonic()
+        for each in step.admitted:
+            log.debug("sequence admitted", request=each.request, slot=each.slot, step=step.number)
+        writes = handle(step)
+        self._step_began = None
+        if rows := sum(len(chunk.tokens) for chunk in step.chunks):
+            self._meter.count(rows, time.monotonic() - began)
+        return writes

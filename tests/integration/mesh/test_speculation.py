@@ -13,6 +13,8 @@ from baton.gateway.mesh.interface import Job
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.sampling import Sampling
 from baton.sampler.core import Sampler
+from baton.worker import shell
+from baton.worker.pieces import cut_into_pieces
 from tests.support.mesh import empty_mesh
 from tests.support.tiny import tiny_checkpoint
 
@@ -122,6 +124,17 @@ async def test_recurrent_state_takes_back_the_guesses_that_are_rejected(tmp_path
     outputs, counts = await run(model, jobs, stages=2, depth=2)
     assert outputs == plain
     assert 5 <= counts["accepted"] < counts["drafted"]
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text"])
+async def test_a_lone_draft_goes_down_a_chain_in_pieces(tmp_path, monkeypatch, family):
+    model, jobs, cut = tiny_checkpoint(tmp_path, family), jobs_for("prediction")[1:2], []
+    plain, _ = await run(model, jobs, speculate="off")
+    monkeypatch.setattr(shell, "cut_into_pieces", lambda step: cut.append(step) or cut_into_pieces(step))
+    outputs, counts = await run(model, [edited(jobs[0], plain[0][0])], stages=3, depth=3)
+    assert outputs == plain
+    assert 5 <= counts["accepted"] < counts["drafted"]
+    assert {bool(step.follows) for step in cut if step.pieces > 1} == {False, True}
 
 
 async def test_a_wholly_wrong_prediction_and_draft_model_change_nothing(model, tmp_path):

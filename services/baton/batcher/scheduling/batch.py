@@ -27,6 +27,8 @@ class ScheduledBatch:
     admission_cost: int = 0  # of the sequences that it tells the sampler of
     size_by_tier: dict[Lane, StepSize] = field(default_factory=dict)  # `size`, once each tier had been added
     is_alone: bool = False  # no other step was in flight when it left
+    idle_stages: int = 1  # that could work at once on pieces of its draft
+    pieces: int = 1
     has_follow_ups: bool = False  # or may have; then no other step is in flight
 
     def add(self, sequence: ScheduledSequence, rows: int) -> None:

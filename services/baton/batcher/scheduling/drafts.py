@@ -15,6 +15,7 @@ ROW_FLOOR = 0.01  # of a step: the least that a row is taken to cost, however fl
 # Of a step: the most that a row is taken to cost until timings confirm it. Only a draft can correct them.
 UNCONFIRMED_ROW = 0.15
 NEXT_ROWS = 4  # over which the cost of one more row is averaged
+PIECES_MARGIN = 1.1  # the output head waits for all of a draft's pieces, and overlaps with none
 
 
 def add_draft_tokens(
@@ -30,11 +31,11 @@ def add_draft_tokens(
     ]
     offers.sort(key=lambda offer: -offer[0])
     del offers[max(0, most_rows - batch.size.rows) :]
-    count = worth_checking(
-        (acceptance for acceptance, _, _ in offers),
-        sum(part.decoding for part in batch.parts),
-        _step_seconds(batch.size, (position for _, _, position in offers), cost, seconds),
-    )
+    whole = _step_seconds(batch.size, (position for _, _, position in offers), cost, seconds)
+    times, pieces = in_pieces(whole, batch.idle_stages)
+    tokens = sum(part.decoding for part in batch.parts)
+    count = worth_checking((acceptance for acceptance, _, _ in offers), tokens, times)
+    batch.pieces = pieces[count] if pieces else 1
     for _, part, position in offers[:count]:
         part.drafted += 1
         batch.size = batch.size.plus(position, 1, 1)
@@ -43,6 +44,23 @@ def add_draft_tokens(
 def follow_up_seconds(size: StepSize, draft_rows: int, cost: CostModel) -> tuple[float, ...]:
     """`Step.draft_seconds` for follow-ups of these decodes, with up to `draft_rows` draft tokens."""
     return tuple(_step_seconds(size, repeat(size.attended // size.rows, draft_rows), cost, inf))
+
+
+def in_pieces(seconds: Iterable[float], stages: int) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    """From a step's times with 0, 1 and more draft tokens: the least of each, and in how many pieces.
+
+    Each piece reads the weights again, but all except the first add only one of the `stages`' time.
+    """
+    whole = tuple(seconds)
+    if stages == 1:
+        return whole, ()
+
+    def cut(rows: int, pieces: int) -> tuple[float, int]:
+        time = whole[-(-rows // pieces) - 1] * (1 + (pieces - 1) / stages)
+        return time * (PIECES_MARGIN if pieces > 1 else 1), pieces
+
+    best = [min(cut(rows, n) for n in range(1, max(1, rows // 2) + 1)) for rows in range(1, len(whole) + 1)]
+    return tuple(time for time, _ in best), tuple(pieces for _, pieces in best)
 
 
 def _step_seconds(size: StepSize, positions: Iterable[int], cost: CostModel, most: float) -> Iterator[float]:

@@ -20,7 +20,7 @@ from baton.batcher.scheduling.accounts import TierAccounts
 from baton.batcher.scheduling.batch import ScheduledBatch, ScheduledRows
 from baton.batcher.scheduling.builder import BatchBuilder
 from baton.batcher.scheduling.cost import CostModel
-from baton.batcher.scheduling.drafts import MAX_DRAFT_TOKENS, draft_terms, follow_up_seconds
+from baton.batcher.scheduling.drafts import MAX_DRAFT_TOKENS, draft_terms, follow_up_seconds, in_pieces
 from baton.batcher.scheduling.limits import SchedulerLimits
 from baton.batcher.scheduling.running import RunningSet
 from baton.batcher.scheduling.sequence import ScheduledSequence, refusal_reasons
@@ -155,6 +155,8 @@ class Scheduler:
                 running.grow(sequence)
         running.slide()
         running.admit(self._steps)
+        if batch.is_alone and len(running.sequences) == 1 and not self.limits.state_slots:
+            batch.idle_stages = self.limits.depth
         self._build(batch)
         if not batch.parts and not running.released:
             return None
@@ -171,7 +173,10 @@ class Scheduler:
         chunks = tuple(self._chunk(part, ahead, proposes=min_acceptance < 1) for part in batch.parts)
         batch.has_follow_ups = bool(chunks) and all(each.until > each.position + 1 for each in chunks)
         draft_rows = min(sum(each.propose for each in chunks), self.limits.step_rows - len(chunks))
-        follows_drafts = batch.has_follow_ups and draft_rows
+        whole = (
+            follow_up_seconds(decodes, draft_rows, self.cost) if batch.has_follow_ups and draft_rows else ()
+        )
+        draft_seconds, draft_pieces = in_pieces(whole, batch.idle_stages)
         return Step(
             number=self._steps,
             chunks=chunks,
@@ -179,7 +184,9 @@ class Scheduler:
             released=released,
             min_acceptance=min_acceptance,
             token_rate=token_rate,
-            draft_seconds=follow_up_seconds(decodes, draft_rows, self.cost) if follows_drafts else (),
+            draft_seconds=draft_seconds,
+            pieces=batch.pieces,
+            draft_pieces=draft_pieces,
         )
 
     def apply(self, result: StepResult, elapsed: float = 0.0) -> None:
@@ -208,14 +215,18 @@ class Scheduler:
         self._accounts.charge(batch, busy + sum(sum(each.busy) for each in result.follow_ups), self.cost)
         outside = elapsed - busy - sum(each.elapsed for each in result.follow_ups)
         # A step that is not alone also waits behind another.
-        self._observe(batch.size, busy - result.drafting, outside if batch.is_alone else 0, hops + 1)
+        self._observe(
+            batch.size, busy - result.drafting, outside if batch.is_alone else 0, hops + 1, batch.pieces
+        )
         for each in result.follow_ups:
             if each.rows:
                 busy, size = sum(each.busy), StepSize(each.rows, each.attended, each.rows)
-                self._observe(size, busy - each.drafting, each.elapsed - busy, hops)
+                self._observe(size, busy - each.drafting, each.elapsed - busy, hops, each.pieces)
                 self._accounts.drafted += each.rows - len(batch.parts)
 
-    def _observe(self, size: StepSize, seconds: float, outside: float, hops: int) -> None:
+    def _observe(self, size: StepSize, seconds: float, outside: float, hops: int, pieces: int) -> None:
+        if pieces > 1:  # they overlap, so only the mean piece's time in the workers is known
+            size, seconds, outside = StepSize(*(-(-each // pieces) for each in size)), seconds / pieces, 0.0
         self.cost.observe(size, seconds, outside)
         if outside > 0 and hops:
             self._accounts.hops.observe(outside / hops, hops)

@@ -6,7 +6,7 @@ import pytest
 
 from baton.batcher.scheduling.batch import ScheduledBatch, ScheduledRows
 from baton.batcher.scheduling.cost import CostModel
-from baton.batcher.scheduling.drafts import add_draft_tokens, draft_terms
+from baton.batcher.scheduling.drafts import add_draft_tokens, draft_terms, in_pieces
 from baton.roofline.work import StepSize
 
 STEP = 0.03  # seconds, for one row
@@ -43,3 +43,11 @@ def test_time_is_not_cheap_while_only_a_prompt_has_been_timed():
     cost = CostModel()
     cost.observe(StepSize().plus(0, 300, 1), STEP * 300 / 4)
     assert draft_terms(StepSize().plus(300, 1, 1), cost)[1] >= 0.5 / STEP
+
+
+def test_a_draft_is_cut_into_pieces_only_where_its_rows_are_no_longer_free():
+    whole = [max(1, rows / 4) for rows in range(1, 25)]
+    assert in_pieces(whole, 1) == (tuple(whole), ())
+    seconds, pieces = in_pieces(whole, 4)
+    assert pieces[:5] == (1,) * 5 and (pieces[7], pieces[23]) == (2, 6)
+    assert seconds[23] < whole[23] / 2 and all(cut <= each for cut, each in zip(seconds, whole, strict=True))
