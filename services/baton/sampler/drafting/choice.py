@@ -76,7 +76,7 @@ def choose_draft(target: Checkpoint, options: SamplerOptions, runtime: Runtime) 
         return DraftChoice(options.draft, source, own, "--draft names it", optional=False)
     if runtime.backend != "native":
         return "on torch a small model's pass is not much quicker than a large one's; --draft MODEL names one"
-    cost = _token_cost(target, runtime)
+    cost = TokenCost.of(target.spec, target.weight_bytes(runtime.quant).on(native=True))
     if cost.bytes < SMALLEST_TARGET:
         return f"a token reads only {cost.bytes / 1e6:,.0f} MB of this model"
     candidates = [_copy(target, cost, options, runtime), *_siblings(target, cost, options, runtime)]

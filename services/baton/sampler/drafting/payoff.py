@@ -12,6 +12,7 @@ from baton.model.spec import ModelSpec, WeightBytes
 
 PASS_BYTES = 10e6  # a pass's time outside the products
 ROW_BYTES = 0.12  # the arithmetic of one more row, for each weight
+BF16_SHARE = 0.77  # of their bytes, which the native back end holds in about 12 bits a weight
 LONGEST_DRAFT = 8
 
 COPY_ACCEPTANCE = 0.91  # of a model's own copy, before rounding
@@ -35,7 +36,9 @@ class TokenCost:
         int8 = spec.weight_bytes("int8")
         weights = (sum(int8.active) + int8.head) * QUANT_BLOCK / QUANT_BLOCK_BYTES["int8"]
         chosen = sum(sizes.active) - (sum(sizes.layers) - sum(sizes.mapped)) if sizes.experts else 0
-        return cls(weights, sum(sizes.active) + sizes.head, chosen, sizes.experts)
+        read = sum(sizes.active) + sizes.head
+        share = BF16_SHARE if round(8 * read / weights) == 16 else 1.0
+        return cls(weights, share * read, share * chosen, share * sizes.experts)
 
     def step(self, rows: int) -> float:
         """Each row chooses its own experts, so several read more of them."""
