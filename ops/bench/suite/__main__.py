@@ -67,11 +67,11 @@ def measure(cases: Sequence[Case], arguments: argparse.Namespace, stored: Path) 
                 try:
                     result = case.run(servers, effort)
                 except (SetupError, ModelError) as error:
-                    print(f"{case.key:<26}FAILED: {error}", flush=True)
+                    print(f"{case.key:<32}FAILED: {error}", flush=True)
                     failed.append(case.key)
                     continue
                 result = replace(result, run=run | {"foreign_cores": round(noise.cores(), 3)} | result.run)
-                print(f"{case.key:<26}{result}; took {time.monotonic() - start:.0f} s", flush=True)
+                print(f"{case.key:<32}{result}; took {time.monotonic() - start:.0f} s", flush=True)
                 if not arguments.no_save:
                     merge_result(stored, case.key, result)
     return failed

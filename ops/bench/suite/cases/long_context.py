@@ -15,7 +15,8 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.errors import SetupError
 from ops.bench.suite.models import Model
-from ops.bench.suite.results import Result, Series
+from ops.bench.suite.noise import Noise
+from ops.bench.suite.results import QUIET_CORES, Result, Series
 from ops.bench.suite.rounds import PAUSE_SECONDS, Case, Effort, alternate, shared_cases
 from ops.bench.suite.servers import Servers, Side
 from ops.bench.suite.streams import ask_together, decode_rate, fresh_salt, random_prompt
@@ -51,16 +52,17 @@ def _rates(sides: Sequence[Side], effort: Effort) -> list[Series]:
 
 
 def cache_trial(servers: Servers) -> dict[str, float]:
-    """Tokens/s of the first layers with each of `CACHES`. It is kept for as long as llama.cpp's build."""
+    """Tokens/s of the first layers with each of `CACHES`. An undisturbed trial is kept with the build."""
     model, peer = servers.model, servers.peer
     kept = peer.program("llama-server").with_name(f"{model.key}-caches.json")
     if kept.exists() and tuple(rates := json.loads(kept.read_text())) == CACHES:
         return rates
-    layers = len(open_checkpoint(model.checkpoint).spec.layers)
+    layers, noise = len(open_checkpoint(model.checkpoint).spec.layers), Noise()
     with peer.first_layers(model, TRIAL_LAYERS, layers) as path, ExitStack() as stack:
         sides = [servers.launched(servers.peer_long_launch(cache, path), stack) for cache in CACHES]
         rates = {cache: own.value for cache, own in zip(CACHES, _rates(sides, TRIAL_EFFORT), strict=True)}
-    kept.write_text(json.dumps(rates))
+    if noise.cores() <= QUIET_CORES:
+        kept.write_text(json.dumps(rates))
     return rates
 
 
