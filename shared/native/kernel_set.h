@@ -49,6 +49,17 @@ struct KvHead {
   BATON_INLINE uint16_t* values(int page) const { return keys(page) + width * kPageTokens; }
 };
 
+// A head of the int8 cache takes this many halves of a page. attention_int8.h has its layout.
+BATON_INLINE constexpr int int8_halves(int width) { return (width + 4) * kPageTokens; }
+
+// What `attend` should prefetch: the pages of the segment that its thread reads next, if that is known.
+struct Prefetch {
+  bool own = false;                // its own segment too, which no earlier call asked for
+  const uint16_t* base = nullptr;  // the next segment's head in page 0
+  const int32_t* pages = nullptr;
+  int count = 0;
+};
+
 // For one KV head of one sequence, the box around each full page's keys: fp16 minima [width], then maxima.
 struct KeyBoxes {
   uint16_t* base;      // this head in page 0
@@ -67,7 +78,7 @@ struct Query {
 };
 
 // Attention over some of a query's segments: a weighted sum for each channel of V, the highest score, and the
-// sum of the weights, which is 0 while the partial is empty.
+// sum of the weights. An empty one is all zeros.
 BATON_INLINE constexpr int partial_floats(int width) { return width + 16; }
 
 // A head's step is softplus(x + bias), within two limits. Its decay is exp(-exp(log_rate) * step).
@@ -123,8 +134,13 @@ struct KernelSet {
   void (*rotate)(float* x, const float* cos, const float* sin, int half, float gain);
   void (*store_kv)(const KvHead&, int position, const float* key, const float* value);
   // Merges one segment into each query's partial. `first` and `end` never fall from one query to the next.
-  void (*attend)(const KvHead&, int segment, const Query* queries, int count);
-  void (*merge)(const float* partial, int width, float* into);
+  void (*attend)(const KvHead&, int segment, const Query* queries, int count, const Prefetch&);
+  // The same two for the int8 cache, whose queries first pass `round_query`, in place.
+  void (*store_kv_int8)(const KvHead&, int position, const float* key, const float* value);
+  void (*attend_int8)(const KvHead&, int segment, const Query* queries, int count, const Prefetch&);
+  void (*round_query)(float* query, int width);
+  // Merges `count` adjacent partials in order, and then any `sink`. Writes the first `dim` channels.
+  void (*finish)(const float* partials, int count, const float* sink, int width, int dim, float* to);
 
   // Copies the values of `cache` at `count` positions, at most a segment, into the first slots of `to`: whole
   // as its keys, and their first channels as its values.

@@ -24,6 +24,8 @@ EXPERTS = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_
 MODELS = {
     "gemma4": ({"family": "gemma4_text", "global_head_dim": 512, **EXPERTS}, {}),
     "gemma4, sparse": ({"family": "gemma4_text"}, {"sparse": 128, "quant": "int4"}),
+    "gemma4, int8 cache": ({"family": "gemma4_text", "global_head_dim": 512}, {"kv_quant": "int8"}),
+    "gpt-oss, int8 cache": ({"family": "gpt_oss"}, {"kv_quant": "int8"}),
     "gpt-oss": ({"family": "gpt_oss", "coding": "mxfp4"}, {}),
     "gpt-oss, rounded": ({"family": "gpt_oss", "coding": "mxfp4"}, {"quant": "int8"}),
     "deepseek": ({"family": "deepseek_v3", "num_attention_heads": 66, "num_key_value_heads": 66}, {}),

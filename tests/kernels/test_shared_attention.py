@@ -13,18 +13,19 @@ from tests.support.tiny import tiny_checkpoint
 CONTEXT = 1200
 PAGES = CONTEXT // PAGE_TOKENS
 MODELS = {
-    "plain": ({}, 0),
-    "window": ({"family": "mistral", "sliding_window": 300}, 0),
-    "many heads to a KV head": ({"num_attention_heads": 16, "num_key_value_heads": 1}, 0),
-    "sparse": ({}, 528),
+    "plain": ({}, {}),
+    "window": ({"family": "mistral", "sliding_window": 300}, {}),
+    "many heads to a KV head": ({"num_attention_heads": 16, "num_key_value_heads": 1}, {}),
+    "sparse": ({}, {"sparse": 528}),
+    "int8 cache": ({}, {"kv_quant": "int8"}),
 }
 
 
 @pytest.fixture(scope="module", params=MODELS)
 def stages(request, tmp_path_factory):
-    options, sparse = MODELS[request.param]
+    options, runtime = MODELS[request.param]
     model = tiny_checkpoint(tmp_path_factory.mktemp("tiny"), max_position_embeddings=CONTEXT, **options)
-    return load(model, threads=2, sparse=sparse)[0]
+    return load(model, threads=2, **runtime)[0]
 
 
 def alone(stages, text, wanted):

@@ -81,7 +81,7 @@ class LocalMesh:
         spec = open_checkpoint(self.model).spec
         if spec.recurrent:
             self.patches.enter_context(patch.object(PagePools, "state_slots", return_value=slots))
-        return PagePools(spec, spec.context).size(pages)
+        return PagePools(spec, spec.context, kv_quant=self.runtime.kv_quant).size(pages)
 
     async def stop(self, name):
         task, stop = self.services.pop(name)

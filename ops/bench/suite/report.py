@@ -108,7 +108,7 @@ def regions(results: Mapping[str, Result]) -> dict[str, str]:
         "bandwidth": _bandwidth(of("peer")),
         **{name: _pairs(of(name)) for name in ("fast", "draft", "reuse", "grammar", "stages", "growth")},
         "memory": _memory(of("memory")),
-        "quality": _quality(of("quality")),
+        **{name: _quality(of(name)) for name in ("quality", "kv-quality")},
     }
 
 

@@ -6,7 +6,7 @@ from itertools import count
 import structlog
 
 from baton.backends.interface import Layers
-from baton.backends.load import fingerprint, load_layers
+from baton.backends.load import check_kv_quant, fingerprint, load_layers
 from baton.bus.interface import Bus, StreamWrite
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.reader import open_checkpoint
@@ -36,6 +36,7 @@ class _StageWorker:
     def __init__(self, options: StageOptions) -> None:
         self._options, self._runtime, self.rank = options, runtime_of(options), options.rank
         self._source = open_checkpoint(options.model, options.revision)
+        check_kv_quant(self._source.spec, self._source.name, options.kv_quant)
         self._held: dict[range, Layers] = {}  # one entry at most
         self._hardware = measure_hardware(self._runtime, options.memory)
         self.identity = self._identify(self._source)

@@ -1,6 +1,6 @@
 """The check. The request is trusted, and the response is not.
 
-From the receipt it takes only what a server may choose: the precision and sparse budget unless the user
+From the receipt it takes only what a server may choose: the precisions and sparse budget unless the user
 insists, the seed unless the request has one, the date, and the context limit. With those the gateway's own
 code prepares the request, and writes the reply and the receipt that the recomputed tokens make.
 """
@@ -103,7 +103,12 @@ class Verifier:
 
     def _runtime(self, receipt: Receipt) -> Runtime:
         options, checkpoint = self._options, self._checkpoint
-        for name, wanted in (("precision", options.quant), ("sparse_attention", options.sparse_attention)):
+        insisted = {
+            "precision": options.quant,
+            "sparse_attention": options.sparse_attention,
+            "kv_quant": options.kv_quant,
+        }
+        for name, wanted in insisted.items():
             if wanted is not None:
                 require_same(f"receipt.{name}", getattr(receipt, name), wanted)
         if receipt.backend != "native":
@@ -118,7 +123,11 @@ class Verifier:
         threads = options.threads or usable_cores()
         runtime = resolve(
             Runtime(
-                threads=threads, quant=receipt.precision, isa=options.isa, sparse=receipt.sparse_attention
+                threads=threads,
+                quant=receipt.precision,
+                isa=options.isa,
+                sparse=receipt.sparse_attention,
+                kv_quant=receipt.kv_quant,
             )
         )
         if receipt.checkpoint != (own := fingerprint(checkpoint, runtime).rpartition("-")[2]):

@@ -2,12 +2,13 @@
 
 from pydantic import Field, FilePath
 
-from baton.model.quants import Quant
+from baton.model.quants import KvQuant, Quant
 from baton.worker.options import ContextLimit, KernelSet, Options, SparseBudget, Threads
 
 
 class VerifyOptions(Options):
     quant: Quant | None = Field(None, description="the precision to insist on (default: the receipt's)")
+    kv_quant: KvQuant | None = Field(None, description="the KV cache to insist on (default: the receipt's)")
     sparse_attention: SparseBudget | None = Field(
         None, title="TOKENS", description="the budget to insist on; 0 is dense (default: the receipt's)"
     )

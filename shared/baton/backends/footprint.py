@@ -1,6 +1,7 @@
 """The memory that a back end takes beside weights, from what a model's blocks declare. No I/O or tensors."""
 
 from baton.model.blocks import Attention, Body, LatentAttention, PagedState, RecurrentState
+from baton.model.quants import KV_SCALE_BYTES
 from baton.model.sparse import layer_budget
 from baton.model.spec import PAGE_TOKENS, Layer, ModelSpec, recurrent_states_of
 from baton.protocol.state import MAX_TENTATIVE_ROWS
@@ -19,8 +20,8 @@ def _padded(width: int, unit: int = 16) -> int:
     return -(-width // unit) * unit
 
 
-def page_bytes(spec: ModelSpec, *, torch: bool = False, sparse: int = 0) -> list[int]:
-    """One page of KV cache in each layer, in fp16. A sparse layer adds its keys' least and greatest too."""
+def page_bytes(spec: ModelSpec, *, torch: bool = False, sparse: int = 0, kv_quant: str = "none") -> list[int]:
+    """One page of KV cache in each layer. A sparse layer adds its keys' least and greatest too."""
 
     def size(body: Body, layer: int) -> int:
         if not (state := body.state()):
@@ -30,6 +31,8 @@ def page_bytes(spec: ModelSpec, *, torch: bool = False, sparse: int = 0) -> list
             padded = _padded(body.kv_rank, 32) + _padded(body.rope_dim) + _padded(index_key)
             return 2 * (state.width if torch else padded) * PAGE_TOKENS
         width = state.width if torch else _padded(state.width)
+        if kv_quant == "int8":
+            return state.vectors * (width + KV_SCALE_BYTES) * PAGE_TOKENS
         return 2 * state.vectors * width * (PAGE_TOKENS + bool(layer_budget(state, layer, sparse)))
 
     return [sum(size(block.body, index) for block in layer) for index, layer in enumerate(spec.layers)]

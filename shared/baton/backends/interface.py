@@ -33,6 +33,7 @@ class Runtime:
     quant: str = "none"
     isa: str | None = None  # a kernel set; None is the fastest that the CPU has
     sparse: int = 0  # how many tokens a row attends to; 0 is all
+    kv_quant: str = "none"
     keep_packed: bool = True  # the native back end stores the weights that it packs, and maps them
 
 

@@ -5,15 +5,18 @@ A back end is imported only when it is loaded, so a native worker never pays for
 
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import get_args
 
 import structlog
 
 from baton import kernels
 from baton.backends.interface import Head, Layers, Runtime
+from baton.model.blocks import LatentAttention
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.errors import ModelError
-from baton.model.quants import K_QUANTS, QUANTS
+from baton.model.quants import K_QUANTS, KV_INT8_WORD, QUANTS, KvQuant
 from baton.model.sparse import check_budget
+from baton.model.spec import ModelSpec
 
 BACKENDS = ("native", "torch")
 
@@ -35,6 +38,8 @@ def resolve(runtime: Runtime) -> Runtime:
         check_budget(runtime.sparse)
     except ValueError as error:
         raise ModelError(f"--sparse-attention is {runtime.sparse}; {error}.") from None
+    if runtime.kv_quant != "none":
+        _check_rounded_cache(runtime)
     if runtime.backend == "torch":
         if find_spec("torch") is None:
             raise ModelError(
@@ -62,6 +67,26 @@ def resolve(runtime: Runtime) -> Runtime:
     return runtime
 
 
+def _check_rounded_cache(runtime: Runtime) -> None:
+    flag = f"--kv-quant {runtime.kv_quant}"
+    if runtime.kv_quant not in (choices := get_args(KvQuant)):
+        raise ModelError(f"{flag} is not supported; choose from {', '.join(choices)}.")
+    if runtime.sparse:
+        raise ModelError(f"{flag} does not work with --sparse-attention; leave one of them out.")
+    if runtime.backend == "torch":
+        raise ModelError(f"The torch back end has no {flag}; leave it out, or use --backend native on a CPU.")
+    if not kernels.available():
+        raise ModelError(f"The native kernels were not built, and {flag} needs them. {kernels.remedy()}")
+
+
+def check_kv_quant(spec: ModelSpec, name: str, kv_quant: str) -> None:
+    bodies = (block.body for layer in spec.layers for block in layer)
+    if kv_quant != "none" and any(isinstance(body, LatentAttention) for body in bodies):
+        raise ModelError(
+            f"{name} has latent attention, whose cache --kv-quant {kv_quant} cannot round; leave it out."
+        )
+
+
 def _as_served(checkpoint: Checkpoint, runtime: Runtime) -> Checkpoint:
     if runtime.quant in K_QUANTS:
         from baton.backends.rounded import RoundedCheckpoint
@@ -72,6 +97,7 @@ def _as_served(checkpoint: Checkpoint, runtime: Runtime) -> Checkpoint:
 
 def load_layers(checkpoint: Checkpoint, layers: range, runtime: Runtime) -> Layers:
     runtime = resolve(runtime)
+    check_kv_quant(checkpoint.spec, checkpoint.name, runtime.kv_quant)
     count = len(checkpoint.spec.layers)
     if layers.step != 1 or not 0 <= layers.start < layers.stop <= count:
         raise ModelError(
@@ -110,4 +136,6 @@ def fingerprint(checkpoint: Checkpoint, runtime: Runtime) -> str:
     """What decides a pipeline's output, as one readable word. Threads and kernel sets change no bit."""
     backend = runtime.backend if kernels.available() else "torch"
     lossy = f"{runtime.quant}-s{runtime.sparse}" if runtime.sparse else runtime.quant
+    if runtime.kv_quant == "int8":
+        lossy += f"-{KV_INT8_WORD}"
     return f"baton-{backend}-{lossy}-a{kernels.ARITHMETIC_VERSION}-{checkpoint.fingerprint[:12]}"

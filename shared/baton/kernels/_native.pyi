@@ -105,6 +105,7 @@ class Rope:
     def __init__(self, frequencies: Sequence[float], magnitude: float, interleaved: bool, /) -> None: ...
 
 class AttentionShape:
+    int8_cache: bool
     def __init__(
         self, heads: int, kv_heads: int, head_dim: int, window: int, scale: float, budget: int, /
     ) -> None: ...

@@ -13,6 +13,9 @@ from typing import Literal, NamedTuple, get_args
 Quant = Literal["none", "int8", "int4", "mxfp4", "q4k", "q5k", "q6k"]
 QUANTS: tuple[str, ...] = get_args(Quant)
 K_QUANTS = ("q4k", "q5k", "q6k")  # for these, the checkpoint's tensors arrive rounded already
+KvQuant = Literal["none", "int8"]  # `--kv-quant`, which rounds the KV cache and no weight
+KV_INT8_WORD = "kv8"  # in a fingerprint
+KV_SCALE_BYTES = 4  # for each key and each value of an int8 cache
 QUANT_BLOCK = 32  # consecutive inputs of one output, which share a scale
 QUANT_BLOCK_BYTES = {"int8": 34, "int4": 18, "mxfp4": 17}
 FP8_OUTPUTS = 16  # the native back end holds a float32 scale for a block of each of so many outputs
@@ -57,6 +60,10 @@ def head_quant(quant: str) -> str:
 def quant_in(fingerprint: str) -> str:
     """The precision that a pipeline's fingerprint names."""
     return next((word for word in fingerprint.split("-") if word in QUANTS), "none")
+
+
+def kv_quant_in(fingerprint: str) -> KvQuant:
+    return "int8" if KV_INT8_WORD in fingerprint.split("-") else "none"
 
 
 def matrix_bytes(shape: tuple[int, ...], quant: str, stored_bytes: int) -> int:

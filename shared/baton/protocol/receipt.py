@@ -1,7 +1,7 @@
 """A receipt: what a server says that it computed. docs/use/verify.md defines the fields and the digests.
 
 Users store receipts, so a change to a field, a digest, or the prompt or grammar that a request makes, needs
-a new version.
+a new version. An opt-in may add a field that is absent without it.
 """
 
 import hashlib
@@ -48,6 +48,7 @@ class Receipt(BusRecord):
     backend: Word
     precision: Word
     sparse_attention: Count
+    kv_quant: Word = Field("none", exclude_if=lambda word: word == "none")
     arithmetic: Count
     context: Count
     date: NaiveDatetime | None = None

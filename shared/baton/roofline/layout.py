@@ -35,15 +35,20 @@ class Scenario:
     precision: Precision
     context: int  # the mean number of tokens that a sequence holds
     kv_bits: int = 16
+    kv_scale_bytes: int = 0  # beside each key and each value
     prefill: float = 0.0  # prompt tokens computed for each token of output
     guesses: int = 0  # draft tokens in each step
     acceptance: float = 0.0  # the chance that a guess is right, if those before it were
     guess_cost: float = 0.0  # the time to make a guess, as a share of one user's plain step
 
     @cached_property
-    def kv_bytes(self) -> float:
+    def layer_kv_bytes(self) -> list[float]:
         """Of one sequence."""
-        return self.model.kv_values(self.context) * self.kv_bits / 8
+        return self.model.layer_kv_bytes(self.context, self.kv_bits, self.kv_scale_bytes)
+
+    @cached_property
+    def kv_bytes(self) -> float:
+        return sum(self.layer_kv_bytes)
 
     @cached_property
     def slot_bytes(self) -> list[int]:
@@ -62,9 +67,8 @@ class Scenario:
     def layer_bytes(self, batch: int) -> list[float]:
         """Layers that must stay together count as one."""
         model = self.model
-        kv_values = model.layer_kv_values(self.context)
-        layers = zip(model.layer_bytes(self.precision), kv_values, self.slot_bytes, strict=True)
-        sizes = [weights + batch * (kv * self.kv_bits / 8 + slot) for weights, kv, slot in layers]
+        layers = zip(model.layer_bytes(self.precision), self.layer_kv_bytes, self.slot_bytes, strict=True)
+        sizes = [weights + batch * (kv + slot) for weights, kv, slot in layers]
         return [sum(sizes[run.start : run.stop]) for run in model.runs]
 
 

@@ -148,13 +148,14 @@ class SizedModel:
         """The share of the experts that at least one row chooses, if rows choose evenly and apart."""
         return float(1 - (1 - self.weights.chosen / (self.weights.routed or 1)) ** rows)
 
-    def layer_kv_values(self, context: float) -> list[float]:
-        """What each layer keeps of a sequence."""
-        states = map(states_of, self.spec.layers)
-        return [sum(each.vectors * each.width * each.visible(context) for each in layer) for layer in states]
-
-    def kv_values(self, context: float) -> float:
-        return sum(self.layer_kv_values(context))
+    def layer_kv_bytes(self, context: float, bits: int, scale_bytes: int = 0) -> list[float]:
+        """What each layer keeps of a sequence, with `scale_bytes` beside each vector."""
+        return [
+            sum(
+                each.vectors * (each.width * bits / 8 + scale_bytes) * each.visible(context) for each in layer
+            )
+            for layer in map(states_of, self.spec.layers)
+        ]
 
     def layer_state_bytes(self, rows: int) -> list[int]:
         """A sequence's recurrent state in each layer, with the inputs of `rows` rows. It is float32."""

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field
 
-from baton.model.quants import Quant
+from baton.model.quants import KvQuant, Quant
 from baton.model.sparse import check_budget
 from baton.protocol.leases import LEASE_SECONDS
 
@@ -95,6 +95,9 @@ class WorkerOptions(PipelineOptions):
         "on",
         description="keep repacked GGUF and rounded weights under BATON_CACHE, which takes about their size "
         "again on disk (IQ1 to IQ3 types take 4 bytes a weight); off packs them into memory at every start",
+    )
+    kv_quant: KvQuant = Field(
+        "none", description="round the KV cache, to about half its size; changes the output"
     )
     sparse_attention: SparseBudget = Field(
         0,

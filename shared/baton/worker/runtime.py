@@ -17,6 +17,7 @@ def runtime_of(options: WorkerOptions) -> Runtime:
             quant=options.quant,
             isa=options.isa,
             sparse=options.sparse_attention,
+            kv_quant=options.kv_quant,
             keep_packed=options.packed_cache == "on",
         )
     )

@@ -19,7 +19,9 @@ void bind_descriptions(nb::module_& m) {
       .value("relu2", Activation::Kind::relu2);
   nb::class_<ResidualPath>(m, "ResidualPath").def(nb::init<Norm, Norm, float, float>());
   nb::class_<Rope>(m, "Rope").def(nb::init<std::vector<double>, double, bool>());
-  nb::class_<AttentionShape>(m, "AttentionShape").def(nb::init<int, int, int, int, float, int>());
+  nb::class_<AttentionShape>(m, "AttentionShape")
+      .def(nb::init<int, int, int, int, float, int>())
+      .def_rw("int8_cache", &AttentionShape::int8_cache);
   nb::class_<LatentShape>(m, "LatentShape").def(nb::init<int, int, int, int, int, int, float, int>());
   nb::class_<Routing>(m, "Routing")
       .def(nb::init<int, bool, float, float, Numbers, Numbers, int, int, float>());

@@ -23,6 +23,7 @@ class Attention : public Block {
         weights_(std::move(weights)),
         options_(options),
         width_(round_up(shape.head_dim, 16)),
+        halves_(shape.int8_cache ? int8_halves(width_) : 2 * width_ * kPageTokens),
         owner_(options.lender ? dynamic_cast<const Attention*>(options.lender) : this) {
     check();
     const int size = partial_floats(width_);
@@ -38,7 +39,7 @@ class Attention : public Block {
     const size_t pages = shape_.window ? counts.window : counts.full;
     const size_t box_bytes = pages * shape_.kv_heads * 2 * width_ * sizeof(uint16_t);
     constexpr size_t kSmallPages = 4 << 20;  // a window may never fill a huge page
-    cache_.reset(box_bytes * kPageTokens, stagger, kSmallPages);
+    cache_.reset(pages * shape_.kv_heads * halves_ * sizeof(uint16_t), stagger, kSmallPages);
     boxes_.reset(shape_.budget ? box_bytes : 0, stagger);
     spoilt_.reserve(counts.full);
   }
@@ -57,9 +58,8 @@ class Attention : public Block {
     const Partials partials(batch.projected, plan, width_);  // qkv is spent, but for its gates
     partials.fill(
         engine, shape_, [&](int r, int h) { return queries[plan.rows[r].source] + h * width_; },
-        [&](const Plan::Row& lead, int kv, int segment, std::span<const Query> list, int) {
-          const int32_t* pages = lead.sparse() ? chosen_pages(batch, lead, kv) : pages_of(batch, lead);
-          engine.kernels.attend(kv_head(pages, kv), segment, list.data(), int(list.size()));
+        [&](const ReadOrder& order, std::span<const Query> list, int) {
+          attend(engine.kernels, batch, order, list);
         });
     const Prepared heads = engine.prepare(weights_.output, int(plan.rows.size()), [&](int r, float* to) {
       for (int h = 0; h < shape_.heads; ++h) {
@@ -83,6 +83,7 @@ class Attention : public Block {
     require(shape.budget == 0 || (shape.budget >= kLeastBudget && shape.budget % kPageTokens == 0),
             "a budget for sparse attention is a multiple of 16, and at least 128");
     require(shape.budget == 0 || shape.window == 0, "a layer with a sliding window cannot be sparse");
+    require(shape.budget == 0 || !shape.int8_cache, "a layer with an int8 cache cannot be sparse");
     require(owner_ && owner_->owner_ == owner_ && owner_->shape_ == shape,
             "a layer can borrow only from one of its shape that keeps keys and values");
     require(options_.growth_period > 0, "the period of the queries' growth must be positive");
@@ -116,9 +117,25 @@ class Attention : public Block {
   }
 
   KvHead kv_head(const int32_t* pages, int head) const {
-    const size_t halves = 2 * width_ * kPageTokens;
-    return {reinterpret_cast<uint16_t*>(owner_->cache_.data()) + head * halves, shape_.kv_heads * halves,
+    return {reinterpret_cast<uint16_t*>(owner_->cache_.data()) + head * halves_, shape_.kv_heads * halves_,
             pages, width_, width_};
+  }
+
+  void attend(const KernelSet& kernels, const Batch& batch, const ReadOrder& order,
+              std::span<const Query> queries) const {
+    auto head_of = [&](const SegmentRead& read) {
+      const Plan::Row& lead = *read.lead;
+      return kv_head(lead.sparse() ? chosen_pages(batch, lead, read.kv) : pages_of(batch, lead), read.kv);
+    };
+    Prefetch prefetch{.own = !order.foreseen};
+    if (const auto& [lead, kv, segment] = order.next; lead) {
+      const KvHead next = head_of(order.next);
+      const int begin = std::max(segment * kSegmentPages, lead->first / kPageTokens),
+                end = std::min((segment + 1) * kSegmentPages, (lead->end - 1) / kPageTokens + 1);
+      if (begin < end) prefetch = {prefetch.own, next.base, next.pages + begin, end - begin};
+    }
+    (shape_.int8_cache ? kernels.attend_int8 : kernels.attend)(head_of(order.now), order.now.segment,
+                                                               queries.data(), int(queries.size()), prefetch);
   }
 
   KeyBoxes key_boxes(const int32_t* pages, int head) const {
@@ -144,6 +161,7 @@ class Attention : public Block {
     const Rows angles = batch.angles_for(engine, rope_, plan);
     const int keys = padded(shape_.heads * dim),
               values = keys + (options_.value_from_key ? 0 : padded(shape_.kv_heads * dim));
+    const auto store_kv = shape_.int8_cache ? engine.kernels.store_kv_int8 : engine.kernels.store_kv;
     engine.each(Phase::rows, batch.rows, 4, [&](int begin, int end, int) {
       for (int r = begin; r < end; ++r) {
         const Plan::Row& row = plan.rows[r];
@@ -157,6 +175,8 @@ class Attention : public Block {
           rope_.turn(engine.kernels, angles[r], gain, dim, queries[r] + h * width_);
         }
         bool in_range = engine.kernels.below(queries[r], kQueryLimit, shape_.heads * width_);
+        for (int h = 0; shape_.int8_cache && h < shape_.heads; ++h)
+          engine.kernels.round_query(queries[r] + h * width_, width_);
         if (owner_ != this) {
           if (!in_range) batch.spoil(r);
           continue;
@@ -167,7 +187,7 @@ class Attention : public Block {
           rope_.turn(engine.kernels, angles[r], 1, dim, key);
           take(values + h * dim, weights_.value_norm, value);
           for (const float* each : {key, value}) in_range &= engine.kernels.below(each, kInfinity, width_);
-          engine.kernels.store_kv(kv_head(pages_of(batch, row), h), row.position, key, value);
+          store_kv(kv_head(pages_of(batch, row), h), row.position, key, value);
         }
         spoilt_.note(batch, row, in_range);
       }
@@ -214,6 +234,7 @@ class Attention : public Block {
   const AttentionWeights weights_;
   const AttentionOptions options_;
   const int width_;               // head_dim, rounded up to 16
+  const size_t halves_;           // that a head takes of a page
   const Attention* const owner_;  // of the cache that it reads
   std::vector<float> sinks_;      // each as a partial, with its score and no value
   Memory cache_;

@@ -23,6 +23,7 @@ struct AttentionShape {
   int window;  // positions that a row sees, itself included; 0 is all
   float scale;
   int budget = 0;            // positions that a row reads in sparse attention; 0 is dense
+  bool int8_cache = false;   // rather than fp16
   bool by_position = false;  // it chooses single positions, rather than pages
 
   int group() const { return heads / kv_heads; }

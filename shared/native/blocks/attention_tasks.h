@@ -10,6 +10,20 @@ namespace baton {
 
 constexpr float kQueryLimit = 1e30f;  // below it no score can overflow
 
+// One KV head of one segment, as the row `lead` has it.
+struct SegmentRead {
+  const AttentionPlan::Row* lead = nullptr;  // null where none is known
+  int kv = 0, segment = 0;
+
+  bool operator==(const SegmentRead&) const = default;
+};
+
+// What a thread reads now and next. `foreseen` says that `now` was the `next` of its call before.
+struct ReadOrder {
+  SegmentRead now, next;
+  bool foreseen = false;
+};
+
 // The partial results of a plan's rows, for values of `width` channels.
 class Partials {
  public:
@@ -19,46 +33,71 @@ class Partials {
         size_(partial_floats(width)),
         data_(memory.hold<float>(plan.partials * size_)) {}
 
-  // query(row, head) points at a query. attend(lead, kv_head, segment, queries, thread) merges one segment
-  // into the partials of `queries`, all of which read there what the row `lead` reads.
+  // query(row, head) points at a query. attend(order, queries, thread) merges the segment `order.now` into
+  // the partials of `queries`, all of which read there what its lead reads.
   template <class FindQuery, class Attend>
   void fill(Engine& engine, const AttentionShape& shape, const FindQuery& query, const Attend& attend) const {
-    const int group = shape.group();
-    auto together = [&](const AttentionPlan::Task& task, std::span<const int> members, int kv, int thread) {
-      Query list[kTaskQueries];
-      size_t count = 0;
-      for (int r : members) {
-        const AttentionPlan::Row& row = plan_.rows[r];
-        const int part = row.partial_count > 1 ? task.segment - row.first_segment() : 0;
-        for (int h = kv * group; h < (kv + 1) * group; ++h) {
-          float* partial = first(row, h) + part * size_;
-          std::fill_n(partial, size_, 0.0f);
-          list[count++] = {query(r, h), partial, row.first, row.end};
+    const int group = shape.group(), threads = engine.pool.threads();
+    const int items = int(plan_.tasks.size()) * shape.kv_heads;
+    auto task_of = [&](int item) -> const AttentionPlan::Task& { return plan_.tasks[item / shape.kv_heads]; };
+    auto first_read = [&](int item, int member) -> SegmentRead {
+      if (item >= items) return {};
+      return {&plan_.rows[plan_.members[task_of(item).member + member]], item % shape.kv_heads,
+              task_of(item).segment};
+    };
+    auto run = [&](int item, int later, ReadOrder& order, int thread) {
+      const AttentionPlan::Task& task = task_of(item);
+      const int rows = first_read(item, 0).lead->sparse() ? 1 : task.rows;
+      for (int member = 0; member < task.rows; member += rows) {
+        SegmentRead read = first_read(item, member);
+        Query list[kTaskQueries];
+        size_t count = 0;
+        for (int r : std::span(plan_.members).subspan(task.member + member, rows)) {
+          const AttentionPlan::Row& row = plan_.rows[r];
+          const int part = row.partial_count > 1 ? task.segment - row.first_segment() : 0;
+          for (int h = read.kv * group; h < (read.kv + 1) * group; ++h) {
+            float* partial = first(row, h) + part * size_;
+            std::fill_n(partial, size_, 0.0f);
+            list[count++] = {query(r, h), partial, row.first, row.end};
+          }
+        }
+        const SegmentRead after =
+            member + rows < task.rows ? first_read(item, member + rows) : first_read(later, 0);
+        for (int left = task.segments - 1; left >= 0; --left, ++read.segment) {
+          order = {read, left ? SegmentRead{read.lead, read.kv, read.segment + 1} : after,
+                   order.next == read};
+          attend(order, std::span<const Query>(list, count), thread);
         }
       }
-      for (int s = 0; s < task.segments; ++s)
-        attend(plan_.rows[members[0]], kv, task.segment + s, std::span<const Query>(list, count), thread);
     };
-    const int items = int(plan_.tasks.size()) * shape.kv_heads;
-    engine.each(Phase::attention, items, 1, [&](int begin, int end, int thread) {
-      for (int item = begin; item < end; ++item) {
-        const AttentionPlan::Task& task = plan_.tasks[item / shape.kv_heads];
-        const auto members = std::span(plan_.members).subspan(task.member, task.rows);
-        const int rows = plan_.rows[members[0]].sparse() ? 1 : task.rows;
-        for (int i = 0; i < task.rows; i += rows)
-          together(task, members.subspan(i, rows), item % shape.kv_heads, thread);
+    // Threads claim shrinking runs of items, or one item of several segments. Each claims its next run before
+    // it starts on its last item, so as to prefetch it, unless that could leave another thread idle.
+    alignas(64) std::atomic<int> claimed = 0;
+    auto claim = [&] {
+      int begin = claimed.load(std::memory_order_relaxed), count;
+      do {
+        if (begin == items) return std::pair{items, items};
+        count = task_of(begin).segments > 1 ? 1 : std::max(1, (items - begin) / (4 * threads));
+      } while (!claimed.compare_exchange_weak(begin, begin + count, std::memory_order_relaxed));
+      return std::pair{begin, begin + count};
+    };
+    engine.each(Phase::attention, std::min(items, threads), 1, [&](int, int, int thread) {
+      ReadOrder order;
+      for (auto own = claim(); own.first < items;) {
+        const int last = own.second - 1;
+        for (int item = own.first; item < last; ++item) run(item, item + 1, order, thread);
+        const bool early =
+            task_of(last).segments == 1 && items - claimed.load(std::memory_order_relaxed) >= 2 * threads - 1;
+        if (early) own = claim();
+        run(last, early ? own.first : items, order, thread);
+        if (!early) own = claim();
       }
     });
   }
 
   // Writes the first `dim` channels of one head's result. `sink` is one more partial, or null.
   void finish(const KernelSet& kernels, int r, int head, const float* sink, int dim, float* to) const {
-    const AttentionPlan::Row& row = plan_.rows[r];
-    float* whole = first(row, head);
-    for (int part = 1; part < row.partial_count; ++part) kernels.merge(whole + part * size_, width_, whole);
-    if (sink) kernels.merge(sink, width_, whole);
-    const float gain = 1 / whole[width_ + 1];
-    for (int d = 0; d < dim; ++d) to[d] = whole[d] * gain;
+    kernels.finish(first(plan_.rows[r], head), plan_.rows[r].partial_count, sink, width_, dim, to);
   }
 
  private:

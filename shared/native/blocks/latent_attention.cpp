@@ -34,7 +34,7 @@ class LatentAttention : public Block {
         last_(last),
         rank_(padded(shape.kv_rank)),
         width_(rank_ + round_up(shape.rope_dim, 16)),
-        planned_{shape.heads, latent_groups(shape.heads), width_, 0, shape.scale, shape.chosen, true} {
+        planned_{shape.heads, latent_groups(shape.heads), width_, 0, shape.scale, shape.chosen, false, true} {
     if (indexer) indexer_.emplace(std::move(*indexer), hidden(), shape.query_rank, shape.chosen);
     check();
   }
@@ -197,8 +197,9 @@ class LatentAttention : public Block {
     std::iota(pages, pages + kSegmentPages, 0);
     partials.fill(
         engine, planned_, [&](int r, int h) { return queries[h * plan.rows.size() + r]; },
-        [&](const Row& lead, int, int segment, std::span<const Query> list, int thread) {
-          const int start = segment * kSegmentTokens,
+        [&](const ReadOrder& order, std::span<const Query> list, int thread) {
+          const Row& lead = *order.now.lead;
+          const int start = order.now.segment * kSegmentTokens,
                     count = std::min(kSegmentTokens, list.back().end - start);
           int32_t dense[kSegmentTokens];
           std::iota(dense, dense + count, start);
@@ -210,7 +211,7 @@ class LatentAttention : public Block {
           Query shifted[kTaskQueries];
           std::ranges::transform(list, shifted,
                                  [&](Query q) { return Query{q.q, q.partial, 0, q.end - start}; });
-          engine.kernels.attend(copy, 0, shifted, int(list.size()));
+          engine.kernels.attend(copy, 0, shifted, int(list.size()), {});
         });
   }
 

@@ -84,12 +84,12 @@ class MadeUp {
     return {matrix(2 * padded(kFfn), kHidden), matrix(kHidden, kFfn), activation};
   }
 
-  AttentionWeights attention() {
-    return {matrix(padded(kHeads * kHeadDim) + 2 * padded(kHeadDim), kHidden),
-            matrix(kHidden, kHeads * kHeadDim),
-            norm(kHeadDim),
-            norm(kHeadDim),
-            norm(kHeadDim),
+  AttentionWeights attention(int dim = kHeadDim) {
+    return {matrix(padded(kHeads * dim) + 2 * padded(dim), kHidden),
+            matrix(kHidden, kHeads * dim),
+            norm(dim),
+            norm(dim),
+            norm(dim),
             numbers(kHeads)};
   }
 
@@ -269,6 +269,9 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
   const Routing routing{.chosen = 2, .renormalise = true, .choice_bias = made.numbers(3)};
   stack.add(experts_block(made.path(), {made.matrix(3, kHidden), {clamped, dense, clamped}, dense}, routing));
   stack.add(made.latent_attention());
+  constexpr int kInt8Dim = 90;  // its keys are transformed in blocks that are wider than any register
+  stack.add(attention_block(made.path(), {kHeads, 1, kInt8Dim, 270, 0.2f, 0, true}, rope,
+                            made.attention(kInt8Dim), {}));
   if (tokens > kSparseBudget) {  // a shorter run would only repeat dense attention
     stack.add(attention_block(made.path(), {kHeads, 1, kHeadDim, 0, 0.2f, kSparseBudget}, rope,
                               made.attention(), {.last = true}));

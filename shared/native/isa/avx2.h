@@ -94,7 +94,9 @@ BATON_INLINE Ints interleave_high(Ints a, Ints b) { return _mm256_unpackhi_epi8(
 BATON_INLINE Ints dot2_words(Ints a, Ints b) { return _mm256_madd_epi16(a, b); }
 #ifdef BATON_DOT4
 BATON_INLINE Ints dot4(Ints sum, Ints weights, Ints x) { return _mm256_dpbusd_avx_epi32(sum, weights, x); }
+BATON_INLINE Ints add_dot2_words(Ints sum, Ints a, Ints b) { return _mm256_dpwssd_avx_epi32(sum, a, b); }
 #else
+BATON_INLINE Ints add_dot2_words(Ints sum, Ints a, Ints b) { return add_ints(sum, dot2_words(a, b)); }
 // With no four-way dot product, each lane is worked as two 16-bit words.
 BATON_INLINE Ints add_words(Ints a, Ints b) { return _mm256_add_epi16(a, b); }
 // Each four lanes as 0 2 1 3.

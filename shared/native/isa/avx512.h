@@ -82,7 +82,9 @@ BATON_INLINE Ints interleave_high(Ints a, Ints b) { return _mm512_unpackhi_epi8(
 BATON_INLINE Ints dot2_words(Ints a, Ints b) { return _mm512_madd_epi16(a, b); }
 #ifdef BATON_DOT4
 BATON_INLINE Ints dot4(Ints sum, Ints weights, Ints x) { return _mm512_dpbusd_epi32(sum, weights, x); }
+BATON_INLINE Ints add_dot2_words(Ints sum, Ints a, Ints b) { return _mm512_dpwssd_epi32(sum, a, b); }
 #else
+BATON_INLINE Ints add_dot2_words(Ints sum, Ints a, Ints b) { return add_ints(sum, dot2_words(a, b)); }
 BATON_INLINE Ints add_words(Ints a, Ints b) { return _mm512_add_epi16(a, b); }
 BATON_INLINE void store_crossed_words(uint8_t* at, Ints x) {
   x = _mm512_shuffle_epi8(x, _mm512_set4_epi32(0x0f0e0d0c, 0x07060504, 0x0b0a0908, 0x03020100));

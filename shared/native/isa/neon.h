@@ -92,6 +92,7 @@ BATON_INLINE Ints dot2_words(Ints a, Ints b) {
   const int16x8_t x = vreinterpretq_s16_u32(a), y = vreinterpretq_s16_u32(b);
   return vreinterpretq_u32_s32(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
 }
+BATON_INLINE Ints add_dot2_words(Ints sum, Ints a, Ints b) { return add_ints(sum, dot2_words(a, b)); }
 
 #define BATON_DOT4
 #define BATON_SIGNED_DOT4  // the weights are signed bytes too

@@ -78,6 +78,7 @@ BATON_INLINE Ints look_up(const uint8_t* table, Ints x) {
 BATON_INLINE Ints dot2_words(Ints a, Ints b) {
   return Ints(int16_t(a) * int16_t(b)) + Ints(int16_t(a >> 16) * int16_t(b >> 16));
 }
+BATON_INLINE Ints add_dot2_words(Ints sum, Ints a, Ints b) { return add_ints(sum, dot2_words(a, b)); }
 
 // Adds the dot product of a lane's four unsigned weight bytes and four signed activation bytes.
 #define BATON_DOT4

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set; CMakeLists.txt supplies the set's name, header and flags.
 
 #include "kernels/attention.h"
+#include "kernels/attention_int8.h"
 #include "kernels/latent.h"
 #include "kernels/limits.h"
 #include "kernels/page_choice.h"
@@ -29,7 +30,10 @@ const KernelSet BATON_SET = {
     .rotate = rotate,
     .store_kv = store_kv,
     .attend = attend,
-    .merge = merge,
+    .store_kv_int8 = store_kv_int8,
+    .attend_int8 = attend_int8,
+    .round_query = round_query,
+    .finish = finish,
     .expand_latents = expand_latents,
     .score_positions = score_positions,
     .take_highest = take_highest,

@@ -118,6 +118,23 @@ def test_an_honest_reply_passes_and_an_edited_one_does_not(server, check, name, 
     assert (status, said[:18]) == (1, "Mismatch. response"), said
 
 
+def test_an_int8_cache_is_declared_counted_and_recomputed(server, check, tmp_path):
+    flags = "--bus", "memory", "--threads", "1", "--kv-quant", "int8"
+    # 40 pages of 16 tokens: in 4 layers, 2 heads have a key and a value of 16 bytes and a scale.
+    with serve(dated_checkpoint(tmp_path / "model"), *flags, "--kv-memory", str(40 * 16 * 16 * 20)) as own:
+        saved = ask(own, TEXT, PLAIN)
+        (listed,), (pipeline,) = own.client.models.list(), own.request("/v1/mesh")[1]["pipelines"]
+    assert (listed.kv_quant, pipeline["kv_quant"], pipeline["pages"]) == ("int8", "int8", 40)
+    assert saved["response"]["system_fingerprint"].startswith("baton-native-none-kv8-a1-")
+    status, said = check(saved)
+    assert status == 0 and "over an int8 KV cache" in said, said
+    assert check(saved, kv_quant="none")[0] == 1
+    del receipt_in(saved)["kv_quant"]
+    saved["response"]["system_fingerprint"] = saved["response"]["system_fingerprint"].replace("-kv8", "")
+    assert check(saved)[0] == 1
+    assert "kv_quant" not in receipt_in(ask(server, TEXT, PLAIN))
+
+
 @pytest.mark.parametrize("name", ["responses", "messages"])
 def test_every_place_in_a_stream_that_repeats_the_text_is_checked(server, check, name):
     path, body = CASES[name]

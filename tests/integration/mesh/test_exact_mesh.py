@@ -269,6 +269,18 @@ async def test_a_gguf_draft_changes_nothing(tmp_path):
     assert await run(folder, "none", Variant(drafted=True, draft=draft)) == unaided
 
 
+@pytest.mark.parametrize("way", COMBINED)
+async def test_an_int8_cache_equals_its_own_plain_run(tmp_path, way, redis_url):
+    folder, rounded = tiny_checkpoint(tmp_path), {"kv_quant": "int8"}
+    variant = replace(COMBINED[way], runtime=COMBINED[way].runtime | rounded)
+    jobs = [*RIVALS, job(75), job(75, temperature=1.0, seed=6)]
+    loaded = direct.load(folder, **rounded)
+    expected = [(direct.generate(*loaded, each.prompt, each.sampling), "length") for each in jobs]
+    if variant.predicted:
+        jobs = [predicted(each, tokens) for each, (tokens, _) in zip(jobs, expected, strict=True)]
+    assert await run(folder, "none", variant, redis_url if variant.redis else "memory", jobs) == expected
+
+
 async def test_long_prompts_equal_the_back_end_called_directly(model):
     folder, quant = model
     loaded = direct.load(folder, backend="native", quant=quant)

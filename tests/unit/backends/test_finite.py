@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 RUNTIMES = [
     *({"quant": quant} for quant in ("none", "int8", "int4", "mxfp4")),
     *({"quant": "int8", "isa": isa} for isa in kernels.kernel_sets()[1:]),
+    *({"kv_quant": "int8", "isa": isa} for isa in kernels.kernel_sets()),
     *({"backend": "torch", "quant": quant} for quant in ("none", "int8")),
 ]
 POISON = 300  # the one token whose embedding has a first element

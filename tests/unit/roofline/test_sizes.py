@@ -78,12 +78,12 @@ def test_a_table_is_kept_whole_and_never_read_whole():
 
 
 def test_kv_follows_the_kind_of_attention():
-    assert size_preset("llama-3.1-8b").kv_values(1) == 32 * 2 * 8 * 128
-    assert size_preset("deepseek-v3").kv_values(1) == 61 * (512 + 64)
-    assert size_preset("gpt-oss-120b").kv_values(1000) == (18 * 128 + 18 * 1000) * 2 * 8 * 64
+    assert sum(size_preset("llama-3.1-8b").layer_kv_bytes(1, 8)) == 32 * 2 * 8 * 128
+    assert sum(size_preset("deepseek-v3").layer_kv_bytes(1, 8)) == 61 * (512 + 64)
+    assert sum(size_preset("gpt-oss-120b").layer_kv_bytes(1000, 8)) == (18 * 128 + 18 * 1000) * 2 * 8 * 64
     for slides, seen in ((False, 10), (True, 8)):
         model = size_model(UNKNOWN | {"sliding_window": 8, "use_sliding_window": slides}, "", "")
-        assert model.kv_values(10) == 32 * seen * 2 * 8 * 128
+        assert sum(model.layer_kv_bytes(10, 8)) == 32 * seen * 2 * 8 * 128
 
 
 def test_experts_touched_grow_with_the_batch():

@@ -10,6 +10,7 @@ from ops.bench.suite.cases import (
     fast,
     grammar,
     growth,
+    kv_quality,
     long_context,
     loop,
     quality,
@@ -77,7 +78,9 @@ def _table_rows(model: Model) -> list[Case]:
         Case(model, "clients", partial(against_peers, "16 clients", CROWD)),
         *(fast.crowd_cases(model) + long_context.cases(model) if model.format == "int8" else []),
         *(defaults.cases(model) if is_bf16 else []),
-        *([] if is_bf16 else [Case(model, "quality", lambda own, _: quality.measure(model, own.peer))]),
+        kv_quality.case(model)
+        if is_bf16
+        else Case(model, "quality", lambda own, _: quality.measure(model, own.peer)),
     ]
 
 

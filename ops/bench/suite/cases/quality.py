@@ -41,9 +41,10 @@ def divergence(reference: Floats, rounded: Floats) -> tuple[float, float]:
     return float(kl), float(np.mean(reference.argmax(-1) == rounded.argmax(-1)))
 
 
-def scored_logits(model: Model, chunks: Ints) -> Iterator[Floats]:
+def scored_logits(model: Model, chunks: Ints, kv_quant: str = "none") -> Iterator[Floats]:
     """Baton's logits [rows, vocab] for the second half of each chunk."""
-    checkpoint, runtime = open_checkpoint(model.served), Runtime(threads=usable_cores(), quant=model.quant)
+    checkpoint = open_checkpoint(model.served)
+    runtime = Runtime(threads=usable_cores(), quant=model.quant, kv_quant=kv_quant)
     layers = load_layers(checkpoint, range(len(checkpoint.spec.layers)), runtime)
     head = load_head(checkpoint, runtime)
     pages = range(CHUNK_TOKENS // PAGE_TOKENS)
@@ -53,8 +54,8 @@ def scored_logits(model: Model, chunks: Ints) -> Iterator[Floats]:
         yield head.logits(layers.forward([span], chunk[:-1]))
 
 
-def _logits(model: Model, chunks: Ints) -> Floats:
-    return np.concatenate(list(scored_logits(model, chunks)))
+def all_logits(model: Model, chunks: Ints, kv_quant: str = "none") -> Floats:
+    return np.concatenate(list(scored_logits(model, chunks, kv_quant)))
 
 
 def perplexity(peer: Peer, model: Model, base: Path, *flags: str | Path) -> str:
@@ -94,17 +95,17 @@ class BaseLogits:
 
 
 @lru_cache(maxsize=1)
-def _reference(peer: Peer, size: str) -> tuple[Ints, Floats]:
+def reference_logits(peer: Peer, size: str) -> tuple[Ints, Floats]:
     """Leaves the peer's unquantised logits in its cache. Returns the token ids, and Baton's logits."""
     whole = Model(size, "bf16")
     perplexity(peer, whole, peer.cache / "logits", "-f", TEXT)
     chunks = BaseLogits(peer.cache / "logits").chunks
-    return chunks, _logits(whole, chunks)
+    return chunks, all_logits(whole, chunks)
 
 
 def measure(model: Model, peer: Peer) -> Result:
-    chunks, reference = _reference(peer, model.size)
-    kl, agreement = divergence(reference, _logits(model, chunks))
+    chunks, reference = reference_logits(peer, model.size)
+    kl, agreement = divergence(reference, all_logits(model, chunks))
     report = perplexity(peer, model, peer.cache / "logits", "--kl-divergence")
     peer_kl, peer_agreement = reported_divergence(report)
     sides = Series("Baton", [kl]), Series("llama.cpp", [peer_kl], model.peer_format)

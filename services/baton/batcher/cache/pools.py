@@ -30,8 +30,10 @@ def _within(before: list[int], layers: range | None) -> int:
 
 
 class PagePools:
-    def __init__(self, spec: ModelSpec, context: int, *, torch: bool = False, sparse: int = 0) -> None:
-        sizes = page_bytes(spec, torch=torch, sparse=sparse)
+    def __init__(
+        self, spec: ModelSpec, context: int, *, torch: bool = False, sparse: int = 0, kv_quant: str = "none"
+    ) -> None:
+        sizes = page_bytes(spec, torch=torch, sparse=sparse, kv_quant=kv_quant)
         slides = [any(state.window for state in states_of(layer)) for layer in spec.layers]
         # The bytes of a page, in the layers before each.
         self._full = [0, *accumulate(size * (not each) for size, each in zip(sizes, slides, strict=True))]

@@ -24,7 +24,7 @@ from baton.batcher.forming.placement import (
     usable_memory,
 )
 from baton.batcher.options import BatcherOptions
-from baton.model.quants import quant_in
+from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
 from baton.model.spec import PAGE_TOKENS, ModelSpec, WeightBytes
 from baton.protocol.errors import SetupError
@@ -61,7 +61,7 @@ def too_many_stages(stages: int, name: str, spec: ModelSpec) -> str | None:
 def check_options(options: BatcherOptions, spec: ModelSpec) -> None:
     if refusal := too_many_stages(options.stages, options.model, spec):
         raise SetupError(refusal)
-    pools = PagePools(spec, full_context(options, spec), torch=True)  # the least that any back end takes
+    pools = PagePools(spec, full_context(options, spec), torch=True)  # the least of any fp16 cache
     if options.kv_memory is not None and options.kv_memory < (least := pools.size(1)):
         slot = " and one sequence's recurrent state" if spec.recurrent else ""
         raise SetupError(
@@ -75,10 +75,14 @@ def full_context(options: BatcherOptions, spec: ModelSpec) -> int:
     return min(spec.context, options.max_context or spec.context)
 
 
+def _pools(spec: ModelSpec, context: int, holder: WorkerLease | Placement) -> PagePools:
+    sparse, kv_quant = budget_in(holder.fingerprint), kv_quant_in(holder.fingerprint)
+    return PagePools(spec, context, torch=_is_torch(holder), sparse=sparse, kv_quant=kv_quant)
+
+
 def context_advice(options: BatcherOptions, spec: ModelSpec, placement: Placement) -> str:
     """What would raise a context limit that was lowered."""
-    torch, sparse = _is_torch(placement), budget_in(placement.fingerprint)
-    pools = PagePools(spec, full_context(options, spec), torch=torch, sparse=sparse)
+    pools = _pools(spec, full_context(options, spec), placement)
     if options.kv_memory and pools.pages_in(options.kv_memory) * PAGE_TOKENS <= placement.context:
         return "raise --kv-memory"
     if placement.paged and placement.context >= _paged_context(options, spec):
@@ -167,7 +171,8 @@ def form(
 
     if len(fingerprints := sorted({worker.fingerprint for worker in suitable})) > 1:
         reasons.append(
-            f"they differ in precision, sparse budget or back end (fingerprints {', '.join(fingerprints)})"
+            f"they differ in precision, KV cache, sparse budget or back end "
+            f"(fingerprints {', '.join(fingerprints)})"
         )
     reasons += [
         f"the {worker.role} on {worker.host} (pid {worker.pid}) is refused: {refusal}"
@@ -258,8 +263,7 @@ def _try_placement(
 ) -> Placement | None:
     spec, sizes = model.spec, _sizes(model, stages, sampler)
     hardware = [stage.hardware for stage in stages]
-    torch, sparse = _is_torch(sampler), budget_in(sampler.fingerprint)
-    pools = PagePools(spec, attempt.context, torch=torch, sparse=sparse)
+    torch, pools = _is_torch(sampler), _pools(spec, attempt.context, sampler)
     weights_before = [0, *accumulate(sizes.resident(native=not torch, paged=attempt.paged))]
     draft_pages = draft_shares(hardware, sampler.hardware)
     # `check_options` passes the smallest page, which may be a little short of this one.

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from baton.backends.load import check_kv_quant
 from baton.cli.client.http import printable
 from baton.cli.config.flags import UsageError
 from baton.cli.plan.hardware import find_hardware, with_latencies
@@ -15,6 +16,7 @@ from baton.cli.plan.names import match
 from baton.cli.plan.settings import PlanSettings
 from baton.cli.plan.text import Answer, counted, describe
 from baton.cli.plot import Point, check_plot, plot_speeds
+from baton.model.quants import KV_SCALE_BYTES
 from baton.roofline.answers import answer
 from baton.roofline.layout import Scenario, arrange
 
@@ -24,6 +26,10 @@ def ask(settings: PlanSettings) -> dict[str, Any]:
     precision = model.precision(settings.quant)
     if precision is None:
         raise UsageError(f"{model.name} is stored in a format that the planner does not know. Give --quant.")
+    rounded = settings.kv_quant == "int8"
+    if rounded and settings.kv_bits != "16":
+        raise UsageError("--kv-quant and --kv-bits both set the size of the KV cache. Give one of them.")
+    check_kv_quant(model.spec, model.name, settings.kv_quant)
     if settings.chips and settings.tensor:
         stages, spare = divmod(settings.chips, settings.tensor)
         if spare:
@@ -40,7 +46,8 @@ def ask(settings: PlanSettings) -> dict[str, Any]:
         with_latencies(find_hardware(settings.hardware), settings.hop_us, settings.layer_us),
         precision,
         context=settings.context,
-        kv_bits=int(settings.kv_bits),
+        kv_bits=8 if rounded else int(settings.kv_bits),
+        kv_scale_bytes=KV_SCALE_BYTES if rounded else 0,
         prefill=settings.prefill,
         guesses=settings.guesses,
         acceptance=settings.acceptance,

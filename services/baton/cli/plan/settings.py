@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from baton.cli.config.settings import Settings
+from baton.model.quants import KvQuant
 
 # The flag is `--json`, and pydantic keeps a deprecated method of that name.
 warnings.filterwarnings("ignore", 'Field name "json"')
@@ -25,6 +26,7 @@ class PlanSettings(Settings):
         "none", description="the weights' format; none is as stored"
     )
     kv_bits: Literal["16", "8", "4"] = Field("16", description="the size of a value in the KV cache")
+    kv_quant: KvQuant = Field("none", description="Baton's rounded KV cache, in place of --kv-bits")
     batch: int = Field(1, ge=1, le=2**20, description="how many users decode at once")
     context: int = Field(2048, ge=1, le=2**27, description="the mean number of tokens that each holds")
     prefill: float = Field(

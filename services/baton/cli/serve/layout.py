@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from baton.backends.load import check_kv_quant
 from baton.batcher.forming.formation import too_many_stages
 from baton.cli.config.address import check_port
 from baton.cli.config.flags import UsageError
@@ -63,6 +64,7 @@ def _decide_for_model(settings: ServeSettings) -> dict[str, Any]:
     spec = open_checkpoint(settings.model, settings.revision).spec
     if refusal := too_many_stages(stages, settings.model, spec):
         raise UsageError(f"{refusal}.")
+    check_kv_quant(spec, settings.model, settings.kv_quant)
 
     backend: str = settings.backend
     if "backend" not in settings.model_fields_set and set(devices) != {"cpu"}:

@@ -79,7 +79,8 @@ class PipelineDevices:
         """What the longest context adds to each stage: in activations, and in KV cache."""
         context = min(self.spec.context, self.settings.max_context or self.spec.context)
         growth = max(0, self._activations(context) - self._activations(SHORT_CONTEXT))
-        pools = PagePools(self.spec, context, torch=self.settings.backend == "torch")
+        torch = self.settings.backend == "torch"
+        pools = PagePools(self.spec, context, torch=torch, kv_quant=self.settings.kv_quant)
         return growth, pools.size(pools.context_pages) // len(self.devices)
 
     def _activations(self, context: int) -> int:

@@ -68,6 +68,8 @@ def _findings(exchange: SavedExchange, model: str) -> list[str]:
     chosen = exchange.dialect.request.seed in (None, RANDOM_SEED) and receipt.sampling.temperature > 0
     precision = "as stored, not rounded" if receipt.precision == "none" else receipt.precision
     attention = f"sparse, {receipt.sparse_attention} tokens" if receipt.sparse_attention else "dense"
+    if receipt.kv_quant != "none":
+        attention += f", over an {receipt.kv_quant} KV cache"
     return [
         f"Verified. {count} of {count} tokens match, and the response says what they say.",
         f"  model      {model} (checkpoint {receipt.checkpoint})",

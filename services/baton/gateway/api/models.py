@@ -49,5 +49,6 @@ class ModelRoutes:
             "owned_by": "baton",
             "max_model_len": facts.context,
             "quant": facts.quant,
+            "kv_quant": facts.kv_quant,
             "sparse_attention": facts.sparse_budget,
         }

@@ -3,6 +3,7 @@
 from typing import Any
 
 from baton.gateway.mesh.ledger import ReadyPipeline
+from baton.model.quants import kv_quant_in
 from baton.protocol.leases import BatcherLease, Lease, Placement, Roster, WorkerLease
 
 
@@ -84,6 +85,7 @@ def describe(roster: Roster) -> dict[str, Any]:
                 "state": batcher.state,
                 "reason": batcher.reason,
                 "draft": _draft_of(batcher.placement, roster),
+                "kv_quant": batcher.placement and kv_quant_in(batcher.placement.fingerprint),
             }
             | {name: getattr(batcher.placement, name, None) for name in _PLACEMENT_FIELDS}
             | batcher.load.model_dump(exclude={"hops"})
@@ -124,5 +126,5 @@ _PLACEMENT_FIELDS = (
 )
 _LAYOUT_FIELDS = {
     *("id", "host", "pid", "model", "role", "pipeline", "layers", "state", "reason"),
-    *("device", "threads", "speed", "name", "batcher", "draft", "recoveries", *_PLACEMENT_FIELDS),
+    *("device", "threads", "speed", "name", "batcher", "draft", "kv_quant", "recoveries", *_PLACEMENT_FIELDS),
 }

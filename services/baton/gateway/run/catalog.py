@@ -16,7 +16,7 @@ from baton.gateway.chat.model import ServedModel
 from baton.gateway.errors import ApiError, MeshError, quote
 from baton.gateway.mesh.interface import Mesh, ModelAvailability
 from baton.model.errors import ModelError
-from baton.model.quants import quant_in
+from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
 from baton.protocol.errors import SetupError
 from baton.protocol.leases import BatcherLease, FileVersions
@@ -32,6 +32,7 @@ class ModelFacts(NamedTuple):
     context: int | None
     quant: str | None
     sparse_budget: int | None  # tokens; None where attention is dense
+    kv_quant: str | None = None
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,12 @@ class ModelCatalog:
         if not available:
             return ModelFacts(context, own.quant if own else None, None)
         fingerprint = available.fingerprint
-        return ModelFacts(context or available.context, quant_in(fingerprint), budget_in(fingerprint) or None)
+        return ModelFacts(
+            context or available.context,
+            quant_in(fingerprint),
+            budget_in(fingerprint) or None,
+            kv_quant_in(fingerprint),
+        )
 
     def check_health(self) -> None:
         """Raises `MeshError` unless some pipeline can generate; given several models, unless each can."""

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from baton.gateway.chat.choice import ChoiceDecoder
 from baton.gateway.chat.prepare import PreparedRequest
-from baton.model.quants import quant_in
+from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
 from baton.protocol.receipt import ChoiceReceipt, EffectiveSampling, Receipt, digest_ids, digest_logprobs
 
@@ -24,6 +24,7 @@ def write_receipt(prepared: PreparedRequest, fingerprint: str, choices: Sequence
         backend=backend,
         precision=quant_in(fingerprint),
         sparse_attention=budget_in(fingerprint),
+        kv_quant=kv_quant_in(fingerprint),
         arithmetic=int(arithmetic.removeprefix("a")),
         context=prepared.receipt.context,
         date=datetime.fromisoformat(prepared.receipt.date) if prepared.receipt.date else None,

@@ -43,7 +43,8 @@ class DraftChoice:
     @cached_property
     def _page(self) -> int:
         """Its sliding layers go by the full layers' page numbers, and so keep every position."""
-        return sum(page_bytes(self.source.spec, torch=self.runtime.backend == "torch"))
+        torch = self.runtime.backend == "torch"
+        return sum(page_bytes(self.source.spec, torch=torch, kv_quant=self.runtime.kv_quant))
 
     @property
     def bytes(self) -> int:

@@ -46,10 +46,15 @@ class AttentionBuilder(BlockBuilder[Attention]):
         budget = layer_budget(
             body.cache, to.index if body.kv_layer is None else body.kv_layer, to.runtime.sparse
         )
+        shape = _native.AttentionShape(
+            body.heads, body.kv_heads, body.head_dim, body.window, body.scale, budget
+        )
+        if to.runtime.kv_quant == "int8":
+            shape.int8_cache = True
         ones = np.ones(body.head_dim, np.float32)
         to.attentions[to.index] = to.stack.add_attention(
             self.path,
-            _native.AttentionShape(body.heads, body.kv_heads, body.head_dim, body.window, body.scale, budget),
+            shape,
             _rope(body.rope),
             qkv=next(packed),
             output=next(packed),

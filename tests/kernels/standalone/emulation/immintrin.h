@@ -33,6 +33,8 @@ static inline float largest_of(simde__m512 x) {
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_reduce_max_ps
 #undef _mm256_dpbusd_avx_epi32
+#undef _mm256_dpwssd_avx_epi32
+#undef _mm512_dpwssd_epi32
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16  // the alias in 0.7.4 has the wrong arguments
 #define _mm512_cvtph_ps(x) \
@@ -43,6 +45,8 @@ static inline float largest_of(simde__m512 x) {
 #define _mm512_cvtepu8_epi32(x) joined(_mm256_cvtepu8_epi32(x), _mm256_cvtepu8_epi32(_mm_srli_si128(x, 8)))
 #define _mm512_reduce_max_ps largest_of
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#define _mm256_dpwssd_avx_epi32(sum, a, b) _mm256_add_epi32(sum, _mm256_madd_epi16(a, b))
+#define _mm512_dpwssd_epi32(sum, a, b) simde_mm512_add_epi32(sum, simde_mm512_madd_epi16(a, b))
 
 #else
 #include_next <immintrin.h>

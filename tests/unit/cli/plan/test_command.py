@@ -46,6 +46,13 @@ def test_a_model_that_does_not_fit_is_told_what_it_needs(plan):
     assert plan("llama-3.1-70b --hardware h100 --chips 1 --json")["fits"] is False
 
 
+def test_an_int8_cache_counts_its_scales(plan):
+    found = plan("llama-3.1-8b --hardware h100 --context 1000 --kv-quant int8 --json")
+    assert found["memory"]["kv_bytes"] == 1000 * 32 * 2 * 8 * (128 + 4)
+    assert "Give one" in plan("llama-3.1-8b --hardware h100 --kv-quant int8 --kv-bits 4", status=2)
+    assert "latent attention" in plan("deepseek-v3 --hardware h100 --kv-quant int8", status=1)
+
+
 def test_a_folder_needs_only_its_config(plan, tmp_path):
     config = CONFIGS["deepseek-v3"] | {"quantization_config": {"quant_method": "fp8"}, "auto_map": {"a": "b"}}
     (tmp_path / "config.json").write_text(json.dumps(config), "utf-16")
