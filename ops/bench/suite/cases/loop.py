@@ -43,6 +43,7 @@ def measure(servers: Servers, effort: Effort) -> Result:
     sides = [servers.launched(launch)]
     if (earlier := servers.peer.cache / "earlier/bin/python").exists():
         argv = [str(earlier), *launch.argv[1:]]
+        del argv[(flag := argv.index("--draft")) : flag + 2]  # it may not know the value `off`
         sides.append(servers.launched(replace(launch, name="earlier", argv=argv)))
     own, *others = alternate([partial(_microseconds, side) for side in sides], effort)
     ours = Series("outside", [outside for outside, _ in own], launch.flags)
