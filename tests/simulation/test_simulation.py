@@ -59,7 +59,7 @@ def test_every_interleaving_gives_the_plain_output_and_leaves_nothing_behind(sli
             hits=load.cached_tokens > 0,
             evictions=load.tiers["standard"].prompt_tokens > 2 * PAGE_TOKENS * pool,
         )
-    assert len(seen) == 14 and min(seen.values()) > seeds / 20, seen
+    assert len(seen) == 15 and min(seen.values()) > seeds / 20, seen
 
 
 @pytest.mark.parametrize("slides", [False, True], ids=["full", "sliding"])

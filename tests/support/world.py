@@ -38,6 +38,7 @@ from baton.sampler.core import Sampler
 from baton.sampler.follow_ups import FollowUpPlanner
 from baton.stage.core import forward
 from baton.worker.page_tables import WorkerPageTables
+from baton.worker.pieces import PieceJoiner, cut_into_pieces
 
 VOCAB = 50
 POISON = VOCAB  # a token that kills the first stage; the model never chooses it
@@ -320,7 +321,7 @@ class World:
         self.sampler = Sampler(
             FakeHead(), 2, self.limits.context, lambda: 0.0, grammars=SlowGrammars(self.random)
         )
-        self.planner, self.now = FollowUpPlanner(), 0.0
+        self.planner, self.joiner, self.now = FollowUpPlanner(), PieceJoiner(), 0.0
         self.tables = [WorkerPageTables() for _ in self.stages]
         self.named = WorkerPageTables()  # as of the last step that the batcher made
         self.orders, self.results, self.in_flight = deque(), deque(), deque()
@@ -430,15 +431,22 @@ class World:
                 pass
             self._open_epoch()
             return True
-        self.stages[hop].stamps = self.stamps[step.number]
-        residual = forward(self.stages[hop], self.tables[hop], step, first=hop == 0, carried=2)
-        self.links[hop + 1].append(step.model_copy(update={"residual": residual}))
+        if not hop and len(step.chunks) == 1 and step.chunks[0].drafted and not step.chunks[0].state:
+            step = step.model_copy(update={"pieces": 1 + step.number % len(step.chunks[0].tokens)})
+        for piece in [step] if hop else cut_into_pieces(step):
+            self.stages[hop].stamps = self.stamps[step.number]
+            if piece.pieces > 1 and piece.chunks:
+                (chunk,), (own,) = piece.chunks, self.stamps[step.number]
+                self.stages[hop].stamps = [own[: chunk.position + len(chunk.tokens)]]
+            residual = forward(self.stages[hop], self.tables[hop], piece, first=hop == 0, carried=2)
+            self.links[hop + 1].append(piece.model_copy(update={"residual": residual}))
         return True
 
     def _sample(self):
         if not self.links[-1]:
             return False
-        step = self.links[-1].popleft()
+        if (step := self.joiner.add(self.links[-1].popleft())) is None:
+            return True
         sampled = self.sampler.sample(step)
         self.state_uses["deferred"] += sum(each.deferred for each in sampled.outcomes)
         seconds = 0.01 + self.row_seconds * sum(len(chunk.tokens) for chunk in step.chunks)
@@ -454,6 +462,7 @@ class World:
                 halted=not step.chunks,
                 followed_drafts=any(len(each.tokens) > 1 for each in sampled.outcomes),
                 followed_ends=any(each.finished for each in sampled.outcomes),
+                followed_pieces=step.pieces > 1,
                 followed_crowds=len(step.chunks) > 1,
             )
         self.deliveries += sampled.progress.get(GATEWAY, []) * self.random.choice([1, 1, 1, 2])
