@@ -35,7 +35,7 @@ class Result:
     other: Series
     details: dict[str, Any] = field(default_factory=dict)
     run: dict[str, Any] = field(default_factory=dict)  # the CPU, the versions and the date
-    slower: list[Series] = field(default_factory=list)  # the peers that `other` beat
+    slower: list[Series] = field(default_factory=list)  # peers that Baton led by more than `other`
 
     @property
     def ratio(self) -> float:

@@ -22,7 +22,6 @@ from baton.host.hardware import count_cores, usable_cores
 from baton.protocol.errors import SetupError
 from ops.bench.suite.cases import growth
 from ops.bench.suite.models import Model
-from ops.bench.suite.openvino.side import OpenVinoSide, Refusal, open_model
 from ops.bench.suite.peer import Peer
 from tests.support.servers import BATON, Endpoint, Program, free_port, wait_for
 
@@ -127,13 +126,6 @@ class Servers(ExitStack):
         return self._llama(["-np", "16", "-c", "16384"])
 
     @cached_property
-    def openvino(self) -> OpenVinoSide | Refusal:
-        side = open_model(self.peer, self.model, self)
-        if isinstance(side, OpenVinoSide):
-            side.time(WARM_UP)
-        return side
-
-    @cached_property
     def peer_caching(self) -> Side:
         """Its default cache and checkpoints. One slot is its best, since slots share no prefix."""
         return self._llama(["-np", "1", "-c", "4608"], caches=True)
@@ -141,7 +133,6 @@ class Servers(ExitStack):
     @cached_property
     def default(self) -> Side:
         """Baton with no flags."""
-        _ = self.loaded
         argv = [*BATON, "serve", self.model.served, *self._baton_flags]
         return self.launched(Launch("Baton", shlex.join(self._baton_flags), argv, self.environment()))
 
@@ -152,7 +143,6 @@ class Servers(ExitStack):
     @cached_property
     def looking_up(self) -> Side:
         """Speculation with no draft model: lookup, and a request's `prediction`."""
-        _ = self.loaded
         return self._serve("Baton with lookup", ["--draft", "off"], speculate=True)
 
     @cached_property
@@ -219,6 +209,15 @@ class Servers(ExitStack):
         programs += [self._start(command, env) for command in commands]
         flags = f"--quant {self.model.quant} --threads 1; stages on CPUs {cpus}, the sampler on {cpus[-1]}"
         return self._ready(f"{stages} pinned", flags, port, programs)
+
+    def keep_only(self, *names: str) -> None:
+        """Frees the memory of the other properties' servers, which start again if they are asked for."""
+        for name, held in list(vars(self).items()):
+            side = held.side if isinstance(held, Loaded) else held
+            if isinstance(side, Side) and name not in names:
+                delattr(self, name)
+                for program in side.programs:
+                    program.__exit__(None, None, None)
 
     def environment(self) -> dict[str, str]:
         return {"BATON_CACHE": str(self._cache)}

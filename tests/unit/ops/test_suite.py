@@ -58,15 +58,16 @@ def test_a_timing_beside_other_programs_is_marked(cores, unit, marked):
 
 
 def test_the_ratio_is_to_the_quicker_peer_and_both_are_stored_and_shown(tmp_path):
-    peers = [Series("llama.cpp", [4]), Series("OpenVINO GenAI", [8], "F16 2026")]
-    result = against_best(Model("360m", "bf16"), "Prefill", Series("Baton", [12]), peers, "")
+    llama = Series("Baton", [13]), Series("llama.cpp", [4])
+    openvino = Series("Baton", [12]), Series("OpenVINO GenAI", [8], "F16 2026")
+    result = against_best(Model("360m", "bf16"), "Prefill", [llama, openvino], "")
     merge_result(tmp_path / "stored.json", "a", replace(result, run=RUN))
     shown = regions(read_results(tmp_path / "stored.json"))["peer"]
     assert "| 12.0 | 4.0 | 8.0, F16 | 1.50× |" in " ".join(shown.split())
 
 
 def test_a_peer_that_cannot_load_a_model_is_shown_so():
-    result = against_best(Model("granite", "int8"), "Prefill", RESULT.ours, [RESULT.other], "no experts")
+    result = against_best(Model("granite", "int8"), "Prefill", [(RESULT.ours, RESULT.other)], "no experts")
     assert "OpenVINO GenAI cannot load it: no experts" in str(result)
     assert "| cannot load | 1.20× |" in " ".join(regions({"a": replace(result, run=RUN)})["peer"].split())
 

@@ -37,6 +37,7 @@ def _draft(side: Side) -> str:
 
 
 def open_chat(temperature: float, servers: Servers, effort: Effort) -> Result:
+    servers.keep_only("default", "peer_default")
     ours = Arm("Baton", servers.default, {"max_tokens": OPEN_TOKENS})
     peer = Arm("llama.cpp", servers.peer_default, {"max_tokens": PEER_TOKENS})
 
@@ -71,6 +72,7 @@ def _auto_against_off(
     title: str, load: Workload, rate: Callable[[Sequence[Stream]], float], servers: Servers, effort: Effort
 ) -> Result:
     """Both sides of a round get the same requests."""
+    servers.keep_only("default", "looking_up")
     arms, turns = (Arm("auto", servers.default, {}), Arm("off", servers.looking_up, {})), count()
 
     def one_round() -> None:

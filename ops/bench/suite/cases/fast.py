@@ -16,8 +16,8 @@ from ops.bench.suite.rounds import Case, Effort, repeat, shared_cases
 from ops.bench.suite.servers import Servers, Side
 from ops.bench.suite.streams import Stream, ask, connect, decode_rate, random_prompt
 
-STANDARD_STREAMS, STANDARD_TOKENS = 32, 80
-PROMPT_TOKENS, FAST_TOKENS = 16, 64
+STANDARD_STREAMS, STANDARD_TOKENS = 32, 96
+PROMPT_TOKENS, FAST_TOKENS = 16, 128
 LEAD_CHUNKS = 24  # of each standard stream before the fast one joins; what is left outlasts it
 LONG_PROMPT, SHORT_PROMPT = 4000, 64
 GAP_SECONDS = (0.1, 0.9)
@@ -65,7 +65,8 @@ async def _crowd_round(side: Side) -> tuple[float, Rates]:
         while not running.done() and min(len(stream.arrivals) for stream in crowd) < LEAD_CHUNKS:
             await asyncio.wait([running], timeout=0.05)
         fast, _ = await asyncio.gather(_fast(session, side, PROMPT_TOKENS, FAST_TOKENS), running)
-        return decode_rate([idle]), rates(fast, crowd)
+        idle_again = await _fast(session, side, PROMPT_TOKENS, FAST_TOKENS)
+        return decode_rate([idle, idle_again]), rates(fast, crowd)
 
 
 def in_a_crowd(servers: Servers, effort: Effort) -> dict[str, Result]:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from baton.cli.bench.load import Workload
@@ -12,7 +14,7 @@ from ops.bench.suite.models import Model
 from ops.bench.suite.openvino import side as openvino
 from ops.bench.suite.results import Result, Series
 from ops.bench.suite.rounds import PAUSE_SECONDS, Effort, alternate
-from ops.bench.suite.servers import Servers, Side
+from ops.bench.suite.servers import WARM_UP, Servers, Side
 
 DECODE = Workload(1, 16, 64)
 PREFILL = Workload(1, 512, 1)
@@ -60,22 +62,28 @@ def against_peer(title: str, load: Workload, servers: Servers, effort: Effort) -
     return compare("peer", title, load, servers.model, [servers.baton, _llama(load, servers)], effort)
 
 
-def against_best(model: Model, title: str, ours: Series, peers: Sequence[Series], refusal: str) -> Result:
-    """The ratio is to the quickest of the peers, and the others are kept beside it."""
-    best, *others = sorted(peers, key=lambda series: series.value, reverse=True)
+def against_best(model: Model, title: str, pairs: Sequence[Sequence[Series]], refusal: str) -> Result:
+    """Each pair is Baton and a peer in the same rounds. The result is the one that Baton leads by least."""
+    closest, *others = sorted(pairs, key=lambda pair: pair[0].value / pair[1].value)
     details = {"refusals": {openvino.NAME: refusal}} if refusal else {}
-    return Result("peer", model.title, title, "tokens/s", ours, best, details, slower=others)
+    slower = [peer for _, peer in others]
+    return Result("peer", model.title, title, "tokens/s", *closest, details, slower=slower)
 
 
 def against_peers(title: str, load: Workload, servers: Servers, effort: Effort) -> Result:
+    """One peer at a time, since OpenVINO takes up to four times a file's size in memory."""
     title, load = sized(title, load, effort)
-    sides: list[TimedSide] = [servers.baton, _llama(load, servers)]
-    if isinstance(second := servers.openvino, openvino.Refusal):
-        refusal = second.reason
-    else:
-        sides, refusal = [*sides, second], ""
-    ours, *peers = _speeds(load, sides, effort)
-    return against_best(servers.model, title, ours, peers, refusal)
+    half, refusal = replace(effort, seconds=effort.seconds / 2), ""
+    pairs = [_speeds(load, [servers.baton, _llama(load, servers)], half)]
+    servers.keep_only("loaded")
+    with ExitStack() as stack:
+        second = openvino.open_model(servers.peer, servers.model, stack)
+        if isinstance(second, openvino.Refusal):
+            refusal = second.reason
+        else:
+            second.time(WARM_UP)
+            pairs.append(_speeds(load, [servers.baton, second], half))
+    return against_best(servers.model, title, pairs, refusal)
 
 
 def read_bandwidth() -> float:
