@@ -80,7 +80,7 @@ def test_a_case_from_another_machine_is_named():
 
 def test_cases_are_chosen_by_model_name_or_pattern():
     chosen = select(
-        all_cases(), ["360m-bf16", "granite-int8/pre*"], ["memory", "clients", "chat-*", "auto-*"]
+        all_cases(), ["360m-bf16", "granite-int8/pre*"], ["memory", "clients", "chat-*", "auto-*", "kv-*"]
     )
     assert [case.key for case in chosen] == ["360m-bf16/decode", "360m-bf16/prefill", "granite-int8/prefill"]
     with pytest.raises(SetupError, match="no case matches 'decod'"):
