@@ -53,7 +53,8 @@ async def test_a_sampler_drafts_with_a_copy_and_when_started_again_with_a_new_si
 @pytest.mark.parametrize("fault", ["cannot be spared", "not finite"])
 async def test_a_draft_model_that_cannot_be_had_is_given_up(model, hub, monkeypatch, fault):
     if fault == "cannot be spared":
-        monkeypatch.setattr(choice, "AUTO_PAGES", 2**34)
+        monkeypatch.setattr(choice, "LEAST_AUTO_PAGES", 2**34)
+        monkeypatch.setattr(choice, "MOST_AUTO_PAGES", 2**34)
     else:
         weights = cached(hub, "owner/small", **SMALL) / "model.safetensors"
         weights.write_bytes(weights.read_bytes()[:-64] + b"\xff" * 64)

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import structlog
 
-from baton.backends.footprint import page_bytes
+from baton.backends.footprint import activation_bytes, page_bytes
 from baton.backends.interface import Runtime
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.quants import matrix_bytes
 from baton.model.spec import PAGE_TOKENS, WeightBytes
 from baton.sampler.drafting.compatibility import check_draft, has_same_tokens
+from baton.sampler.drafting.draft_model import CATCH_UP_ROWS
 from baton.sampler.drafting.draft_slots import draft_state_bytes
 from baton.sampler.drafting.payoff import TokenCost, copy_acceptance, sibling_acceptance, speedup
 from baton.sampler.drafting.precision import draft_precision, draft_precisions, head_precision
@@ -29,7 +30,9 @@ SMALLEST_SIBLING = 30e6  # bytes of files; smaller ones are toys, or have random
 LEAST_SPEEDUP = 1.15
 COPY_HANDICAP = 1.1  # a copy takes more memory than a sibling, and longer over a prompt
 MOST_OPENED, MOST_COMPARED = 12, 4  # other models: a GGUF header is slow to read, and a tokenizer slower
-AUTO_PAGES = 16384 // PAGE_TOKENS  # of KV cache, for a draft model that nobody asked for
+# The KV cache of one that nobody asked for is as large as its weights or these bytes, within these pages.
+AUTO_CACHE_BYTES = 512 << 20
+LEAST_AUTO_PAGES, MOST_AUTO_PAGES = 2048 // PAGE_TOKENS, 16384 // PAGE_TOKENS
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,21 @@ class DraftChoice:
         torch = self.runtime.backend == "torch"
         return sum(page_bytes(self.source.spec, torch=torch, kv_quant=self.runtime.kv_quant))
 
+    @cached_property
+    def _auto_pages(self) -> int:
+        fitting = max(AUTO_CACHE_BYTES, _held(self.source, self.runtime).total) // max(1, self._page)
+        return min(MOST_AUTO_PAGES, max(LEAST_AUTO_PAGES, fitting))
+
     @property
     def bytes(self) -> int:
         """All that does not grow with the target's KV cache."""
-        weights = _held(self.source, self.runtime).total
-        return weights + draft_state_bytes(self.source.spec) + self.optional * AUTO_PAGES * self._page
+        spec = self.source.spec
+        held = _held(self.source, self.runtime).total + draft_state_bytes(spec)
+        if not self.optional:
+            return held
+        context = min(spec.context, self._auto_pages * PAGE_TOKENS)
+        running = activation_bytes(spec, CATCH_UP_ROWS, context, torch=False, gpu=False)
+        return held + running + self._auto_pages * self._page
 
     @property
     def page_bytes(self) -> int:
@@ -58,7 +71,7 @@ class DraftChoice:
         return 0 if self.optional else self._page
 
     def pages(self, target_pages: int) -> int:
-        return min(target_pages, AUTO_PAGES) if self.optional else target_pages
+        return min(target_pages, self._auto_pages) if self.optional else target_pages
 
 
 class _Candidate(NamedTuple):
@@ -128,6 +141,7 @@ def _siblings(
         (len(words ^ family_words(each.name)), each.size, each)
         for each in local_models(target.name, target.spec.vocab)
         if SMALLEST_SIBLING <= each.size < 1.5 * cost.weights  # at 2 bytes a weight, less than 3/4 as many
+        and each.name.isprintable()  # it goes into leases and logs
     ]
     for differing, _, model in sorted(found)[:MOST_OPENED]:
         try:

@@ -159,9 +159,7 @@ class DraftModel:
         cache = DraftCacheState(sequence, vocab, self._pages, slots)
         return DraftState(sequence, vocab, cache, self._records[sequence.sampling.temperature > 0])
 
-    def grow(
-        self, drafts: list[GrowingDraft], min_acceptance: float, token_rate: float, *, may_catch_up: bool
-    ) -> None:
+    def grow(self, drafts: list[GrowingDraft], min_acceptance: float, token_rate: float) -> None:
         """Fill the drafts with tokens that reach `min_acceptance`. A second costs `token_rate` tokens."""
         step_seconds = len(drafts) / token_rate if token_rate else math.inf
         for draft in drafts:
@@ -170,7 +168,7 @@ class DraftModel:
             if self._spec.recurrent:  # the last token needs no row
                 draft.limit = min(draft.limit, MAX_TENTATIVE_ROWS + 1)
         drafts = [draft for draft in drafts if draft.limit > 0 and draft.next_acceptance > min_acceptance]
-        if not drafts or not (self._cost or may_catch_up):
+        if not drafts:
             return
         # Timed at first use: the cache is still empty, and the stages no longer compete for cores to load.
         self._cost = self._cost or RoundCost(self._time(1), self._time(min(PAGE_TOKENS, self._spec.context)))
@@ -185,7 +183,7 @@ class DraftModel:
             return
         self._slots.begin_round()
         drafts = [draft for draft in drafts if draft.state.cache.claim()]
-        drafts = self._affordable(cost, drafts, min_acceptance, token_rate, may_catch_up)
+        drafts = self._affordable(cost, drafts, min_acceptance, token_rate)
         if not pays(drafts, token_rate):
             return
         self._pages.hold([page for draft in drafts for page in draft.pages])
@@ -204,12 +202,7 @@ class DraftModel:
                 return
 
     def _affordable(
-        self,
-        cost: RoundCost,
-        drafts: list[GrowingDraft],
-        min_acceptance: float,
-        token_rate: float,
-        may_catch_up: bool,
+        self, cost: RoundCost, drafts: list[GrowingDraft], min_acceptance: float, token_rate: float
     ) -> list[GrowingDraft]:
         """Those that will repay the rows that they lack, least behind first, while there are pages."""
         for draft in drafts:
@@ -218,10 +211,9 @@ class DraftModel:
         kept, pages = [], set[int]()
         for draft in sorted(drafts, key=lambda draft: draft.state.cache.behind):
             cache = draft.state.cache
-            if cache.behind > 1:  # a draft that was accepted whole leaves one
-                repays = draft.prospect(price) > token_rate * cost.per_row * cache.own_behind
-                if not repays or not (may_catch_up or cache.behind <= PAGE_TOKENS):
-                    continue
+            is_behind = cache.behind > 1  # a draft that was accepted whole leaves one
+            if is_behind and draft.prospect(price) <= token_rate * cost.per_row * cache.own_behind:
+                continue
             if len(more := pages.union(draft.pages)) <= self._pages.size:
                 kept.append(draft)
                 pages = more

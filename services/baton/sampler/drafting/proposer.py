@@ -29,13 +29,11 @@ class DraftProposer:
         min_acceptance: float,
         token_rate: float,
         *,
-        has_first_token: bool = False,
-        has_prefill: bool = False,
+        has_prompt: bool = False,
     ) -> dict[int, Draft]:
         """Drafts by slot, for sequences that have just had a token from these chunks.
 
-        No first token waits for the model: it rests in a step that has one, and does not catch up in a step
-        that has a part of a prompt.
+        The model rests in a step that has any part of a prompt, or it would delay a first token.
         """
         drafts: dict[int, Draft] = {}
         growing: dict[int, GrowingDraft] = {}
@@ -52,14 +50,14 @@ class DraftProposer:
                 choices = guide.forced(most, min_acceptance), guide.trim(draft)
                 draft = max(choices, key=lambda each: each.net_gain(min_acceptance))
             drafts[slot] = draft
-            if self._model and not has_first_token:
+            if self._model and not has_prompt:
                 if slot not in self._states:
                     self._states[slot] = self._model.new_state(sequence)
                 self._states[slot].learn()
                 if not draft.acceptance or draft.acceptance[0] < CONFIDENT:
                     growing[slot] = GrowingDraft(self._states[slot], chunk.pages, most)
         if self._model and growing:
-            self._model.grow(list(growing.values()), min_acceptance, token_rate, may_catch_up=not has_prefill)
+            self._model.grow(list(growing.values()), min_acceptance, token_rate)
             for slot, grown in growing.items():
                 guide = grown.state.sequence.guide
                 draft = guide.trim(grown.frozen()) if guide else grown.frozen()

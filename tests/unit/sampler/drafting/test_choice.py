@@ -2,12 +2,14 @@
 
 import json
 import os
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
 from baton import kernels
+from baton.backends.footprint import page_bytes
 from baton.backends.interface import Runtime
 from baton.model.checkpoint.hub import HubRepository
 from baton.model.checkpoint.reader import open_checkpoint
@@ -61,6 +63,21 @@ def test_a_folder_or_a_gguf_file_beside_the_model_is_found(tmp_path):
     file.unlink()
     folder = tiny_checkpoint(tmp_path / "small", **SMALL)
     assert choose(model).name == str(folder)
+
+
+def test_a_folder_whose_name_is_not_text_is_passed_over(tmp_path):
+    model = tiny_checkpoint(tmp_path / "large", **LARGE)
+    tiny_checkpoint(tmp_path / "small", **SMALL).rename(tmp_path / os.fsdecode(b"petit-mod\xe8le"))
+    assert choose(model).name == str(model)
+
+
+@pytest.mark.parametrize(("pages", "kept"), [(1, 128), (500, 500), (5000, 1024)])
+def test_its_kv_cache_is_bounded_in_bytes_and_counted(target, monkeypatch, pages, kept):
+    page = sum(page_bytes(open_checkpoint(target).spec))
+    monkeypatch.setattr(choice, "AUTO_CACHE_BYTES", pages * page)
+    chosen = choose(target)
+    assert (chosen.pages(10**6), chosen.pages(7)) == (kept, 7)
+    assert chosen.bytes > replace(chosen, optional=False).bytes + kept * page
 
 
 @pytest.mark.parametrize("whole", [True, False])

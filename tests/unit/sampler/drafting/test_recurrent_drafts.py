@@ -156,14 +156,15 @@ def test_every_row_equals_a_cold_runs_after_any_history(model, pages, monkeypatc
     assert rig.checked > 500 and rig.sources > 10
 
 
-def test_no_sequence_catches_up_beside_anothers_prompt(model):
+def test_the_model_rests_beside_anothers_prompt(model):
     rig = Rig(model)
     level, behind = rig.first_draft(text(20))[0], rig.admit(text(40, 1))
     for each in (level, behind):
         rig.extend(each, [5])
-    assert rig.propose([level, behind], most=1, has_first_token=True) == 0
-    assert rig.propose([level, behind], most=1, has_prefill=True) == 1
-    assert level.draft and not behind.draft
+    assert rig.propose([level, behind], most=1, has_prompt=True) == 0
+    assert not level.draft and not behind.draft
+    assert rig.propose([level, behind], most=1) > 0
+    assert level.draft
 
 
 def test_a_draft_ends_where_its_rows_could_not_be_taken_back(model):
