@@ -14,12 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import uvloop
+from huggingface_hub import scan_cache_dir
 
 from baton.cli.bench.load import TargetServer, Workload, run_load
 from baton.cli.bench.summary import RunSummary, summarise
 from baton.cli.serve.private_redis import find_redis
 from baton.host.hardware import count_cores, usable_cores
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.errors import SetupError
+from baton.sampler.drafting.choice import find_tensors
 from ops.bench.suite.cases import growth
 from ops.bench.suite.models import Model
 from ops.bench.suite.peer import Peer
@@ -132,9 +135,18 @@ class Servers(ExitStack):
 
     @cached_property
     def default(self) -> Side:
-        """Baton with no flags."""
-        argv = [*BATON, "serve", self.model.served, *self._baton_flags]
-        return self.launched(Launch("Baton", shlex.join(self._baton_flags), argv, self.environment()))
+        """Baton with no flags, on a machine that also has the suite's smallest model."""
+        find_tensors(open_checkpoint(DRAFT.checkpoint))
+        return self._without_flags({})
+
+    @cached_property
+    def default_alone(self) -> Side:
+        """The same, with no other model in the hub's cache."""
+        find_tensors(open_checkpoint(self.model.served))
+        (own,) = (each.repo_path for each in scan_cache_dir().repos if each.repo_id == self.model.served)
+        hub = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        (hub / own.name).symlink_to(own)
+        return self._without_flags({"HF_HUB_CACHE": str(hub)})
 
     @cached_property
     def peer_default(self) -> Side:
@@ -252,6 +264,13 @@ class Servers(ExitStack):
         named = [word for pair in zip(("-m", "-md"), map(str, files), strict=False) for word in pair]
         argv = [str(self.peer.program("llama-server")), "--host", "127.0.0.1", *named, *flags]
         return Launch("llama.cpp", f"{self.model.peer_format} {shlex.join(flags)}".rstrip(), argv, {})
+
+    def _without_flags(self, variables: dict[str, str]) -> Side:
+        _redis()
+        argv = [*BATON, "serve", self.model.served, *self._baton_flags]
+        return self.launched(
+            Launch("Baton", shlex.join(self._baton_flags), argv, self.environment() | variables)
+        )
 
     def _serve(self, name: str, own: list[str], speculate: bool = False) -> Side:
         return self.launched(self.baton_launch(name, own, speculate))

@@ -28,6 +28,7 @@ from ops.bench.suite.streams import Stream, ask_together, fresh_salt, random_pro
 PEER_TOKENS = 16  # llama.cpp does not speculate unless asked, so its every token takes the same time
 # Some tokens follow the first, or a server could tell that it has nothing to draft.
 LONG_PROMPT, SHORTER_PROMPT = Workload(1, 1024, 4), Workload(1, 256, 4)
+WITH_SIBLING = ("360m", "1.7b")  # SmolLM2-135M can draft for these
 NO_REASONING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -36,9 +37,9 @@ def _draft(side: Side) -> str:
     return f"draft: {(pipeline['draft'] or 'none').rpartition('/')[2]}"
 
 
-def open_chat(temperature: float, servers: Servers, effort: Effort) -> Result:
-    servers.keep_only("default", "peer_default")
-    ours = Arm("Baton", servers.default, {"max_tokens": OPEN_TOKENS})
+def open_chat(temperature: float, servers: Servers, effort: Effort, *, alone: bool = False) -> Result:
+    servers.keep_only("default_alone" if alone else "default", "peer_default")
+    ours = Arm("Baton", servers.default_alone if alone else servers.default, {"max_tokens": OPEN_TOKENS})
     peer = Arm("llama.cpp", servers.peer_default, {"max_tokens": PEER_TOKENS})
 
     def one_round() -> None:
@@ -55,6 +56,7 @@ def open_chat(temperature: float, servers: Servers, effort: Effort) -> Result:
     repeat(one_round, effort)
     details = {"note": f"{_draft(ours.side)}; {acceptance([(before, settled_draft_counts(ours.side))])}"}
     title = f"Open chat at temperature {temperature}" if temperature else "Open chat, greedy"
+    title += ", with no other model on the machine" * alone
     return Result("chat", servers.model.title, title, "tokens/s", ours.series, peer.series, details)
 
 
@@ -104,7 +106,12 @@ def crowd(servers: Servers, effort: Effort) -> Result:
 
 def cases(model: Model) -> list[Case]:
     """Of a bf16 model, which is what Baton serves unless asked to round."""
+    alone = [
+        Case(model, "chat-alone-greedy", partial(open_chat, 0, alone=True)),
+        Case(model, "chat-alone-warm", partial(open_chat, WARM, alone=True)),
+    ]
     return [
+        *(alone if model.size in WITH_SIBLING else []),
         Case(model, "chat-greedy", partial(open_chat, 0)),
         Case(model, "chat-warm", partial(open_chat, WARM)),
         Case(model, "auto-first-token", first_token, needs_peer=False),

@@ -19,6 +19,8 @@ from ops.bench.suite.models import Model
 from ops.bench.suite.peer import Peer
 
 NAME, RELEASE = "OpenVINO GenAI", "2026.4.1"
+# How its errors begin for a type or an architecture that it lacks, and for Granite's keys.
+REFUSALS = ("Unsupported", "unordered_map::at")
 # All that it needs but openvino-telemetry, which would report each import over the network.
 PACKAGES = (
     f"openvino=={RELEASE}",
@@ -108,5 +110,7 @@ def _open_file(peer: Peer, model: Model, stack: ExitStack) -> OpenVinoSide | Ref
         side = OpenVinoSide(process, log, model)
         if (reason := side.read().get("refused")) is None:
             return side
+        if not reason.startswith(REFUSALS):
+            raise SetupError(f"{NAME} failed on {path.name}: {reason}")
         refused.write_text(reason)
     return Refusal(refused.read_text())
