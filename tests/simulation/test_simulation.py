@@ -11,7 +11,8 @@ from baton.batcher.scheduling.running import RunningSet
 from baton.batcher.scheduling.scheduler import Scheduler
 from baton.batcher.scheduling.sequence import ScheduledSequence
 from baton.model.spec import PAGE_TOKENS
-from tests.support.world import POISON, World, expected
+from tests.support.fake_model import POISON, expected
+from tests.support.world import World
 
 SEEDS = 2000
 
