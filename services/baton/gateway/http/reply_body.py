@@ -15,7 +15,7 @@ from baton.gateway.http.error_log import report
 from baton.gateway.http.request_body import KEY
 
 STALL_SECONDS = 30.0  # of a reader that takes nothing
-WRITE_BYTES = 2**15  # half of what a transport takes before it makes a writer wait
+WRITE_BYTES = 2**15
 COUNTED_BYTES = 2**18  # a larger write counts against its key's memory until the reader has taken it
 
 QUEUE = web.AppKey("queue", AdmissionQueue)
@@ -87,9 +87,6 @@ def _kept(request: web.Request, size: int) -> Iterator[None]:
 
 async def _write(request: web.Request, response: web.StreamResponse, data: bytes, *, last: bool) -> None:
     for start in range(0, len(data), WRITE_BYTES):
-        if request.transport and not request.transport.get_write_buffer_size():
-            await response.write(data[start : start + WRITE_BYTES])  # it cannot wait, so it needs no timer
-            continue
         async with unless_stalled(request):
             await response.write(data[start : start + WRITE_BYTES])
     if last:

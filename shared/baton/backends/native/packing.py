@@ -9,7 +9,7 @@ import numpy as np
 import structlog
 
 from baton.backends.native.fused import FusedMatrix, fuse, panel_runs, stored_format
-from baton.backends.native.store import Build, Bytes, PackedStore, in_memory
+from baton.backends.native.store import Build, Bytes, Cut, PackedStore, in_memory, uncut
 from baton.kernels import _native
 from baton.model.blocks import RmsNorm
 from baton.model.checkpoint.base import Checkpoint
@@ -88,10 +88,10 @@ class Packer:
             if isinstance(stored, GgmlTensor) and not _is_plain(stored_format(stored)):
                 format = stored_format(stored)
                 runs = [FusedMatrix([Linear(rows)], format, False) for rows in panel_runs(stored)]
-                values = self._fetch(file, sum(each.size for each in runs), self._build(runs), lazy=True)
+                (values,) = self._fetch(file, sum(each.size for each in runs), self._build(runs), lazy=True)
             else:
                 size = vocab * width * (4 if stored.dtype == "f32" else 2)
-                values = self._fetch(file, size, pieces, lazy=True)
+                (values,) = self._fetch(file, size, pieces, lazy=True)
             self._tables[name] = _native.Embedding(values, format, vocab, width, gain)
         return self._tables[name]
 
@@ -104,26 +104,35 @@ class Packer:
                 room = room[len(pieces[-1]) :]
             _native.release(room)
             return iter(pieces)
+        build = self._build(sections)
         if not any(each.varies for each in sections):
-            packed = self._fetch(name, most, self._build(sections), lazy=lazy)
+            (packed,) = self._fetch(name, most, build, lazy=lazy)
             return iter(np.split(packed, list(accumulate(each.size for each in sections))))
         tail = _SIZE.itemsize * len(sections)
-        build = self._build(sections)
-        packed = self._fetch(name, most + tail, lambda: _with_sizes(build()), lazy=lazy, variant="coded-bf16")
-        return iter(np.split(packed, np.cumsum(packed[-tail:].view(_SIZE))))
+
+        def cut(packed: Bytes) -> list[Bytes]:
+            return np.split(packed, np.cumsum(packed[-tail:].view(_SIZE)))
+
+        return iter(
+            self._fetch(
+                name, most + tail, lambda: _with_sizes(build()), lazy=lazy, variant="coded-bf16", cut=cut
+            )
+        )
 
     def _build(self, sections: Sequence[FusedMatrix]) -> Build:
         return lambda: (each.pack(self._engine, np.empty(each.size, np.uint8)) for each in sections)
 
-    def _fetch(self, name: str, size: int, build: Build, *, lazy: bool, variant: str = "") -> Bytes:
+    def _fetch(
+        self, name: str, size: int, build: Build, *, lazy: bool, variant: str = "", cut: Cut = uncut
+    ) -> list[Bytes]:
         def reported() -> Iterator[Bytes]:
             for piece in build():
                 yield piece
                 self._report(name, len(piece))
 
         if not self._store:
-            return in_memory(size, reported())
-        return self._store.fetch(name, size, reported, lazy=lazy, variant=variant)
+            return cut(in_memory(size, reported()))
+        return self._store.fetch(name, size, reported, lazy=lazy, variant=variant, cut=cut)
 
     def _report(self, part: str, size: int) -> None:
         self._packed_bytes += size

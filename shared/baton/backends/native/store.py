@@ -28,6 +28,7 @@ _SEAL_BYTES = len(_HEADING) + 16
 
 Bytes = NDArray[np.uint8]
 Build = Callable[[], Iterable[Bytes]]  # gives a part piece by piece, so that it need never fit in memory
+Cut = Callable[[Bytes], list[Bytes]]  # into views
 
 
 def in_memory(most: int, pieces: Iterable[Bytes]) -> Bytes:
@@ -38,6 +39,10 @@ def in_memory(most: int, pieces: Iterable[Bytes]) -> Bytes:
     return whole[:end]
 
 
+def uncut(part: Bytes) -> list[Bytes]:
+    return [part]
+
+
 class PackedStore:
     """One checkpoint's packed parts. A part's name says all else that decides its bytes."""
 
@@ -46,26 +51,28 @@ class PackedStore:
         self._folder = cache_folder("packed") / checkpoint[:32]
         self._warned = False
 
-    def fetch(self, name: str, most: int, build: Build, *, lazy: bool = False, variant: str = "") -> Bytes:
-        """The part, mapped from its file. If there is none, one process builds it while others wait.
+    def fetch(
+        self, name: str, most: int, build: Build, *, lazy: bool = False, variant: str = "", cut: Cut = uncut
+    ) -> list[Bytes]:
+        """The part, mapped from its file and cut. If there is none, one process builds it while others wait.
 
         A `lazy` part is read whole only when its file has changed, and otherwise just where it is used.
         A `variant` names a layout other than the usual one, so that a file in any other is rebuilt.
         """
         identity = f"{self._checkpoint} {name} {ARITHMETIC_VERSION} {variant}".rstrip().encode()
-        if (packed := self._open(name, identity, self._checked(name), lazy)) is not None:
+        if (packed := self._open(name, identity, self._checked(name), lazy, cut)) is not None:
             return packed
         with locked(self._folder / name):
-            if (packed := self._open(name, identity, self._checked(name), lazy)) is not None:
+            if (packed := self._open(name, identity, self._checked(name), lazy, cut)) is not None:
                 return packed
             if os.path.exists(self._folder / name):
-                packed = self._open(name, identity, seal := _seal(identity, build()), lazy)
+                packed = self._open(name, identity, seal := _seal(identity, build()), lazy, cut)
             if packed is None:
                 digest = xxhash.xxh3_128(identity)
                 self._write(name, _sealed(build(), digest))
-                packed = self._open(name, identity, seal := _HEADING + digest.digest(), lazy)
+                packed = self._open(name, identity, seal := _HEADING + digest.digest(), lazy, cut)
             if packed is None:
-                return in_memory(most, build())
+                return cut(in_memory(most, build()))
             self._write(f"{name}.checked", [seal])
             return packed
 
@@ -75,7 +82,7 @@ class PackedStore:
         except OSError:
             return b""
 
-    def _open(self, name: str, identity: bytes, seal: bytes, lazy: bool) -> Bytes | None:
+    def _open(self, name: str, identity: bytes, seal: bytes, lazy: bool, cut: Cut) -> list[Bytes] | None:
         try:
             with (self._folder / name).open("rb") as file:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -91,12 +98,13 @@ class PackedStore:
         def measure() -> dict[str, str]:
             return {"seal": _seal(identity, [packed]).hex()}
 
+        key = f"{self._folder / name}:{tuple(stamp or ())}:{identity.decode()}"
+        if (remembered("digests", key, measure) if stamp else measure())["seal"] != seal.hex():
+            return None
+        pieces = cut(packed)
         if stamp:
-            found = remembered(
-                "digests", f"{self._folder / name}:{tuple(stamp)}:{identity.decode()}", measure
-            )
             mapped.madvise(mmap.MADV_DONTNEED)
-        return packed if (found if stamp else measure())["seal"] == seal.hex() else None
+        return pieces
 
     def _write(self, name: str, pieces: Iterable[bytes | memoryview]) -> None:
         try:

@@ -22,7 +22,7 @@ PART = np.random.default_rng(0).integers(256, size=5000, dtype=np.uint8)
 def fetch(checkpoint="abc", name="part", lazy=False):
     """Whether the part had to be built."""
     built = []
-    fetched = PackedStore(checkpoint).fetch(
+    (fetched,) = PackedStore(checkpoint).fetch(
         name, len(PART), lambda: built.append(1) or np.split(PART, [7]), lazy=lazy
     )
     assert np.array_equal(fetched, PART)

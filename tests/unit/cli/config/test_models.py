@@ -296,10 +296,11 @@ def test_replicas_leave_room_for_the_state_slots_of_their_draft_models(tmp_path,
 def test_replicas_give_up_the_draft_models_that_would_cost_them_context(tmp_path, monkeypatch):
     model, seen = str(tiny_checkpoint(tmp_path / "model", **LARGE)), []
     monkeypatch.setattr(memory_shares, "activation_bytes", lambda *_, **__: 0)
+    monkeypatch.setattr(choice, "activation_bytes", lambda *_, **__: 0)
     monkeypatch.setattr(memory_shares, "PROCESS_BYTES", {"native": 0, "torch": 0})
     spec = open_checkpoint(model).spec
     own = spec.weight_bytes().total + spec.context // 16 * sum(page_bytes(spec))
-    cache = choice.AUTO_PAGES * sum(page_bytes(spec))
+    cache = choice.MOST_AUTO_PAGES * sum(page_bytes(spec))
     for drafts in range(3):
         free = 2 * own + drafts * (cache + spec.weight_bytes("int4").total) + 1000
         monkeypatch.setattr(memory_shares, "free_memory", lambda device, free=free: free)
