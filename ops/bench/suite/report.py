@@ -128,7 +128,7 @@ def plot_ratios(results: Sequence[Result], meaning: str, path: Path) -> None:
     axes.margins(x=0.2, y=0.01)
     axes.invert_yaxis()
     axes.axvline(1, color="black", linestyle=":")
-    axes.set_xlabel(f"{meaning} (dotted line: equal)")
+    axes.set_xlabel(f"{meaning}\n(dotted line: equal)")
     figure.suptitle(_cpus(results))
     figure.savefig(path)
 
