@@ -170,4 +170,5 @@ def test_experts_take_memory_only_once_they_are_used(tmp_path, monkeypatch):
     stages[0].reserve(1)
     assert resident() == 0
     forward(stages, [Span(0, 1, [0], 1)], [5])
-    assert mapped / 32 <= resident() < mapped / 4
+    (file,) = tmp_path.glob("cache/packed/*/layer-0.none")  # in which bf16 is packed smaller
+    assert file.stat().st_size / 32 <= resident() < mapped / 4
