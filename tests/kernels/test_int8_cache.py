@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from baton.backends.interface import Span
 from baton.kernels import kernel_sets
 from baton.model.errors import ModelError
-from tests.support.direct import forward, load
+from tests.support.direct import forward, load, with_wrong_guesses
 from tests.support.tiny import tiny_checkpoint
 
 LENGTH, PAGES = 300, range(19)
@@ -110,14 +110,9 @@ def test_rejected_guesses_and_a_pages_earlier_users_leave_no_trace(tmp_path):
     folder = tiny_checkpoint(tmp_path, tokenizer=False)
     expected, stages = prefill(reserved(folder)), reserved(folder, threads=2)
     prefill(stages, TEXT[::-1])
-    rng, done = random.Random(1), 0
+    rng = random.Random(1)
     pages = rng.sample(PAGES, len(PAGES))
-    while done < LENGTH:
-        right = TEXT[done : done + rng.randint(1, 6)]
-        tokens = (right + rng.choices(range(320), k=rng.randint(0, 20)))[: LENGTH - done]
-        rows = forward(stages, [Span(done, len(tokens), pages, len(tokens))], tokens)
-        assert rows[: len(right)].tobytes() == expected[done : done + len(right)].tobytes(), done
-        done += len(right)
+    assert with_wrong_guesses(stages, TEXT, pages, rng).tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(

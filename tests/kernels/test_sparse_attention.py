@@ -10,7 +10,7 @@ from baton.backends.native.layers import NativeLayers
 from baton.kernels import kernel_sets
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.spec import PAGE_TOKENS
-from tests.support.direct import forward, load
+from tests.support.direct import forward, load, with_wrong_guesses
 from tests.support.tiny import tiny_checkpoint
 
 LENGTH, BUDGET = 640, 288  # a budget of two segments
@@ -61,13 +61,7 @@ def test_rows_within_the_budget_are_dense_and_no_later_row_is(model, expected):
 
 
 def test_rejected_guesses_leave_no_trace(model, expected):
-    stages, rng, done = reserved(model), random.Random(1), 0
-    while done < LENGTH:
-        right = TEXT[done : done + rng.randint(1, 6)]
-        tokens = (right + rng.choices(range(320), k=rng.randint(0, 20)))[: LENGTH - done]
-        rows = forward(stages, [Span(done, len(tokens), PAGES, len(tokens))], tokens)
-        assert rows[: len(right)].tobytes() == expected[done : done + len(right)].tobytes(), done
-        done += len(right)
+    assert with_wrong_guesses(reserved(model), TEXT, PAGES, random.Random(1)).tobytes() == expected.tobytes()
 
 
 def test_recycled_pages_leave_no_trace(model, expected):

@@ -23,6 +23,17 @@ def forward(stages, spans, tokens):
     return rows
 
 
+def with_wrong_guesses(stages, text, pages, rng):
+    """The residual of `text`, from steps that each end in random tokens, which the next overwrites."""
+    kept, done = [], 0
+    while done < len(text):
+        right = text[done : done + rng.randint(1, 6)]
+        tokens = (right + rng.choices(range(320), k=rng.randint(0, 20)))[: len(text) - done]
+        kept.append(forward(stages, [Span(done, len(tokens), pages, len(tokens))], tokens)[: len(right)])
+        done += len(right)
+    return np.concatenate(kept)
+
+
 def generate(layers, head, prompt, sampling, chunk=None, guide=None):
     """The scored prompt tokens, if asked for, then the generated ones, a stop token included.
 

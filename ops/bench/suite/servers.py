@@ -22,7 +22,6 @@ from baton.cli.serve.private_redis import find_redis
 from baton.host.hardware import count_cores, usable_cores
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.errors import SetupError
-from baton.sampler.drafting.choice import find_tensors
 from ops.bench.suite.cases import growth
 from ops.bench.suite.models import Model
 from ops.bench.suite.peer import Peer
@@ -136,13 +135,13 @@ class Servers(ExitStack):
     @cached_property
     def default(self) -> Side:
         """Baton with no flags, on a machine that also has the suite's smallest model."""
-        find_tensors(open_checkpoint(DRAFT.checkpoint))
+        open_checkpoint(DRAFT.checkpoint).find_tensors()
         return self._without_flags({})
 
     @cached_property
     def default_alone(self) -> Side:
         """The same, with no other model in the hub's cache."""
-        find_tensors(open_checkpoint(self.model.served))
+        open_checkpoint(self.model.served).find_tensors()
         (own,) = (each.repo_path for each in scan_cache_dir().repos if each.repo_id == self.model.served)
         hub = Path(self.enter_context(tempfile.TemporaryDirectory()))
         (hub / own.name).symlink_to(own)

@@ -22,7 +22,6 @@ from baton.gateway.options import OtherModel
 from baton.host.hardware import usable_cores
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
-from baton.sampler.drafting.choice import find_tensors
 from baton.sampler.drafting.compatibility import check_draft
 from baton.sampler.options import DRAFT_WORDS
 from baton.worker.runtime import runtime_of
@@ -74,7 +73,7 @@ def _decide_for_model(settings: ServeSettings) -> dict[str, Any]:
 
     if settings.draft not in DRAFT_WORDS:
         check_draft(settings.model, settings.draft, settings.revision)
-        find_tensors(open_checkpoint(settings.draft))
+        open_checkpoint(settings.draft).find_tensors()
 
     threads = settings.threads or max(1, usable_cores() // replicas)
     return {"stages": stages, "backend": backend, "threads": threads}

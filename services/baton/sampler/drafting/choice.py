@@ -165,7 +165,7 @@ def _is_usable(choice: DraftChoice, target: Checkpoint) -> bool:
     try:
         if not has_same_tokens(target, choice.source):
             return False
-        find_tensors(choice.source)
+        choice.source.find_tensors()
     except Exception as error:  # whatever is wrong with a file that nobody named
         _pass_over(choice.name, error)
         return False
@@ -174,12 +174,3 @@ def _is_usable(choice: DraftChoice, target: Checkpoint) -> bool:
 
 def _pass_over(name: str, error: Exception) -> None:
     structlog.get_logger().debug("a model cannot draft", model=name, reason=str(error))
-
-
-def find_tensors(checkpoint: Checkpoint) -> None:
-    """Asking for a tensor downloads its shard and checks its shape, and reads none of its weights."""
-    for index in range(len(checkpoint.spec.layers)):
-        checkpoint.layer(index)
-    checkpoint.embedding()
-    checkpoint.final_norm()
-    checkpoint.head()

@@ -46,6 +46,14 @@ class Checkpoint(ABC):
     def has(self, name: str) -> bool:
         return self.read(name) is not None
 
+    def find_tensors(self) -> None:
+        """Asking for a tensor downloads its shard and checks its shape, and reads none of its weights."""
+        for index in range(len(self.spec.layers)):
+            self.layer(index)
+        self.embedding()
+        self.final_norm()
+        self.head()
+
     @property
     def is_downloaded(self) -> bool:
         """Whether every tensor can be read with no network."""
