@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from baton.batcher.scheduling.limits import SchedulerLimits
+from baton.batcher.scheduling.pace import FOLLOW_UP_GAIN
 from baton.batcher.scheduling.scheduler import Scheduler
 from baton.gateway.mesh.interface import Job, RoutingTerms
 from baton.gateway.mesh.ledger import JobLedger, ReadyPipeline
@@ -110,7 +111,7 @@ def fast_among_32(curve, noise=0.0):
     tokens, times = crowd.run(64 if noise == 0 else 380)
     return (
         tokens["fast"] / (tokens["standard"] / 32),
-        tokens["fast"] / sum(times) * seconds(1),
+        tokens["fast"] / sum(times) * seconds(1) / FOLLOW_UP_GAIN,
         tokens.total() / sum(times) / (32 / seconds(32)),
     )
 

@@ -14,6 +14,7 @@ from baton.roofline.work import StepSize
 OWN_SPEED = 0.8  # of a fast stream, against its speed with no standard ones
 LEAD = 4.0  # its speed over a standard stream's
 TOTAL = 0.6  # the throughput, against that of the standard streams alone
+FOLLOW_UP_GAIN = 1.05  # in speed, which a stream has only while no other tier decodes
 MARGIN = 1.05  # over each aim, for the cost model's errors
 
 
@@ -38,7 +39,7 @@ def paced_rows(
     def slack(rows: int) -> float:
         """How far the fast streams are over their aims, less how near the total is to its own."""
         step = seconds(above, rows)
-        fast = alone / step / (MARGIN * OWN_SPEED)
+        fast = alone / FOLLOW_UP_GAIN / step / (MARGIN * OWN_SPEED)
         if rows:
             fast = min(fast, streams / rows / lead)
         total = (fast_streams + rows) / step / crowd_rate / (MARGIN * TOTAL)
