@@ -41,6 +41,7 @@ class DraftChoice:
     source: Checkpoint
     runtime: Runtime
     reason: str
+    acceptance: float  # the share of its tokens that is expected to be right
     optional: bool  # nobody asked for it, so it gives way wherever it would cost the model anything
 
     @cached_property
@@ -83,14 +84,15 @@ def choose_draft(target: Checkpoint, options: SamplerOptions, runtime: Runtime) 
     """The draft model of a sampler with this `runtime`, or why it has none. One that is named is checked."""
     if options.speculate == "off" or options.draft == "off":
         return f"--{'draft' if options.draft == 'off' else 'speculate'} is off"
+    cost = TokenCost.of(target.spec, target.weight_bytes(runtime.quant).on(native=True))
     if options.draft != "auto":
         source = open_checkpoint(options.draft)
         check_draft(target.name, options.draft, target.commit)
         own = _rounded(runtime, draft_precision(source, options.draft_quant))
-        return DraftChoice(options.draft, source, own, "--draft names it", optional=False)
+        acceptance = _acceptance(target, cost, options.draft, _token_cost(source, own))
+        return DraftChoice(options.draft, source, own, "--draft names it", acceptance, optional=False)
     if runtime.backend != "native":
         return "on torch a small model's pass is not much quicker than a large one's; --draft MODEL names one"
-    cost = TokenCost.of(target.spec, target.weight_bytes(runtime.quant).on(native=True))
     if cost.bytes < SMALLEST_TARGET:
         return f"a token reads only {cost.bytes / 1e6:,.0f} MB of this model"
     candidates = [_copy(target, cost, options, runtime), *_siblings(target, cost, options, runtime)]
@@ -120,6 +122,12 @@ def _token_cost(source: Checkpoint, runtime: Runtime) -> TokenCost:
     return TokenCost.of(source.spec, _held(source, runtime))
 
 
+def _acceptance(target: Checkpoint, cost: TokenCost, name: str, draft: TokenCost) -> float:
+    if name == target.name:
+        return copy_acceptance(draft)
+    return sibling_acceptance(cost, draft, alike=family_words(name) == family_words(target.name))
+
+
 def _reason(what: str, target: TokenCost, draft: TokenCost) -> str:
     return f"{what}, and a token reads {draft.bytes / 1e6:,.0f} MB of it against {target.bytes / 1e6:,.0f} MB"
 
@@ -128,8 +136,8 @@ def _copy(target: Checkpoint, cost: TokenCost, options: SamplerOptions, runtime:
     own = _rounded(runtime, options.draft_quant or "int4")
     copy = _token_cost(target, own)
     reason = _reason("no smaller model on this machine suits better than a rounded copy", cost, copy)
-    worth = speedup(cost, copy, copy_acceptance(copy)) / COPY_HANDICAP
-    return _Candidate(worth, DraftChoice(target.name, target, own, reason, optional=True))
+    choice = DraftChoice(target.name, target, own, reason, copy_acceptance(copy), optional=True)
+    return _Candidate(speedup(cost, copy, choice.acceptance) / COPY_HANDICAP, choice)
 
 
 def _siblings(
@@ -151,14 +159,13 @@ def _siblings(
         except Exception as error:  # whatever is wrong with a file that nobody named
             _pass_over(model.name, error)
             continue
-        worths = {
-            own: speedup(cost, each, sibling_acceptance(cost, each, alike=not differing))
-            for own, each in costs.items()
-        }
+        accepted = {own: sibling_acceptance(cost, each, alike=not differing) for own, each in costs.items()}
+        worths = {own: speedup(cost, each, accepted[own]) for own, each in costs.items()}
         best = max(worths, key=worths.__getitem__)
         if costs[best].weights < cost.weights and is_near(source.spec.vocab, target.spec.vocab):
             reason = _reason("it is on this machine with the same tokenizer", cost, costs[best])
-            yield _Candidate(worths[best], DraftChoice(model.name, source, best, reason, optional=True))
+            choice = DraftChoice(model.name, source, best, reason, accepted[best], optional=True)
+            yield _Candidate(worths[best], choice)
 
 
 def _is_usable(choice: DraftChoice, target: Checkpoint) -> bool:

@@ -27,7 +27,7 @@ from baton.sampler.sequence import SampledSequence
 # A draft token is bucketed by the draft model's own probability of it.
 EDGES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97)
 PRIORS = (0.25, 0.35, 0.45, 0.55, 0.67, 0.78, 0.87, 0.94, 0.98)
-OVERALL_PRIOR = 0.7  # the prior for a token not yet made
+OVERALL_PRIOR = 0.7  # for a token not yet made, of a model whose buckets have those priors
 # For each step without a round, estimates move this far in favour of one: only a round can correct them.
 RECOVERY = 0.01
 
@@ -41,8 +41,20 @@ HORIZON = 96
 class DraftRecord:
     """How often the draft model has been right: for each bucket, and over all."""
 
-    def __init__(self, priors: Sequence[float] = PRIORS, overall: float = OVERALL_PRIOR) -> None:
+    def __init__(self, priors: Sequence[float], overall: float) -> None:
+        self._priors, self.prior = priors, overall
         self.rates, self.overall = AcceptanceRates(priors), AcceptanceRates([overall])
+
+    @classmethod
+    def expecting(cls, acceptance: float) -> "DraftRecord":
+        """Of an untried model. It is never expected to do worse than usual, or it might never be tried."""
+        overall = max(OVERALL_PRIOR, acceptance)
+        return cls([1 - (1 - each) * (1 - overall) / (1 - OVERALL_PRIOR) for each in PRIORS], overall)
+
+    def for_sequence(self) -> "DraftRecord":
+        """A sequence that defeats the model must not keep the next from trying it."""
+        priors = [max(each) for each in zip(self._priors, self.rates.of, strict=True)]
+        return DraftRecord(priors, max(self.prior, self.overall.of[0]))
 
     def learn(self, bucket: int, right: bool) -> None:
         self.rates.learn(bucket, right)
@@ -59,10 +71,7 @@ class DraftState:
         self.cache = cache
         bias = tuple(each for each in sequence.sampling.logit_bias if each[0] < vocab)
         self.sampling = sequence.sampling.model_copy(update={"logprobs": 0, "logit_bias": bias})
-        # A sequence that defeats the model must not keep the next from trying it.
-        self._prior = max(OVERALL_PRIOR, earlier.overall.of[0])
-        priors = [max(each) for each in zip(PRIORS, earlier.rates.of, strict=True)]
-        self.record, self._earlier = DraftRecord(priors, self._prior), earlier
+        self.record, self._earlier = earlier.for_sequence(), earlier
         self.untested: list[tuple[int, int, int]] = []  # the last draft: position, token and bucket
 
     def learn(self) -> None:
@@ -75,9 +84,9 @@ class DraftState:
             self._earlier.learn(bucket, right)
             if not right:
                 break
-        overall = self.record.overall.of
-        if not self.untested and overall[0] < self._prior:
-            overall[0] += (self._prior - overall[0]) * RECOVERY
+        overall, prior = self.record.overall.of, self.record.prior
+        if not self.untested and overall[0] < prior:
+            overall[0] += (prior - overall[0]) * RECOVERY
         self.untested = []
 
 
@@ -147,11 +156,14 @@ class DraftModel:
         pages: int,
         target_vocab: int,
         clock: Callable[[], float],
+        acceptance: float = OVERALL_PRIOR,
     ) -> None:
+        """`acceptance` is the share of its tokens that is expected to be right, until some are tested."""
         self._layers, self._head, self._spec = layers, head, spec
         self._target_vocab, self._clock = target_vocab, clock
         self._pages, self._slots = DraftPagePool(pages), DraftSlotPool()
-        self._records = DraftRecord(), DraftRecord()  # of greedy sequences, and of sampled ones
+        # Of greedy sequences, and of sampled ones.
+        self._records = DraftRecord.expecting(acceptance), DraftRecord.expecting(acceptance)
         self._cost: RoundCost | None = None
 
     def new_state(self, sequence: SampledSequence) -> DraftState:

@@ -68,4 +68,4 @@ class DraftWeights:
             self._loaded = layers, load_head(source, runtime, head_precision(runtime))
         layers, head = self._loaded
         layers.reserve(pages, state_slots=STATE_SLOTS)
-        return DraftModel(layers, head, source.spec, pages, self._vocab, time.perf_counter)
+        return DraftModel(layers, head, source.spec, pages, self._vocab, time.perf_counter, choice.acceptance)

@@ -56,6 +56,12 @@ def test_a_sibling_comes_before_a_copy_and_one_of_the_same_name_before_others(ta
     assert choose(target, draft_quant="q6k").runtime.quant == "q6k"
 
 
+def test_a_copy_is_expected_to_be_right_more_often_than_a_sibling_whether_or_not_it_is_named(target, hub):
+    assert choose(target).acceptance == choose(target, draft=target, draft_quant="int4").acceptance > 0.85
+    cached(hub, "owner/Tiny-60M-Chat", **SMALL)
+    assert 0.5 < choose(target).acceptance < 0.8
+
+
 def test_a_folder_or_a_gguf_file_beside_the_model_is_found(tmp_path):
     model = tiny_checkpoint(tmp_path / "large", **LARGE)
     file = tiny_gguf(tmp_path / "small-Q8_0.gguf", types="Q8_0", **SMALL)

@@ -55,7 +55,9 @@ class Counted:
 
 
 class Pipeline:
-    def __init__(self, model, draft=None, *, draft_quant="none", backend="native", draft_pages=PAGES):
+    def __init__(
+        self, model, draft=None, *, draft_quant="none", backend="native", draft_pages=PAGES, acceptance=0.7
+    ):
         (self.layers,), self.head = direct.load(model, backend=backend)
         self.layers.reserve(PAGES)
         self.draft = Counted(None)
@@ -65,7 +67,7 @@ class Pipeline:
             layers.reserve(draft_pages)
             self.draft = Counted(layers)
             drafter = DraftModel(
-                self.draft, head, open_checkpoint(draft).spec, draft_pages, 320, self.draft.clock
+                self.draft, head, open_checkpoint(draft).spec, draft_pages, 320, self.draft.clock, acceptance
             )
         self.sampler = Sampler(self.head, HIDDEN, CONTEXT, lambda: 0.0, drafter)
 
@@ -180,6 +182,13 @@ def test_a_prompt_is_not_drafted_for_a_short_reply_until_enough_replies_have_sha
     pipeline.run(GREEDY)
     drafted = [sum(pipeline.run(short, LONG, pages=ALL, rate=lambda step: 50).draft_rows) for _ in range(6)]
     assert drafted[0] == 0 and len(LONG) < sum(drafted) < len(LONG) + 100
+
+
+def test_a_dear_draft_model_is_tried_only_if_it_is_expected_to_be_right_often_enough(model):
+    usual, close = (Pipeline(model, model, acceptance=each) for each in (0.7, 0.87))
+    assert usual.run(GREEDY, rate=lambda _: 120).accepted < 5
+    run = close.run(GREEDY, rate=lambda _: 120)
+    assert run.accepted >= 20 and run.tokens == close.plain(GREEDY)
 
 
 def test_a_draft_model_with_few_pages_gives_them_to_the_latest_texts(model):
