@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from baton.batcher.scheduling.limits import SchedulerLimits
-from baton.batcher.scheduling.pace import FOLLOW_UP_GAIN
 from baton.batcher.scheduling.scheduler import Scheduler
 from baton.gateway.mesh.interface import Job, RoutingTerms
 from baton.gateway.mesh.ledger import JobLedger, ReadyPipeline
@@ -34,7 +33,7 @@ class Crowd:
         self.scheduler = Scheduler(SchedulerLimits(**defaults | limits, speculate=acceptance > 0))
         self.seconds, self.acceptance = MACHINES[machine], acceptance
         self.tickets, self.asked, self.slots, self.lengths = count(), {}, {}, {}
-        self.in_flight = []
+        self.in_flight, self.hops = [], 0.0
 
     def ask(self, tier, clients=1, prompt=8, tokens=400):
         for ticket in (next(self.tickets) for _ in range(clients)):
@@ -67,7 +66,8 @@ class Crowd:
                 outcomes.append(SequenceOutcome(slot=chunk.slot, tokens=(1,), finished=finished, **draft))
                 again += [asked] * finished
             times.append(self.seconds(sum(len(chunk.tokens) for chunk in step.chunks)))
-            self.scheduler.apply(StepResult(number=step.number, outcomes=outcomes, busy=times[-1:]))
+            result = StepResult(number=step.number, outcomes=outcomes, busy=times[-1:])
+            self.scheduler.apply(result, times[-1] + self.hops)
             for asked in again:
                 self.ask(*asked)
         return tokens, times
@@ -111,7 +111,7 @@ def fast_among_32(curve, noise=0.0):
     tokens, times = crowd.run(64 if noise == 0 else 380)
     return (
         tokens["fast"] / (tokens["standard"] / 32),
-        tokens["fast"] / sum(times) * seconds(1) / FOLLOW_UP_GAIN,
+        tokens["fast"] / sum(times) * seconds(1),
         tokens.total() / sum(times) / (32 / seconds(32)),
     )
 
@@ -127,6 +127,27 @@ def test_where_no_row_is_free_the_fast_stream_and_the_total_miss_their_aims_alik
     lead, own_speed, total = fast_among_32({1: 10, 512: 521})
     assert lead >= 4
     assert own_speed / 0.8 == pytest.approx(total / 0.6, abs=0.05) and own_speed > 0.65
+
+
+def fast_with_hops(hops):
+    """Its speed against that of follow-ups, which save half of `hops`; and the crowd's rows a step."""
+    crowd = Crowd()
+    crowd.seconds, crowd.hops = lambda rows: 0.012 + 0.0003 * rows + 0.0001 * rows**2, hops
+    crowd.ask("standard", 32)
+    crowd.run(40)
+    crowd.ask("fast")
+    crowd.run(60)
+    tokens, times = crowd.run(200)
+    return (crowd.seconds(1) + hops / 2) / (sum(times) / 200 + hops), tokens["standard"] / 200
+
+
+def test_a_fast_stream_is_paced_against_the_speed_that_follow_ups_would_give_it():
+    assert fast_with_hops(0.002)[0] > 0.8
+
+
+def test_a_crowd_gets_rows_where_slow_links_put_that_speed_out_of_reach():
+    own_speed, rows = fast_with_hops(0.2)
+    assert own_speed < 0.8 and rows > 4
 
 
 def test_a_few_standard_streams_are_not_held_back_where_their_rows_are_free():

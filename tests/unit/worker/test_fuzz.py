@@ -191,7 +191,7 @@ def test_a_wrong_step_raises_value_error_and_leaves_the_workers_sound(tmp_path, 
         layers.reserve(PAGES)
 
     def sample(step):
-        drafter = DraftModel(draft, head, source.spec, PAGES, VOCAB, itertools.count().__next__)
+        drafter = DraftModel(draft, head, source.spec, PAGES, VOCAB, itertools.count().__next__, 0.7)
         sampled = Sampler(head, HIDDEN, CONTEXT, lambda: 0.0, drafter).sample(step)
         assert all(token < VOCAB for each in sampled.outcomes for token in each.tokens)
         return sampled

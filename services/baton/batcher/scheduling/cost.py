@@ -89,6 +89,11 @@ class CostModel:
         return self._hops + correction * self._terms.seconds(*size)
 
     @property
+    def hop_seconds(self) -> float:
+        """The part of a prediction that is spent between the workers."""
+        return self._hops
+
+    @property
     def fewest_rows(self) -> float:
         """In the steps that the last prediction rests on. It is far too long for a much smaller step."""
         return self._knots[0] if self._knots else 0.0

@@ -14,7 +14,6 @@ from baton.roofline.work import StepSize
 OWN_SPEED = 0.8  # of a fast stream, against its speed with no standard ones
 LEAD = 4.0  # its speed over a standard stream's
 TOTAL = 0.6  # the throughput, against that of the standard streams alone
-FOLLOW_UP_GAIN = 1.05  # in speed, which a stream has only while no other tier decodes
 MARGIN = 1.05  # over each aim, for the cost model's errors
 
 
@@ -35,11 +34,13 @@ def paced_rows(
     crowd_rate = most / seconds(StepSize(), most)
     # A crowd that hardly slows a step is hardly held back: the fast streams would gain nothing by it.
     lead = min(MARGIN * LEAD, (seconds(above, most) / alone / MARGIN) ** 2)
+    # With no crowd they would have follow-ups, which save the batcher's work and one of `depth` + 2 hops.
+    idle = max(alone - cost.hop_seconds * 2 / (depth + 3), alone * MARGIN**2 * OWN_SPEED)
 
     def slack(rows: int) -> float:
         """How far the fast streams are over their aims, less how near the total is to its own."""
         step = seconds(above, rows)
-        fast = alone / FOLLOW_UP_GAIN / step / (MARGIN * OWN_SPEED)
+        fast = idle / step / (MARGIN * OWN_SPEED)
         if rows:
             fast = min(fast, streams / rows / lead)
         total = (fast_streams + rows) / step / crowd_rate / (MARGIN * TOTAL)

@@ -151,7 +151,7 @@ def _siblings(
         if SMALLEST_SIBLING <= each.size < 1.5 * cost.weights  # at 2 bytes a weight, less than 3/4 as many
         and each.name.isprintable()  # it goes into leases and logs
     ]
-    for differing, _, model in sorted(found)[:MOST_OPENED]:
+    for _, _, model in sorted(found)[:MOST_OPENED]:
         try:
             source = open_checkpoint(model.path)
             quants = [options.draft_quant] if options.draft_quant else draft_precisions(source)
@@ -159,7 +159,7 @@ def _siblings(
         except Exception as error:  # whatever is wrong with a file that nobody named
             _pass_over(model.name, error)
             continue
-        accepted = {own: sibling_acceptance(cost, each, alike=not differing) for own, each in costs.items()}
+        accepted = {own: _acceptance(target, cost, model.name, each) for own, each in costs.items()}
         worths = {own: speedup(cost, each, accepted[own]) for own, each in costs.items()}
         best = max(worths, key=worths.__getitem__)
         if costs[best].weights < cost.weights and is_near(source.spec.vocab, target.spec.vocab):

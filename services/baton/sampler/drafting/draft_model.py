@@ -27,9 +27,10 @@ from baton.sampler.sequence import SampledSequence
 # A draft token is bucketed by the draft model's own probability of it.
 EDGES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97)
 PRIORS = (0.25, 0.35, 0.45, 0.55, 0.67, 0.78, 0.87, 0.94, 0.98)
-OVERALL_PRIOR = 0.7  # for a token not yet made, of a model whose buckets have those priors
+OVERALL_PRIOR = 0.7  # the prior for a token not yet made
 # For each step without a round, estimates move this far in favour of one: only a round can correct them.
 RECOVERY = 0.01
+SEQUENCE_RECOVERY = 0.05  # and for each sequence, towards what was expected of the model
 
 # In one step, catching up takes the longer of these seconds and these plain steps, within these rows.
 CATCH_UP_SECONDS, CATCH_UP_STEPS = 0.1, 2
@@ -42,19 +43,23 @@ class DraftRecord:
     """How often the draft model has been right: for each bucket, and over all."""
 
     def __init__(self, priors: Sequence[float], overall: float) -> None:
-        self._priors, self.prior = priors, overall
         self.rates, self.overall = AcceptanceRates(priors), AcceptanceRates([overall])
+        self._expected = overall
 
     @classmethod
     def expecting(cls, acceptance: float) -> "DraftRecord":
-        """Of an untried model. It is never expected to do worse than usual, or it might never be tried."""
+        """Of an untried model, whose misses are as much rarer than usual in each bucket as over all."""
         overall = max(OVERALL_PRIOR, acceptance)
         return cls([1 - (1 - each) * (1 - overall) / (1 - OVERALL_PRIOR) for each in PRIORS], overall)
 
     def for_sequence(self) -> "DraftRecord":
-        """A sequence that defeats the model must not keep the next from trying it."""
-        priors = [max(each) for each in zip(self._priors, self.rates.of, strict=True)]
-        return DraftRecord(priors, max(self.prior, self.overall.of[0]))
+        """No worse than the usual priors: a sequence that defeats the model must not shut out the next."""
+        self.recover(SEQUENCE_RECOVERY)
+        priors = [max(each) for each in zip(PRIORS, self.rates.of, strict=True)]
+        return DraftRecord(priors, max(OVERALL_PRIOR, self.overall.of[0]))
+
+    def recover(self, share: float) -> None:
+        self.overall.of[0] += share * max(0.0, self._expected - self.overall.of[0])
 
     def learn(self, bucket: int, right: bool) -> None:
         self.rates.learn(bucket, right)
@@ -84,9 +89,8 @@ class DraftState:
             self._earlier.learn(bucket, right)
             if not right:
                 break
-        overall, prior = self.record.overall.of, self.record.prior
-        if not self.untested and overall[0] < prior:
-            overall[0] += (prior - overall[0]) * RECOVERY
+        if not self.untested:
+            self.record.recover(RECOVERY)
         self.untested = []
 
 
@@ -140,9 +144,15 @@ class RoundCost:
     def observe(self, rows: int, seconds: float) -> None:
         self._scale *= 0.8 + 0.2 * min(2.0, seconds / self.seconds(rows))  # one stall must not end drafting
 
-    def decay(self) -> None:
-        """Any timing may have been a slow one, so estimates fall until a round is tried again."""
-        self._scale *= 1 - (RECOVERY if self._scale > 0.7 else RECOVERY / 10)
+    def decay(self, rows: int) -> None:
+        """Any timing may have been a slow one, so estimates fall until a round is tried again.
+
+        They fall only a little in a crowd, where even a quick round may not pay.
+        """
+        if self._scale > 0.7:
+            self._scale *= 1 - RECOVERY
+        elif rows == 1:
+            self._scale *= 1 - RECOVERY / 10
 
 
 class DraftModel:
@@ -156,7 +166,7 @@ class DraftModel:
         pages: int,
         target_vocab: int,
         clock: Callable[[], float],
-        acceptance: float = OVERALL_PRIOR,
+        acceptance: float,
     ) -> None:
         """`acceptance` is the share of its tokens that is expected to be right, until some are tested."""
         self._layers, self._head, self._spec = layers, head, spec
@@ -191,7 +201,7 @@ class DraftModel:
             return gain > rate * cost.seconds(len(drafts))
 
         if not pays(drafts, token_rate):
-            cost.decay()
+            cost.decay(len(drafts))
             return
         self._slots.begin_round()
         drafts = [draft for draft in drafts if draft.state.cache.claim()]

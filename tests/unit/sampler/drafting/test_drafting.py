@@ -12,7 +12,7 @@ from baton.protocol.sampling import Sampling
 from baton.protocol.tokens import pack
 from baton.sampler.core import Sampler
 from baton.sampler.drafting import draft_model
-from baton.sampler.drafting.draft_model import DraftModel
+from baton.sampler.drafting.draft_model import DraftModel, DraftRecord, RoundCost
 from baton.stage.core import forward
 from baton.worker.page_tables import WorkerPageTables
 from tests.support import direct
@@ -189,6 +189,22 @@ def test_a_dear_draft_model_is_tried_only_if_it_is_expected_to_be_right_often_en
     assert usual.run(GREEDY, rate=lambda _: 120).accepted < 5
     run = close.run(GREEDY, rate=lambda _: 120)
     assert run.accepted >= 20 and run.tokens == close.plain(GREEDY)
+
+
+def test_a_model_that_disappoints_is_expected_to_do_as_usual_and_later_given_another_chance():
+    record = DraftRecord.expecting(0.87)
+    assert record.for_sequence().overall.of == [0.87]
+    for turn in range(60):
+        record.learn(0, turn % 2 == 0)
+    expected = [record.for_sequence().overall.of[0] for _ in range(60)]
+    assert expected[:10] == [0.7] * 10 and expected[-1] > 0.84
+
+
+def test_a_crowd_does_not_make_a_round_look_cheap():
+    cost = RoundCost(0.05, 0.2)
+    for _ in range(2000):
+        cost.decay(16)
+    assert 0.034 < cost.seconds(1) < 0.036
 
 
 def test_a_draft_model_with_few_pages_gives_them_to_the_latest_texts(model):

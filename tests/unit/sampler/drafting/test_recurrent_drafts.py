@@ -57,7 +57,7 @@ class Rig:
         (self._cold,), _ = direct.load(model)
         self._layers.reserve(pages, state_slots=STATE_SLOTS)
         self._cold.reserve(CONTEXT // PAGE_TOKENS)
-        drafter = DraftModel(self, self, open_checkpoint(model).spec, pages, VOCAB, lambda: 0.0)
+        drafter = DraftModel(self, self, open_checkpoint(model).spec, pages, VOCAB, lambda: 0.0, 0.7)
         self._proposer, self._slots = proposer.DraftProposer(drafter), count()
         self._free, self._tree = list(range(PAGES)), {}
         self.rows = self.checked = self.sources = 0
