@@ -66,17 +66,25 @@ def cache_trial(servers: Servers) -> dict[str, float]:
     return rates
 
 
+def quickest_peer(servers: Servers, trial: dict[str, float], stack: ExitStack) -> tuple[Side, str]:
+    """The server and a note of its settings. A whole model may not start where its first layers did."""
+    file, note = servers.peer.gguf(servers.model), "llama.cpp with `{}`"
+    *quicker, slowest = sorted(trial, key=trial.__getitem__, reverse=True)
+    for cache in quicker:
+        try:
+            return servers.launched(servers.peer_long_launch(cache, file), stack), note.format(cache)
+        except SetupError:
+            note = "llama.cpp with `{}`, the quickest that starts"
+    return servers.launched(servers.peer_long_launch(slowest, file), stack), note.format(slowest)
+
+
 def measure(servers: Servers, effort: Effort) -> dict[str, Result]:
     trial = cache_trial(servers)
-    best = max(trial, key=trial.__getitem__)
     with ExitStack() as stack:
-        launches = [
-            servers.baton_launch("Baton with an int8 cache", ["--kv-quant", "int8"]),
-            servers.peer_long_launch(best, servers.peer.gguf(servers.model)),
-        ]
-        sides = [servers.baton, *(servers.launched(launch, stack) for launch in launches)]
-        plain, rounded, llama = _rates(sides, effort)
-    details = {"note": f"llama.cpp with `{best}`", "trial": trial}
+        peer, note = quickest_peer(servers, trial, stack)
+        launch = servers.baton_launch("Baton with an int8 cache", ["--kv-quant", "int8"])
+        plain, rounded, llama = _rates([servers.baton, servers.launched(launch, stack), peer], effort)
+    details = {"note": note, "trial": trial}
     row = Result("long", servers.model.title, "Decode at 4,000 tokens", "tokens/s", plain, llama, details)
     return {"long": row, "long-int8": replace(row, title=f"{row.title}, int8 cache", ours=rounded)}
 
