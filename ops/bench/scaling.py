@@ -20,7 +20,7 @@ from tests.support.faults.streams import Stream
 CLIENTS, PROMPT = 16, 8
 FLAGS = {
     "gateway": ("--quant", "int8"),
-    "batcher": ("--quant", "int8", "--kv-memory", "256MiB"),
+    "batcher": ("--quant", "int8", "--kv-memory", "256MiB", "--speculate", "off"),
     "stage": ("--quant", "int8", "--threads", "1"),
     "sampler": ("--quant", "int8", "--threads", "1", "--draft", "off"),
 }
