@@ -20,6 +20,7 @@ QUANT_BLOCK = 32  # consecutive inputs of one output, which share a scale
 QUANT_BLOCK_BYTES = {"int8": 34, "int4": 18, "mxfp4": 17}
 FP8_OUTPUTS = 16  # the native back end holds a float32 scale for a block of each of so many outputs
 FP8_BYTES = 1 + 4 / (FP8_OUTPUTS * QUANT_BLOCK)  # a weight, held so
+BF16_SHARE = 0.77  # of their stored bytes, which the native back end usually packs trained bf16 weights to
 
 Place = tuple[int, int, str]  # a layer, a block within it, and a role
 

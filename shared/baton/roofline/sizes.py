@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 
 from baton.model.blocks import Block, Body
-from baton.model.quants import K_QUANTS, QUANT_BLOCK, QUANT_BLOCK_BYTES, QUANTS
+from baton.model.quants import BF16_SHARE, K_QUANTS, QUANT_BLOCK, QUANT_BLOCK_BYTES, QUANTS
 from baton.model.spec import ModelSpec, recurrent_states_of, states_of, weights_of
 
 WEIGHT_BYTES = {"f32": 4.0, "bf16": 2.0, "fp8": 1.0} | {
@@ -41,6 +41,12 @@ class Precision:
         if self.sizes:
             return dict(self.sizes)[weight_format]
         return self.fp8_bytes if weight_format == "fp8" else WEIGHT_BYTES[weight_format]
+
+    def packed(self) -> "Precision":
+        """With the sizes that the native back end reads, which is less for bf16."""
+        formats = {self.dense, self.experts, self.head, self.embedding}
+        sizes = {each: self.bytes(each) * (BF16_SHARE if each == "bf16" else 1) for each in formats}
+        return replace(self, sizes=tuple(sizes.items()))
 
     @property
     def name(self) -> str:

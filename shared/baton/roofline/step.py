@@ -111,8 +111,9 @@ def step(scenario: Scenario, layout: ChipLayout, users: float) -> StepCost:
         (layout.stages - 1) * hop_bytes(scenario) / link,
     )
     work, bandwidth = (rows, attended, wanted), tensor * hardware.bytes_per_second
+    read = precision.packed() if hardware.kind == "cpu" else precision
     return StepCost(
-        weights=model.read_bytes(precision, rows) / bandwidth,
+        weights=model.read_bytes(read, rows) / bandwidth,
         products=products.seconds(*work),
         kv=users * scenario.moved_bytes / bandwidth,
         attention=attention.seconds(*work),

@@ -44,6 +44,14 @@ def having(**constants):
     return replace(TOY, hardware=replace(CHIP, constants=replace(CHIP.constants, **constants)))
 
 
+@pytest.mark.parametrize(("quant", "share"), [("bf16", 0.77), ("int8", 1)])
+def test_a_cpu_reads_bf16_at_its_packed_size(quant, share):
+    gpu = replace(TOY, precision=Precision.of(quant))
+    cpu = replace(gpu, hardware=replace(CHIP, kind="cpu"))
+    reading = [speed(each, ChipLayout(), 1).step.weights for each in (cpu, gpu)]
+    assert reading[0] == pytest.approx(share * reading[1])
+
+
 class ToyRecurrence(ToyBody):
     """10 MB of matrices, and 1 kB for each row that its convolution keeps."""
 

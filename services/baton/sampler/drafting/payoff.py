@@ -7,12 +7,11 @@ only choose the model. How much it then drafts follows from timings.
 import math
 from dataclasses import dataclass
 
-from baton.model.quants import QUANT_BLOCK, QUANT_BLOCK_BYTES
+from baton.model.quants import BF16_SHARE, QUANT_BLOCK, QUANT_BLOCK_BYTES
 from baton.model.spec import ModelSpec, WeightBytes
 
 PASS_BYTES = 10e6  # a pass's time outside the products
 ROW_BYTES = 0.12  # the arithmetic of one more row, for each weight
-BF16_SHARE = 0.77  # of their bytes, which the native back end holds in about 12 bits a weight
 LONGEST_DRAFT = 8
 
 COPY_ACCEPTANCE = 0.91  # of a model's own copy, before rounding
