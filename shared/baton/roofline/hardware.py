@@ -40,7 +40,7 @@ CLASSES = {
     "gpu": HardwareConstants(0.9, 0.85, 0.5, 0.516, 20e-6, 5e-6, layer_seconds=56.6e-6),
     "sram": HardwareConstants(0.9, 0.85, 0.5, 0.5, 5e-6, 1e-6, layer_seconds=17.3e-6, layer_width=4096),
     "cpu": HardwareConstants(
-        0.9, 0.886, 0.84, 0.606, 770e-6, 770e-6, step_seconds=2.33e-3, row_seconds=397e-6, overlap=1.49
+        0.9, 1.0, 0.84, 0.912, 770e-6, 770e-6, step_seconds=1.27e-3, row_seconds=478e-6, overlap=1.16
     ),
 }
 
