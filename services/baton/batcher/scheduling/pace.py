@@ -35,6 +35,7 @@ def paced_rows(
     # A crowd that hardly slows a step is hardly held back: the fast streams would gain nothing by it.
     lead = min(MARGIN * LEAD, (seconds(above, most) / alone / MARGIN) ** 2)
     # With no crowd they would have follow-ups, which save the batcher's work and one of `depth` + 2 hops.
+    # However slow the links, a step with no added row must meet the aim, or `slack` would start below 0.
     idle = max(alone - cost.hop_seconds * 2 / (depth + 3), alone * MARGIN**2 * OWN_SPEED)
 
     def slack(rows: int) -> float:

@@ -84,6 +84,8 @@ def choose_draft(target: Checkpoint, options: SamplerOptions, runtime: Runtime) 
     """The draft model of a sampler with this `runtime`, or why it has none. One that is named is checked."""
     if options.speculate == "off" or options.draft == "off":
         return f"--{'draft' if options.draft == 'off' else 'speculate'} is off"
+    if options.draft == "auto" and runtime.backend != "native":
+        return "on torch a small model's pass is not much quicker than a large one's; --draft MODEL names one"
     cost = TokenCost.of(target.spec, target.weight_bytes(runtime.quant).on(native=True))
     if options.draft != "auto":
         source = open_checkpoint(options.draft)
@@ -91,8 +93,6 @@ def choose_draft(target: Checkpoint, options: SamplerOptions, runtime: Runtime) 
         own = _rounded(runtime, draft_precision(source, options.draft_quant))
         acceptance = _acceptance(target, cost, options.draft, _token_cost(source, own))
         return DraftChoice(options.draft, source, own, "--draft names it", acceptance, optional=False)
-    if runtime.backend != "native":
-        return "on torch a small model's pass is not much quicker than a large one's; --draft MODEL names one"
     if cost.bytes < SMALLEST_TARGET:
         return f"a token reads only {cost.bytes / 1e6:,.0f} MB of this model"
     candidates = [_copy(target, cost, options, runtime), *_siblings(target, cost, options, runtime)]
