@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from baton.bus import BusError
 from baton.cli.bench.settings import BenchSettings
+from baton.cli.client.settings import ChatSettings, chat_argument
 from baton.cli.config import settings
 from baton.cli.config.flags import FlagParser, UsageError, add_flags, read_settings, refuse_unknown
 from baton.cli.config.logs import configure_logs
@@ -47,7 +48,7 @@ COMMANDS = {
     "serve": Command(
         "serve models: start every service", settings.ServeSettings, "serve.command:serve", "model"
     ),
-    "chat": Command("talk to a running server", settings.ChatSettings, "client.chat:chat", "url"),
+    "chat": Command("talk to a model", ChatSettings, "client.chat:chat", "model"),
     "status": Command(
         "show a running server's workers", settings.StatusSettings, "client.status:status", "url"
     ),
@@ -83,6 +84,8 @@ def parse(argv: Sequence[str]) -> tuple[Command, settings.Settings] | None:
         several = command.settings is settings.ServeSettings
         if several:
             subparser.add_argument("positional", nargs="*", metavar="MODEL", help=MODELS_HELP)
+        elif command.settings is ChatSettings:
+            subparser.add_argument("positional", nargs="?", metavar="MODEL|URL", help="--model, or --url")
         elif command.positional:
             help = f"the same as --{command.positional}"
             subparser.add_argument("positional", nargs="?", metavar=command.positional.upper(), help=help)
@@ -99,9 +102,12 @@ def parse(argv: Sequence[str]) -> tuple[Command, settings.Settings] | None:
         refuse_unknown(unknown, command.settings, arguments.command)
     values = vars(arguments)
     if command.positional and arguments.positional not in (None, []):
-        if values[command.positional] is not None:
-            raise UsageError(f"the {command.positional} is given twice; drop --{command.positional}.")
-        values[command.positional] = arguments.positional
+        field = (
+            chat_argument(arguments.positional) if command.settings is ChatSettings else command.positional
+        )
+        if values[field] is not None:
+            raise UsageError(f"the {field} is given twice; drop --{field}.")
+        values[field] = arguments.positional
     is_serve = command.settings is settings.ServeSettings
     chosen = read_serve(values) if is_serve else read_settings(command.settings, values)
     if isinstance(chosen, settings.ServiceSettings) and (

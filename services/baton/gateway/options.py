@@ -112,6 +112,14 @@ class GatewayOptions(ServedModelOptions, ServiceOptions):
         title="SIZE",
         description="the room for stored responses (default: 8GiB on disk, 160MiB in Redis)",
     )
+    on_demand: bool = Field(False, description="serve any model on this machine, from its first request on")
+    keep_alive: float = Field(
+        300,
+        allow_inf_nan=False,
+        title="SECONDS",
+        description="how long a model that was loaded on demand may idle; negative is for ever",
+    )
+    allow_pull: bool = Field(False, description="let clients download and delete models, under /api")
     other_model: Annotated[
         list[Annotated[OtherModel, BeforeValidator(_as_model)]], BeforeValidator(as_list)
     ] = Field([], description="one more model that must be ready: a name or a JSON object; may be repeated")

@@ -147,6 +147,7 @@ class Request:
     cache_salt: str | None = None
     constraint: Constraint | None = None  # on the answer: not on reasoning, nor on calls
     receipt: bool = False
+    keep_alive: float | None = None  # seconds that the model may then idle; inf is for ever
 
 
 class ReplyStamp(BusRecord):

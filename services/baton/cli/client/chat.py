@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from baton.cli.client.http import call, printable
 from baton.cli.client.live import Json, LiveClient
-from baton.cli.config.settings import ChatSettings
+from baton.cli.client.settings import ChatSettings
 from baton.protocol.errors import SetupError
 
 

@@ -116,15 +116,6 @@ class ClientSettings(Settings):
     data_dir: DataDir
 
 
-class ChatSettings(ClientSettings):
-    model: str | None = Field(None, min_length=1, description="the model to talk to (default: the first)")
-    system: str | None = Field(None, description="a system message")
-    temperature: float | None = Field(None, ge=0, allow_inf_nan=False, description="0 is greedy")
-    max_tokens: int | None = Field(None, ge=1, description="the longest reply")
-    seed: int | None = Field(None, description="makes sampled replies repeatable")
-    fast: bool = Field(False, description="ask for the fast tier")
-
-
 class StatusSettings(ClientSettings):
     output: Literal["table", "json"] = Field("table", description="the form of the report")
 

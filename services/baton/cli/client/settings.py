@@ -1,0 +1,24 @@
+"""The settings of `baton chat`."""
+
+import re
+
+from pydantic import Field
+
+from baton.cli.config.settings import ClientSettings
+
+# With no scheme: a host and a port, or a host that cannot be a model's name.
+SERVER = re.compile(r"https?://(?!(hf|huggingface)\.co/).*|([^/]+:\d+|localhost|[\d.]+|\[.*\])(/.*)?", re.I)
+
+
+class ChatSettings(ClientSettings):
+    model: str | None = Field(None, min_length=1, description="the model to talk to (default: the first)")
+    system: str | None = Field(None, description="a system message")
+    temperature: float | None = Field(None, ge=0, allow_inf_nan=False, description="0 is greedy")
+    max_tokens: int | None = Field(None, ge=1, description="the longest reply")
+    seed: int | None = Field(None, description="makes sampled replies repeatable")
+    fast: bool = Field(False, description="ask for the fast tier")
+
+
+def chat_argument(word: str) -> str:
+    """The setting that the argument of `baton chat` gives."""
+    return "url" if SERVER.fullmatch(word) else "model"
