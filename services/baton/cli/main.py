@@ -102,9 +102,8 @@ def parse(argv: Sequence[str]) -> tuple[Command, settings.Settings] | None:
         refuse_unknown(unknown, command.settings, arguments.command)
     values = vars(arguments)
     if command.positional and arguments.positional not in (None, []):
-        field = (
-            chat_argument(arguments.positional) if command.settings is ChatSettings else command.positional
-        )
+        is_chat = command.settings is ChatSettings
+        field = chat_argument(arguments.positional) if is_chat else command.positional
         if values[field] is not None:
             raise UsageError(f"the {field} is given twice; drop --{field}.")
         values[field] = arguments.positional
