@@ -33,7 +33,11 @@ class Scripted:
         return [[m["content"] for m in f["request"]["messages"]] for f in self.frames if f["type"] == kind]
 
     async def models(self, _):
-        return web.json_response({"data": [{"id": "scripted"}]})
+        return web.json_response({"data": [{"id": "scripted"}, {"id": "other"}]})
+
+    async def model(self, request):
+        known = request.match_info["name"] == "other"
+        return web.json_response({"error": {"message": "not served here"}}, status=200 if known else 404)
 
     async def live(self, request):
         socket = web.WebSocketResponse()
@@ -62,6 +66,7 @@ class Scripted:
 async def server():
     scripted, app = Scripted(), web.Application()
     app.add_routes([web.get("/v1/models", scripted.models), web.get("/v1/chat/live", scripted.live)])
+    app.router.add_get("/v1/models/{name}", scripted.model)
     async with TestServer(app) as running:
         scripted.url = str(running.make_url(""))
         yield scripted
@@ -131,6 +136,31 @@ async def test_a_terminal_sends_drafts_and_outlives_interrupts_and_drops(server,
     await terminal.type("\x04")
     assert await terminal.process.wait() == 0
     assert not any(bad in terminal.shown for bad in (b"\x1b]0;", b"\xc2\x9b", b"\x1b[5m", b"Traceback"))
+
+
+async def test_commands_change_the_request_and_never_reach_the_model(server, terminal):
+    await terminal.type("", "Ctrl-D leaves", ">")
+    await terminal.type("/help\r", "/system [TEXT]", ">")
+    await terminal.type("/modle other\r", "/modle", "is not a command", ">")
+    await terminal.type("/model nobody\r", "not served here", ">")
+    await terminal.type('/system """be\rbrief"""\rone\x1b\rtwo\r', "ONE", "cached", ">")
+    await terminal.type("/model other\r/model\r", "  scripted", ">")
+    await terminal.type('/system default\r"""/help\r  me"""\r', "/HELP", "cached", ">")
+    await terminal.type("/bye\r")
+    assert await terminal.process.wait() == 0
+    first, second = (frame["request"] for frame in server.frames if frame["type"] == "submit")
+    assert (first["model"], second["model"]) == ("scripted", "other")
+    assert first["messages"][0] == {"role": "system", "content": "be\nbrief"}
+    assert [each["content"] for each in second["messages"][::2]] == ["one\ntwo", "/help\n  me"]
+    assert not any(texts[-1].startswith(("/m", "/s", "/b")) for texts in server.said("draft"))
+
+
+async def test_a_pipe_takes_several_lines_as_one_and_fails_on_an_unknown_command(server):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(*BATON, "chat", server.url, env=environment(), **pipes)
+    _, errors = await process.communicate(b'"""\na\n\nb\n"""\n/nwe\nc\n')
+    assert (process.returncode, server.said("submit")) == (1, [["a\n\nb"]])
+    assert b"/nwe is not a command" in errors
 
 
 async def test_a_pipe_sends_no_drafts_reconnects_and_fails_on_an_error(server):

@@ -1,152 +1,140 @@
-"""`baton chat`: a conversation in the terminal. Replies go to standard output, all else to standard error."""
+"""`baton chat`: a conversation in the terminal, with a running server or with one of its own."""
 
 import asyncio
 import signal
 import sys
-import time
-from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from baton.cli.client.entries import ChatEntry, read_piped, terminal_reader
 from baton.cli.client.http import call, printable
 from baton.cli.client.live import Json, LiveClient
+from baton.cli.client.private_server import needs_private_server, private_server
+from baton.cli.client.reply import PrintedReply, note
 from baton.cli.client.settings import ChatSettings
 from baton.protocol.errors import SetupError
 
+HELP = '''\
+/new             forget the conversation
+/model [NAME]    go on with another model, or list them
+/system [TEXT]   set the system message, or show it; /system default gives back the model's own
+/bye             leave, as Ctrl-D does
+"""              begin and end an entry of several lines; Alt-Enter also breaks a line
+Ctrl-C           stop a reply, or clear the line'''
+
 
 @dataclass
-class PrintedReply:
-    """A reply that is printed as it comes. What has come survives an interruption."""
+class ChatSession:
+    settings: ChatSettings
+    live: LiveClient
+    model: str = ""
+    system: str | None = None
+    turns: list[Json] = field(default_factory=list)
 
-    text: str = ""
-    tokens: int = 0
-    prompt: int = 0  # tokens
-    cached: int = 0  # of those
-    first: float | None = None  # seconds from the request to the first reasoning or text
-    last: float = 0.0  # and to the end
-    tier: str = "default"  # as the server names it
-    asked_at: float = field(default_factory=time.perf_counter)
+    async def choose_model(self, name: str | None) -> None:
+        """A wrong name fails here, before anything is typed."""
+        if name:
+            async with call(self.settings, "/v1/models/" + quote(name, safe="")):
+                self.model = name
+        elif names := await self._models():
+            self.model = names[0]
+        else:
+            raise SetupError("the server has no model. `baton pull MODEL` fetches one.")
 
-    def take(self, chunk: Json) -> None:
-        self.last = time.perf_counter() - self.asked_at
-        self.tier = chunk.get("service_tier") or self.tier
-        if usage := chunk.get("usage"):
-            self.tokens, self.prompt = int(usage["completion_tokens"]), int(usage["prompt_tokens"])
-            self.cached = int(usage["prompt_tokens_details"]["cached_tokens"])
-        delta = chunk["choices"][0]["delta"] if chunk["choices"] else {}
-        if reasoning := delta.get("reasoning_content"):
-            _note(printable(reasoning) if self.first else f"Thinking: {printable(reasoning)}", end="")
-            self.first = self.first or self.last
-        if text := delta.get("content"):
-            if self.first and not self.text:  # the reasoning has just ended
-                _note("\n")
-            self.first = self.first or self.last
-            self.text += text
-            print(printable(text), end="", flush=True)
+    def draft(self, typed: str) -> None:
+        entry = ChatEntry.parse(typed)
+        if entry.text and not entry.command:
+            self.live.draft(self._request(entry.text))
 
-    def speed(self, *, asked_fast: bool = False) -> str:
-        parts = [f"{self.tokens} token{'s' * (self.tokens != 1)}"]
-        if self.first is not None:
-            if self.tokens > 1 and self.last > self.first:
-                parts.append(f"{(self.tokens - 1) / (self.last - self.first):.1f} tokens/s")
-            parts.append(f"first after {self.first:.2f} s")
-        parts.append(f"{self.cached:,} of {self.prompt:,} prompt tokens cached")
-        if self.tier != "default":
-            parts.append("fast" if self.tier == "priority" else printable(self.tier))
-        elif asked_fast:
-            parts.append("standard: no fast slot was free")
-        return f"[{', '.join(parts)}]"
-
-
-async def _served_model(settings: ChatSettings) -> str:
-    async with call(settings, "/v1/models") as response:
-        first = str((await response.json())["data"][0]["id"])
-    if settings.model is None:
-        return first
-    # A wrong name fails here, before anything is typed.
-    async with call(settings, "/v1/models/" + quote(settings.model, safe="")):
-        return settings.model
-
-
-def _note(text: str, end: str = "\n") -> None:
-    print(f"\x1b[2m{text}\x1b[0m" if sys.stderr.isatty() else text, end=end, file=sys.stderr, flush=True)
-
-
-def _terminal(runner: asyncio.Runner, on_edit: Callable[[str], None]) -> Callable[[], str]:
-    """Like `input`, but it reports each edit, and the event loop runs while it waits."""
-    from prompt_toolkit import PromptSession
-    from prompt_toolkit.output import create_output
-
-    session: PromptSession[str] = PromptSession("> ", output=create_output(sys.stderr))
-    session.default_buffer.on_text_changed += lambda buffer: on_edit(buffer.text.strip())
-
-    async def read() -> str:
+    async def say(self, text: str) -> None:
+        """What has come of a reply is kept, however it ends."""
+        reply = PrintedReply()
         try:
-            return await session.prompt_async(handle_sigint=False)
-        except KeyboardInterrupt:
-            return ""
+            await self.live.submit(self._request(text), reply.take)
+        except BaseException:
+            if sys.stdin.isatty():
+                print(flush=True)
+            raise
+        finally:
+            if reply.text:
+                self.turns.append({"role": "user", "content": text})
+                self.turns.append({"role": "assistant", "content": reply.text})
+        print(flush=True)
+        note(reply.speed(asked_fast=self.settings.fast))
 
-    return lambda: runner.run(read())
+    async def obey(self, command: str, text: str) -> None:
+        match command, text:
+            case "/help" | "/?", "":
+                note(HELP)
+            case "/new", "":
+                self.turns = []
+            case "/model", "":
+                for name in dict.fromkeys([self.model, *await self._models()]):
+                    note(f"{'*' if name == self.model else ' '} {printable(name)}")
+            case "/model", _:
+                await self.choose_model(text)
+            case "/system", "":
+                note(printable(self.system or "[the model's own]"))
+            case "/system", _:
+                self.system = None if text == "default" else text
+            case "/help" | "/?" | "/new" | "/bye", _:
+                raise SetupError(f"{command} takes nothing after it.")
+            case _:
+                raise SetupError(f'{command[:40]} is not a command; see /help. To send it, wrap it in """.')
+
+    async def _models(self) -> list[str]:
+        async with call(self.settings, "/v1/models") as response:
+            return [str(card["id"]) for card in (await response.json())["data"]]
+
+    def _request(self, text: str) -> Json:
+        opening = [{"role": "system", "content": self.system}] if self.system else []
+        return {
+            "model": self.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            **({"service_tier": "priority"} if self.settings.fast else {}),
+            **self.settings.model_dump(include={"temperature", "max_tokens", "seed"}, exclude_none=True),
+            "messages": [*opening, *self.turns, {"role": "user", "content": text}],
+        }
 
 
-def _converse(settings: ChatSettings, runner: asyncio.Runner, live: LiveClient) -> None:
-    model = runner.run(_served_model(settings))
-    options = {
-        "model": model,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-        **({"service_tier": "priority"} if settings.fast else {}),
-        **settings.model_dump(include={"temperature", "max_tokens", "seed"}, exclude_none=True),
-    }
-    opening = [{"role": "system", "content": settings.system}] if settings.system else []
-    history = list(opening)
-
-    def request(line: str) -> Json:
-        return {**options, "messages": [*history, {"role": "user", "content": line}]}
-
-    def draft(line: str) -> None:
-        if not "/new".startswith(line):
-            live.draft(request(line))
-
-    # While the loop handles some signal, every signal wakes it. Otherwise a Ctrl-C that comes just as the
-    # loop goes to sleep is not seen until the server next sends something.
-    runner.get_loop().add_signal_handler(signal.SIGURG, lambda: None)
+def _converse(session: ChatSession, runner: asyncio.Runner) -> None:
     interactive = sys.stdin.isatty()
-    read = _terminal(runner, draft) if interactive else input
+    read = terminal_reader(runner, session.draft) if interactive else read_piped
     if interactive:
-        _note(f"{printable(model)}. Ctrl-C stops a reply, /new starts afresh, Ctrl-D leaves.")
-
+        note(f"{printable(session.model)}. /help lists the commands, and Ctrl-D leaves.")
     while True:
         try:
-            line = read().strip()
+            command, text, _ = ChatEntry.parse(read())
         except EOFError:
             return
         except UnicodeDecodeError:
             raise SetupError(f"the input is not {sys.stdin.encoding} text.") from None
-        if line == "/new":
-            history = list(opening)
-        if line in ("", "/new"):
-            continue
-
-        asked, reply = request(line), PrintedReply()
+        if (command, text) == ("/bye", ""):
+            return
         try:
-            runner.run(live.submit(asked, reply.take))
-            outcome = reply.speed(asked_fast=settings.fast)
+            if command or text:
+                runner.run(session.obey(command, text) if command else session.say(text))
         except (KeyboardInterrupt, SetupError) as error:
             if not interactive:
                 raise
-            outcome = f"[{str(error) or 'stopped'}]"
-        print(flush=True)
-        _note(outcome)
-        if reply.text:
-            history = [*asked["messages"], {"role": "assistant", "content": reply.text}]
+            note(f"[{str(error) or 'stopped'}]")
 
 
 def chat(settings: ChatSettings) -> int:
-    live = LiveClient(settings)
+    stack = AsyncExitStack()
     with asyncio.Runner() as runner:
+        # While the loop handles some signal, every signal wakes it. Otherwise a Ctrl-C that comes just as the
+        # loop goes to sleep is not seen until the server next sends something.
+        runner.get_loop().add_signal_handler(signal.SIGURG, lambda: None)
         try:
-            _converse(settings, runner, live)
+            if needs_private_server(settings):
+                settings = runner.run(stack.enter_async_context(private_server(settings)))
+            session = ChatSession(settings, LiveClient(settings), system=settings.system)
+            stack.push_async_callback(session.live.close)
+            runner.run(session.choose_model(settings.model))
+            _converse(session, runner)
         finally:
-            runner.run(live.close())
+            runner.run(stack.aclose())
     return 0

@@ -7,7 +7,8 @@ from pydantic import Field
 from baton.cli.config.settings import ClientSettings
 
 # With no scheme: a host and a port, or a host that cannot be a model's name.
-SERVER = re.compile(r"https?://(?!(hf|huggingface)\.co/).*|([^/]+:\d+|localhost|[\d.]+|\[.*\])(/.*)?", re.I)
+HOST = r"[^/]+:\d+|localhost|(\d+\.){3}\d+|\[.*\]"
+SERVER = re.compile(rf"\w+://(?!(hf|huggingface)\.co/).*|({HOST})(/.*)?", re.I)
 
 
 class ChatSettings(ClientSettings):
