@@ -22,7 +22,7 @@ from baton.bus.interface import START, Bus, BusError, LeaseClaim, LeaseTable
 from baton.protocol.codec import decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import BusKeys, new_id
-from baton.protocol.leases import BatcherLease, GatewayLease, Lease, Roster, WorkerLease
+from baton.protocol.leases import BatcherLease, GatewayLease, Lease, LoaderLease, Roster, WorkerLease
 
 HEARTBEAT_SECONDS = 0.5
 STREAM_SECONDS = 30.0  # how long a stream outlives an owner that crashed
@@ -57,7 +57,7 @@ class RosterParser:
 
 def _decode(data: bytes) -> Lease | str:
     try:
-        return decode(data, WorkerLease, BatcherLease, GatewayLease)
+        return decode(data, WorkerLease, BatcherLease, GatewayLease, LoaderLease)
     except ProtocolError as error:
         return str(error)
 
@@ -69,6 +69,7 @@ def _roster_of(decoded: Mapping[str, Lease | str]) -> Roster:
         batchers=tuple(lease for lease in leases if isinstance(lease, BatcherLease)),
         gateways=tuple(lease for lease in leases if isinstance(lease, GatewayLease)),
         unreadable={holder: reason for holder, reason in decoded.items() if isinstance(reason, str)},
+        loaders=tuple(lease for lease in leases if isinstance(lease, LoaderLease)),
     )
 
 

@@ -76,6 +76,7 @@ class Placement(BusRecord):
     paged: bool = False  # the stages cannot hold all their mapped weights, and read some from disk
     drafts: bool = True  # the sampler may load its draft model
     one_host: bool = False  # all the workers are on one, so the stages download the whole model there
+    weight_bytes: Serial = 0  # over all the workers, with no draft model
 
     @property
     def workers(self) -> list[str]:
@@ -188,10 +189,47 @@ class GatewayActivity(BusRecord):
     abandoned: Serial = 0  # requests that the mesh could not finish
 
 
+class ModelDemand(BusRecord):
+    """What a gateway wants of a model that is loaded on demand. Times are Unix time."""
+
+    model: str
+    running: Count = 0  # requests that have been let in
+    waiting_since: float | None = None  # of the first of those that wait for it
+    used_at: float = 0.0  # when a request last began or ended
+    keep_alive: Seconds | None = None  # how long it may then idle; None is for ever
+
+
 class GatewayLease(Lease):
     kind: Literal["gateway"] = "gateway"
     activity: GatewayActivity = GatewayActivity()
     missing: Many[str] = ()  # text digests that batchers announce, and for which it has no files
+    loader: Id | None = None  # the one that its demands are for
+    turn: Serial = 0  # the latest of that loader's turns that it has acted on
+    demands: Many[ModelDemand] = ()
+
+
+ResidenceState = Literal["waiting", "loading", "ready", "closed", "unloading", "failed"]
+
+
+class ModelResidence(BusRecord):
+    """What a loader is doing with a model. One that is closed still runs, and takes no new requests."""
+
+    model: str
+    state: ResidenceState
+    reason: str = ""
+    bytes: Serial = 0  # set aside for it
+    used_at: float = 0.0  # with `keep_alive`, as in the latest demand
+    keep_alive: Seconds | None = None
+    retry_at: float = 0.0  # a request that comes sooner is told of a failure, and a later one tries again
+
+
+class LoaderLease(Lease):
+    """Of a `baton serve` that loads models on demand."""
+
+    kind: Literal["loader"] = "loader"
+    started: float  # Unix time
+    turn: Serial = 0  # counts the changes of its models' states
+    models: Many[ModelResidence] = ()
 
 
 @dataclass(frozen=True)
@@ -200,6 +238,7 @@ class Roster:
     batchers: tuple[BatcherLease, ...] = ()
     gateways: tuple[GatewayLease, ...] = ()
     unreadable: dict[str, str] = field(default_factory=dict)  # holder to reason
+    loaders: tuple[LoaderLease, ...] = ()
 
     @cached_property
     def placements(self) -> dict[str, Placement]:

@@ -19,6 +19,7 @@ class ModelRoutes:
         return [web.get("/v1/models", self._list), web.get("/v1/models/{name:.+}", self._describe)]
 
     async def _list(self, request: web.Request) -> web.Response:
+        await self._catalog.refresh()
         names = self._catalog.listed()
         cards = [self._card(request, name) for name in names]
         if not speaks_anthropic(request.path, request.headers):

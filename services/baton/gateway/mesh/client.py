@@ -16,6 +16,7 @@ from baton.bus.leases import HEARTBEAT_SECONDS, STREAM_SECONDS, LeaseHolder, new
 from baton.gateway.errors import MeshError
 from baton.gateway.mesh import status
 from baton.gateway.mesh.counters import GatewayCounters, TokenTimer
+from baton.gateway.mesh.demand import NO_LOADER, DemandLedger
 from baton.gateway.mesh.generation import MeshGeneration
 from baton.gateway.mesh.interface import Generation, Job, ModelAvailability, RoutingTerms
 from baton.gateway.mesh.ledger import JobLedger
@@ -38,7 +39,12 @@ class MeshClient:
     """Implements `Mesh`. Use it as an async context manager, which raises if one of its loops fails."""
 
     def __init__(
-        self, bus: Bus, namespace: str, patience: float = 60.0, counters: GatewayCounters | None = None
+        self,
+        bus: Bus,
+        namespace: str,
+        patience: float = 60.0,
+        counters: GatewayCounters | None = None,
+        demands: DemandLedger | None = None,
     ) -> None:
         """`patience` is the seconds for which a job waits for a pipeline to come back."""
         self._bus = bus
@@ -49,6 +55,9 @@ class MeshClient:
         self._inbox = self._keys.gateway(self._lease.id)
         self._holder = LeaseHolder(bus, self._keys, LEASE_SECONDS, self._own_lease, lambda: [self._inbox])
         self._roster = Roster()
+        self._demands = demands
+        if demands:
+            demands.on_news = self._holder.announce
         self._has_orders = asyncio.Event()
         self._ledger = JobLedger(self._lease.id, self._has_orders.set)
         self._last_available: dict[str, tuple[ModelAvailability, float]] = {}  # by model, with its time
@@ -69,6 +78,8 @@ class MeshClient:
         self._set_roster(Roster())
         self._last_available.clear()
         self._ledger.abandon("the server is shutting down")
+        if self._demands:
+            self._demands.give_up(time.time(), 0, "the server is shutting down")
         await cancel(*self._tasks)
         with contextlib.suppress(BusError, TimeoutError):  # the lost lease cancels them too, a little later
             async with asyncio.timeout(HEARTBEAT_SECONDS):
@@ -96,7 +107,8 @@ class MeshClient:
         return self._recently_available().get(model) or self.availability(model)
 
     def is_ready(self) -> bool:
-        return bool(self._ledger.pipelines) and not self._outage()
+        can_load = self._demands is not None and self._demands.has_loader
+        return (can_load or bool(self._ledger.pipelines)) and not self._outage()
 
     async def roster(self) -> Roster:
         roster = Roster()
@@ -165,7 +177,8 @@ class MeshClient:
         return None
 
     def _own_lease(self) -> GatewayLease:
-        return self._lease.model_copy(update={"activity": self._counters.read()})
+        demands = self._demands.lease_fields() if self._demands else {}
+        return self._lease.model_copy(update={"activity": self._counters.read(), **demands})
 
     def _log_end(self, state: RequestState, timer: TokenTimer, prompt_tokens: int) -> None:
         facts = {"request": state.id, "tier": state.tier, "prompt_tokens": prompt_tokens, **timer.report()}
@@ -180,6 +193,8 @@ class MeshClient:
             return outage
         if model and self._ledger.availability(model):
             return "none has this request's fingerprint and context"
+        if not model and self._demands and not self._roster.batchers:
+            return NO_LOADER
         return status.why_unready(self._roster, model)
 
     def _set_roster(self, roster: Roster, *, interrupted: bool = False) -> None:
@@ -191,6 +206,20 @@ class MeshClient:
         for model in {pipeline.model for pipeline in self._ledger.pipelines}:
             if available := self._ledger.availability(model):
                 self._last_available[model] = (available, time.monotonic())
+        if self._demands:
+            self._follow_loader(self._demands)
+
+    def _follow_loader(self, demands: DemandLedger) -> None:
+        before = [each.model for each in demands.loader.models] if demands.loader else []
+        ready = {pipeline.model for pipeline in self._ledger.pipelines}
+        demands.follow(status.loader_for(self._roster, self._lease.host), ready, time.time())
+        for model in before:  # nobody waits for a pipeline that was stopped on purpose
+            resident = demands.residence(model)
+            if model not in ready and (not resident or resident.state not in ("ready", "closed")):
+                self._last_available.pop(model, None)
+        for request in self._ledger.stranded():
+            if (resident := demands.residence(request.terms.model)) and resident.state == "failed":
+                request.abandon(f"the model has failed: {resident.reason}")
 
     def _write(self, epoch: str, orders: BatcherOrders) -> StreamWrite:
         return StreamWrite(self._keys.requests(epoch), encode(orders))
@@ -262,7 +291,11 @@ class MeshClient:
         """On a clock of its own, because no roster arrives while the bus is away."""
         while True:
             await asyncio.sleep(min(1.0, self._patience / 4))
-            outage = self._outage() is not None
-            for request in self._ledger.overdue(time.monotonic(), self._patience, outage=outage):
+            outage = self._outage()
+            if self._demands:
+                if outage:
+                    self._demands.follow(None, (), time.time())
+                self._demands.give_up(time.time(), self._patience, outage or NO_LOADER)
+            for request in self._ledger.overdue(time.monotonic(), self._patience, outage=bool(outage)):
                 reason = self._why_unready(request.terms.model)
                 request.abandon(f"gave up after {self._patience:g} s without a pipeline: {reason}")

@@ -4,7 +4,7 @@ from typing import Any
 
 from baton.gateway.mesh.ledger import ReadyPipeline
 from baton.model.quants import kv_quant_in
-from baton.protocol.leases import BatcherLease, Lease, Placement, Roster, WorkerLease
+from baton.protocol.leases import BatcherLease, Lease, LoaderLease, Placement, Roster, WorkerLease
 
 
 def ready_pipelines(roster: Roster) -> list[ReadyPipeline]:
@@ -27,6 +27,11 @@ def why_unready(roster: Roster, model: str | None) -> str:
 
 def by_age(roster: Roster) -> list[BatcherLease]:
     return sorted(roster.batchers, key=lambda batcher: (batcher.pipeline, batcher.started, batcher.id))
+
+
+def loader_for(roster: Roster, host: str) -> LoaderLease | None:
+    """A gateway lists the models of its own machine, so it prefers the loader there."""
+    return min(roster.loaders, key=lambda each: (each.host != host, each.started, each.id), default=None)
 
 
 def _names(roster: Roster) -> dict[str, str]:
@@ -77,6 +82,11 @@ def describe(roster: Roster) -> dict[str, Any]:
         "workers": [member(each, "batcher", names[each.id], each.state) for each in batchers] + workers,
         "unreadable": [{"id": holder, "reason": reason} for holder, reason in roster.unreadable.items()],
         "gateways": [member(gateway, "gateway", None, "ready") for gateway in roster.gateways],
+        "on_demand": [
+            each.model_dump(include={"model", "state", "reason", "bytes"})
+            for loader in roster.loaders
+            for each in loader.models
+        ],
         "pipelines": [
             {
                 "name": names[batcher.id],
@@ -106,7 +116,7 @@ def without_counts(status: dict[str, Any]) -> dict[str, Any]:
     return {
         name: [_layout(each) for each in value] if isinstance(value, list) else value
         for name, value in status.items()
-        if name in ("ready", "reason", "workers", "unreadable", "gateways", "pipelines")
+        if name in ("ready", "reason", "workers", "unreadable", "gateways", "on_demand", "pipelines")
     }
 
 
@@ -125,6 +135,6 @@ _PLACEMENT_FIELDS = (
     "paged",
 )
 _LAYOUT_FIELDS = {
-    *("id", "host", "pid", "model", "role", "pipeline", "layers", "state", "reason"),
+    *("id", "host", "pid", "model", "role", "pipeline", "layers", "state", "reason", "bytes"),
     *("device", "threads", "speed", "name", "batcher", "draft", "kv_quant", "recoveries", *_PLACEMENT_FIELDS),
 }

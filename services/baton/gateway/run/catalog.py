@@ -1,20 +1,26 @@
-"""The models that a gateway serves: its own, and those that batchers announce.
+"""The models that a gateway serves: its own, those that batchers announce, and those loaded on demand.
 
 A model's tokenizer and template are those of the files which its batcher announces, and are loaded off the
 loop when those change. A failure is kept for a while, and told to that model's requests alone.
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import structlog
 
 from baton.gateway.chat.model import ServedModel
 from baton.gateway.errors import ApiError, MeshError, quote
+from baton.gateway.mesh.demand import NO_LOADER, ModelUse
 from baton.gateway.mesh.interface import Mesh, ModelAvailability
+from baton.gateway.run.on_demand import OnDemandModels, cannot_load
+from baton.host.heap import release_memory
 from baton.model.errors import ModelError
 from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
@@ -23,6 +29,9 @@ from baton.protocol.leases import BatcherLease, FileVersions
 
 RETRY_SECONDS = 10.0
 WATCH_SECONDS = 0.5
+# The text side of a model that no batcher runs, read to count tokens, is kept this long, for this many.
+SPARE_SECONDS, MOST_SPARE = 5.0, 2
+MOST_NAMED = 32  # models in a message
 NO_MODEL = "no batcher is running, so there is no model to serve"
 
 log = structlog.get_logger()
@@ -35,81 +44,157 @@ class ModelFacts(NamedTuple):
     kv_quant: str | None = None
 
 
+class RunningModel(NamedTuple):
+    name: str
+    bytes: int  # set aside for it if it was loaded on demand, and otherwise its weights
+    context: int
+    expires_at: float | None  # Unix time; None if it stays
+
+
 @dataclass(frozen=True)
 class _Failure:
     reason: str
     retry_at: float = field(default_factory=lambda: time.monotonic() + RETRY_SECONDS)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Load:
     versions: FileVersions | None
     task: asyncio.Task[ServedModel | _Failure]
+    asked_at: float = -math.inf
 
     @property
     def outcome(self) -> ServedModel | _Failure | None:
         return self.task.result() if self.task.done() else None
 
+    def may_give(self, versions: FileVersions | None) -> bool:
+        """One that began before any batcher was there has mostly read the batcher's files."""
+        outcome = self.outcome
+        if isinstance(outcome, ServedModel) and versions in (None, outcome.versions):
+            return True
+        return self.versions == versions or (self.versions is None and outcome is None)
+
 
 class ModelCatalog:
     def __init__(
-        self, mesh: Mesh, own: Sequence[ServedModel], load: Callable[[str, FileVersions | None], ServedModel]
+        self,
+        mesh: Mesh,
+        own: Sequence[ServedModel],
+        load: Callable[[str, FileVersions | None], ServedModel],
+        on_demand: OnDemandModels | None = None,
     ) -> None:
         self.mesh = mesh
         self._own = {model.name: model for model in own}  # the default first
         self._load = load
+        self._on_demand = on_demand
         self._loads: dict[str, _Load] = {}
         self._leaders: dict[str, BatcherLease] = {}  # the latest seen of each model
 
     def names(self) -> list[str]:
-        """Its own first. A model whose batcher has gone stays for as long as requests wait for it."""
-        others = {*self.mesh.models(), *filter(self._offer, self._loads)}
-        return list(dict.fromkeys([*self._own, *sorted(others)]))
+        """Its own first."""
+        local = self._on_demand.shelf.names() if self._on_demand else ()
+        return list(dict.fromkeys([*self._own, *sorted({*self._announced(), *local})]))
 
     def aliases(self) -> tuple[str, ...]:
-        return tuple(alias for model in self._own.values() for alias in model.aliases)
+        return tuple(alias for aliases in self._aliases().values() for alias in aliases)
 
     def listed(self) -> list[str]:
         """What a client is shown: the models, and the aliases that are not patterns."""
         aliases = (alias for alias in self.aliases() if not set(alias) & set("*?["))
         return list(dict.fromkeys([*self.names(), *aliases]))
 
+    async def refresh(self) -> None:
+        """See which models are on this machine now."""
+        if self._on_demand:
+            await self._on_demand.shelf.refresh()
+
     def resolve(self, asked: str | None) -> str:
         """The model that a request means."""
         if self._own and (not asked or asked in self._own):
             return asked or next(iter(self._own))
+        if asked and (name := self._match(asked)):
+            return name
+        if self._on_demand:  # it may have been pulled a moment ago
+            self._on_demand.shelf.glance()
+            if asked and (name := self._match(asked)):
+                return name
         names = self.names()
-        if not names:
+        if not names and not self._on_demand:
             raise MeshError(NO_MODEL)
-        if not asked:
-            if len(names) > 1:
-                raise ApiError(f"`model` is required. Choose from: {', '.join(names)}.", param="model")
+        if not asked and len(names) == 1:
             return names[0]
-        if asked in names:
-            return asked
-        # An alias that is spelt out beats another model's pattern.
-        matching = [model for model in self._own.values() if model.has_alias(asked)]
-        if matching:
-            return next((model for model in matching if asked in model.aliases), matching[0]).name
-        known = ", ".join([*names, *self.aliases()])
-        raise ApiError(
-            f"The model {quote(asked)} is not served here. This server answers to: {known}.",
-            status=404,
-            param="model",
-            code="model_not_found",
-        )
+        if not asked:
+            choice = f"Choose from: {_some(names)}." if names else "Fetch one with `baton pull`."
+            raise ApiError(f"`model` is required. {choice}", param="model")
+        raise self._not_found(asked)
+
+    @asynccontextmanager
+    async def using(self, name: str, keep_alive: float | None = None) -> AsyncIterator[ModelUse]:
+        """Waits until a model is loaded, and keeps it so. To wait for one while holding another can deadlock.
+
+        `keep_alive` is the seconds for which it may then idle: for ever if it is negative or infinite.
+        """
+        if not (on_demand := self._loader_of(name)):
+            yield ModelUse(name, time.time(), granted=True)
+            return
+        if not on_demand.demands.is_open(name):
+            await self.refresh()
+            if name not in self.names():
+                raise self._not_found(name)
+        async with on_demand.wanting(name, keep_alive) as (use, settled):
+            try:
+                if not use.failure:
+                    await self.model(name)  # while the workers start
+            except ApiError:
+                on_demand.demands.release(name, time.time())
+                raise
+            await settled.wait()
+            if use.failure:
+                raise cannot_load(name, use.failure)
+            on_demand.shelf.note_use(name)
+            yield use
+
+    async def unload(self, name: str) -> None:
+        """Waits for an idle model to go. A busy one goes when it is idle, and one named at start stays."""
+        if on_demand := self._loader_of(name):
+            await on_demand.unload(name)
+
+    def running(self) -> list[RunningModel]:
+        """The models that are loaded."""
+        running, demands = [], self._on_demand.demands if self._on_demand else None
+        for name in self._announced():
+            ready = [each.placement for each in self.mesh.batchers(name) if each.state == "ready"]
+            size, expiry = sum(each.weight_bytes for each in ready if each), math.inf
+            if demands and (resident := demands.residence(name)):
+                if resident.state not in ("ready", "closed"):
+                    continue
+                size, expiry = resident.bytes, demands.expiry(name, time.time())
+            with suppress(MeshError):
+                context = self.mesh.availability(name).context
+                running.append(RunningModel(name, size, context, expiry if expiry < math.inf else None))
+        return running
 
     async def model(self, name: str, fingerprint: str | None = None) -> ServedModel:
-        """With a `fingerprint`, only if the model still has those weights."""
+        """The text side, which needs no worker. With a `fingerprint`, only if it still has those weights."""
         held = self._hold(name)
         if fingerprint and (leader := self._leaders.get(name)) and not leader.has_weights(fingerprint):
             message = f"The weights of {quote(name)} have been replaced since this reply began. Ask again."
             raise ApiError(message, status=409, code="model_replaced")
-        loaded = held if isinstance(held, ServedModel) else await asyncio.shield(held.task)
-        if isinstance(loaded, _Failure):
-            message = f"This gateway cannot load the model {quote(name)}: {loaded.reason}"
-            raise ApiError(message, status=503, code="model_unavailable", retry_after=int(RETRY_SECONDS))
-        return loaded
+        while isinstance(held, _Load):
+            held.asked_at = time.monotonic()
+            loaded = await asyncio.shield(held.task)
+            if isinstance(loaded, _Failure):
+                message = f"This gateway cannot load the model {quote(name)}: {loaded.reason}"
+                pause = 1 if self._loader_of(name) else int(RETRY_SECONDS)
+                raise ApiError(message, status=503, code="model_unavailable", retry_after=pause)
+            # A batcher may have come meanwhile, with other files.
+            held = loaded if held.versions or (again := self._hold(name)) is held else again
+        return held
+
+    def check_offered(self, name: str) -> None:
+        """Raises `MeshError` for a model that no pipeline serves, unless a request would load it."""
+        if not self._loader_of(name):
+            self.mesh.offer(name)
 
     def fingerprint(self, model: ServedModel) -> str:
         """What a request prepared with `model` runs on. Raises `MeshError` if that is another model now."""
@@ -141,8 +226,17 @@ class ModelCatalog:
         )
 
     def check_health(self) -> None:
-        """Raises `MeshError` unless some pipeline can generate; given several models, unless each can."""
-        several = len(self._own) > 1
+        """Raises `MeshError` unless some pipeline can generate; given several models, unless each can.
+
+        A model that is loaded on demand does not count, and the loader does.
+        """
+        if self._on_demand and not self._on_demand.demands.has_loader:
+            raise MeshError(NO_LOADER)
+        if self._on_demand and not self._own:
+            if not self.mesh.is_ready():
+                raise MeshError("the bus does not carry this gateway's requests")
+            return
+        several = len(self._own) > 1 or self._on_demand is not None
         names, reasons = list(self._own) if several else self.names(), {}
         for name in names:
             try:
@@ -171,19 +265,72 @@ class ModelCatalog:
         """Load models as they appear or change, ahead of their first request. It never ends."""
         while True:
             try:
-                self._review()
+                if self._review():
+                    await asyncio.to_thread(release_memory)
             except Exception:
                 log.exception("cannot review the models; trying again", after_seconds=RETRY_SECONDS)
                 await asyncio.sleep(RETRY_SECONDS)
             await asyncio.sleep(WATCH_SECONDS)
 
-    def _review(self) -> None:
-        names = self.names()
+    def _announced(self) -> list[str]:
+        """Its own first. A model whose batcher has gone stays for as long as requests wait for it."""
+        others = {*self.mesh.models(), *filter(self._offer, self._loads)}
+        return list(dict.fromkeys([*self._own, *sorted(others)]))
+
+    def _aliases(self) -> Mapping[str, Sequence[str]]:
+        aliases: dict[str, Sequence[str]] = {name: model.aliases for name, model in self._own.items()}
+        if self._on_demand:
+            local = self._on_demand.shelf.names()
+            aliases |= {name: each for name, each in self._on_demand.aliases.items() if name in local}
+        return aliases
+
+    def _match(self, asked: str) -> str | None:
+        """A model's name beats an alias, and an alias that is spelt out beats another model's pattern."""
+        names, aliases = self.names(), self._aliases()
+        spellings = (asked, asked.removesuffix(":latest"))  # which Ollama's clients add to a bare name
+        for spelling in spellings:
+            if spelling in names:
+                return spelling
+            if name := next((name for name, each in aliases.items() if spelling in each), None):
+                return name
+        if self._on_demand and (name := self._on_demand.shelf.match(asked)):
+            return name
+        patterns = ((name, alias) for name, each in aliases.items() for alias in each)
+        return next((name for name, alias in patterns if fnmatchcase(asked, alias)), None)
+
+    def _not_found(self, asked: str) -> ApiError:
+        known = [*self.names(), *self.aliases()]
+        advice = f"This server answers to: {_some(known)}." if known else "This machine has no models."
+        advice += " `baton pull` on the server fetches another." if self._on_demand else ""
+        message = f"The model {quote(asked)} is not served here. {advice}"
+        return ApiError(message, status=404, param="model", code="model_not_found")
+
+    def _loader_of(self, name: str) -> OnDemandModels | None:
+        """None for a model that somebody else runs."""
+        on_demand = self._on_demand
+        if on_demand is None or name in self._own:
+            return None
+        is_others = not on_demand.demands.residence(name) and name in self.mesh.models()
+        return None if is_others else on_demand
+
+    def _review(self) -> bool:
+        """Whether it has let go of a model's text side."""
+        names = self._announced()
         held = [each for each in map(self._hold, names) if isinstance(each, _Load)]
         failed = [each.versions for each in held if each.versions and isinstance(each.outcome, _Failure)]
         self.mesh.report_missing([versions.text_digest for versions in failed])
-        self._loads = {name: load for name, load in self._loads.items() if name in names or not load.outcome}
         self._leaders = {name: leader for name, leader in self._leaders.items() if name in names}
+        wanted = self._on_demand.demands.is_wanted if self._on_demand else lambda _: False
+        spare = [
+            (load.asked_at, name)
+            for name, load in self._loads.items()
+            if load.outcome and name not in names and not wanted(name)
+        ]
+        recent = [each for each in sorted(spare)[-MOST_SPARE:] if time.monotonic() - each[0] < SPARE_SECONDS]
+        dropped = [name for asked_at, name in spare if (asked_at, name) not in recent]
+        for name in dropped:
+            del self._loads[name]
+        return bool(dropped)
 
     def _check_loaded(self, name: str) -> None:
         held = self._hold(name)
@@ -214,7 +361,7 @@ class ModelCatalog:
         load = self._loads.get(name)
         outcome = load.outcome if load else None
         is_due = isinstance(outcome, _Failure) and time.monotonic() >= outcome.retry_at
-        if load is None or load.versions != versions or is_due:
+        if load is None or not load.may_give(versions) or is_due:
             load = self._loads[name] = _Load(versions, asyncio.create_task(self._try_load(name, versions)))
         return load
 
@@ -230,3 +377,8 @@ class ModelCatalog:
         if name in self._own:
             self._own[name] = model
         return model
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import sys
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -51,6 +52,7 @@ class RequestOutput:
     reservation: Reservation
     tier: Tier  # the one that the latest deltas really ran in
     journal: StreamJournal | None = None
+    load_seconds: float = 0.0  # for which it waited for its model
 
     def __post_init__(self) -> None:
         prepared, choices = self.prepared, range(len(self.prepared.jobs))
@@ -62,6 +64,10 @@ class RequestOutput:
         self._keeps_tokens = prepared.receipt is not None or prepared.request.prediction is not None
         self._predicted: tuple[int, int] | None = None
         self._cached: dict[int, int] = {}  # tokens, for each choice that has begun
+        self.first_token_at: float | None = None  # by `time.monotonic`
+
+    def generated_ids(self, index: int) -> Sequence[int]:
+        return self._choices[index].ids
 
     @property
     def usage(self) -> Usage:
@@ -123,6 +129,7 @@ class RequestOutput:
     async def _generate(self, generation: Generation) -> AsyncIterator[list[Delta]]:
         account = self.reservation.account
         async for arrived in generation:
+            self.first_token_at = self.first_token_at or time.monotonic()
             if generation.tier != self.tier:
                 self.tier = generation.tier
                 if self.journal:
@@ -234,23 +241,24 @@ class Engine:
         structlog.contextvars.bind_contextvars(model=name)
         tier = reservation.key.choose_tier(request.tier)
         reservation.join(tier)
-        model, prepared = await self.prepare(name, request, reservation)
-        prepared = await constrained(model, prepared, reservation)
-        scope = reservation.key.scope(request.cache_salt)
-        fingerprint = self.catalog.fingerprint(model)
-        if stamp.fingerprint not in ("", fingerprint):  # a strategy's earlier steps ran on another
-            raise MeshError("the model is being updated; send the request again")
-        stamp = stamp.model_copy(update={"fingerprint": fingerprint})
-        journal = None
-        if resumable:
-            journal = await reservation.process(
-                lambda: self.records.begin(
-                    StreamHeader.of(reservation.key.tenant, scope, name, stamp, prepared, tier)
+        async with self.catalog.using(name, request.keep_alive) as use:
+            model, prepared = await self.prepare(name, request, reservation)
+            prepared = await constrained(model, prepared, reservation)
+            scope = reservation.key.scope(request.cache_salt)
+            fingerprint = self.catalog.fingerprint(model)
+            if stamp.fingerprint not in ("", fingerprint):  # a strategy's earlier steps ran on another
+                raise MeshError("the model is being updated; send the request again")
+            stamp = stamp.model_copy(update={"fingerprint": fingerprint})
+            journal = None
+            if resumable:
+                journal = await reservation.process(
+                    lambda: self.records.begin(
+                        StreamHeader.of(reservation.key.tenant, scope, name, stamp, prepared, tier)
+                    )
                 )
-            )
-        output = RequestOutput(model, prepared, stamp, reservation, tier, journal)
-        async with self._run(output, prepared.jobs, scope):
-            yield output
+            output = RequestOutput(model, prepared, stamp, reservation, tier, journal, use.load_seconds)
+            async with self._run(output, prepared.jobs, scope):
+                yield output
 
     @asynccontextmanager
     async def resume(
@@ -270,13 +278,14 @@ class Engine:
         reservation.hold(bytes=journal.size)
         reservation.keep(BYTES_A_RECORD_BYTE * journal.size)
         prepared = head.to_prepared()
-        model = await self.catalog.model(head.model, head.stamp.fingerprint)
-        output = RequestOutput(model, prepared, head.stamp, reservation, tier, journal)
-        jobs = await reservation.off_loop(
-            journal.size, lambda: output.replay(stored_updates(prepared, journal.fields))
-        )
-        async with self._run(output, jobs, head.scope):
-            yield output
+        async with self.catalog.using(head.model) as use:
+            model = await self.catalog.model(head.model, head.stamp.fingerprint)
+            output = RequestOutput(model, prepared, head.stamp, reservation, tier, journal, use.load_seconds)
+            jobs = await reservation.off_loop(
+                journal.size, lambda: output.replay(stored_updates(prepared, journal.fields))
+            )
+            async with self._run(output, jobs, head.scope):
+                yield output
 
     @asynccontextmanager
     async def _run(self, output: RequestOutput, jobs: Sequence[Job], scope: str) -> AsyncIterator[None]:

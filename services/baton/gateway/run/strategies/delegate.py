@@ -41,7 +41,7 @@ class DelegateStrategy:
 
     async def check(self) -> None:
         runner, options = self.runner, self.options
-        runner.engine.catalog.mesh.offer(self.worker)
+        runner.engine.catalog.check_offered(self.worker)
         plan, result, most = options.plan_tokens, options.subtask_tokens, options.subtasks
         composing = self._compose([""] * most, [""] * most)
         for model, request, blanks in (

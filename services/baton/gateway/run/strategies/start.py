@@ -65,7 +65,10 @@ async def start_strategy(
     _refuse_conflicts("refine" if isinstance(options, Refine) else "delegate", request, resumable)
     tier = reservation.key.choose_tier(request.tier)
     reservation.join(tier)
-    model, prepared = await engine.prepare(name, request, reservation)
+    # Only each step holds its model, so a delegate's two need not fit in memory together.
+    async with engine.catalog.using(name, request.keep_alive):
+        model, prepared = await engine.prepare(name, request, reservation)
+        fingerprint = engine.catalog.fingerprint(model)
     runner = SubrequestRunner(engine, name, stamp, replace(request, seed=prepared.seed), reservation)
     strategy = (
         RefineStrategy(runner, options)
@@ -74,7 +77,7 @@ async def start_strategy(
     )
     await strategy.check()
     await constrained(model, prepared, reservation)
-    stamp = stamp.model_copy(update={"fingerprint": engine.catalog.fingerprint(model)})
+    stamp = stamp.model_copy(update={"fingerprint": fingerprint})
     async with AsyncExitStack() as stack:
 
         async def answer() -> RequestOutput:
