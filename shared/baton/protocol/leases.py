@@ -77,6 +77,8 @@ class Placement(BusRecord):
     drafts: bool = True  # the sampler may load its draft model
     one_host: bool = False  # all the workers are on one, so the stages download the whole model there
     weight_bytes: Serial = 0  # over all the workers, with no draft model
+    task: Literal["generate", "embedding", "score"] = "generate"
+    causal: bool = True  # if not, no KV is kept, and `pages` only bounds what runs at once
 
     @property
     def workers(self) -> list[str]:

@@ -133,6 +133,8 @@ _PLACEMENT_FIELDS = (
     "state_slots",
     "depth",
     "paged",
+    "task",
+    "causal",
 )
 _LAYOUT_FIELDS = {
     *("id", "host", "pid", "model", "role", "pipeline", "layers", "state", "reason", "bytes"),
