@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr
 
 from baton.bus import SCHEMES
+from baton.protocol.defaults import RequestDefaults
 from baton.worker.options import ModelOptions, ServiceOptions, Size
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
@@ -45,6 +46,10 @@ def _as_model(value: object) -> object:
     return json.loads(value) if value.lstrip().startswith("{") else {"model": value}
 
 
+def _from_json(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
+
+
 def _check_store(store: str) -> str:
     if store not in ("bus", "disk") and not store.startswith(SCHEMES):
         raise ValueError("it must be bus, disk or a URL that starts with redis://, rediss:// or unix://")
@@ -65,6 +70,7 @@ DataDir = Annotated[
     ),
 ]
 Names = Annotated[list[str], BeforeValidator(as_list)]
+Defaults = Annotated[RequestDefaults | None, BeforeValidator(_from_json), Field(title="JSON")]
 
 
 class ServedModelOptions(ModelOptions):
@@ -72,6 +78,25 @@ class ServedModelOptions(ModelOptions):
 
     alias: Names = Field([], description="another name for the model, such as 'claude-*'; may be repeated")
     chat_template: FilePath | None = Field(None, description="a Jinja file to use as the chat template")
+    model_defaults: Defaults = Field(None, description="what this model's requests get if they leave it out")
+    alias_defaults: Annotated[dict[str, RequestDefaults] | None, BeforeValidator(_from_json)] = Field(
+        None, title="JSON", description="more aliases, each with defaults of its own"
+    )
+    keep_alive: float = Field(
+        300,
+        allow_inf_nan=False,
+        title="SECONDS",
+        description="how long a model that was loaded on demand may idle; negative is for ever",
+    )
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.alias, *(self.alias_defaults or ())]))
+
+    def with_shared(self, defaults: RequestDefaults | None) -> "ServedModelOptions":
+        """With the whole server's defaults beneath its own."""
+        own = self.model_defaults or RequestDefaults()
+        return self.model_copy(update={"model_defaults": own.over(defaults)}) if defaults else self
 
 
 class OtherModel(ServedModelOptions):
@@ -113,16 +138,14 @@ class GatewayOptions(ServedModelOptions, ServiceOptions):
         description="the room for stored responses (default: 8GiB on disk, 160MiB in Redis)",
     )
     on_demand: bool = Field(False, description="serve any model on this machine, from its first request on")
-    keep_alive: float = Field(
-        300,
-        allow_inf_nan=False,
-        title="SECONDS",
-        description="how long a model that was loaded on demand may idle; negative is for ever",
-    )
+    defaults: Defaults = Field(None, description="what any model's requests get if they leave it out")
     allow_pull: bool = Field(False, description="let clients download and delete models, under /api")
     other_model: Annotated[
         list[Annotated[OtherModel, BeforeValidator(_as_model)]], BeforeValidator(as_list)
     ] = Field([], description="one more model that must be ready: a name or a JSON object; may be repeated")
+    on_demand_model: Annotated[
+        list[Annotated[OtherModel, BeforeValidator(_as_model)]], BeforeValidator(as_list)
+    ] = Field([], description="a model that is loaded on demand, with its settings as JSON; may be repeated")
 
     @property
     def has_model(self) -> bool:
@@ -132,7 +155,8 @@ class GatewayOptions(ServedModelOptions, ServiceOptions):
     @property
     def models(self) -> Sequence[ServedModelOptions]:
         """The models that must be ready. The first is the default."""
-        return [self, *self.other_model] if self.has_model else self.other_model
+        models = [self, *self.other_model] if self.has_model else self.other_model
+        return [each.with_shared(self.defaults) for each in models]
 
     def announced(self, name: str) -> ServedModelOptions:
         """For a model that a batcher has named, which may be one of this gateway's own."""
@@ -140,4 +164,4 @@ class GatewayOptions(ServedModelOptions, ServiceOptions):
         other = ServedModelOptions.model_construct(
             model=name, revision=revision, quant=self.quant, max_context=self.max_context
         )
-        return next((each for each in self.models if each.model == name), other)
+        return next((each for each in self.models if each.model == name), other.with_shared(self.defaults))

@@ -71,12 +71,15 @@ class Conversation:
     tool_choice: ToolChoice = "auto"
     allowed_tools: frozenset[str] | None = None  # the names that may be called; the prompt lists all tools
     parallel_calls: bool = True
-    thinking: bool | None = None  # None: as the template has it
+    thinking: bool | None = None  # None: the default, or else as the template has it
     thinking_budget: int | None = None  # tokens, after which the reasoning is closed
+    default_budget: bool = True  # with none, it has the default one
     effort: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # more variables for the template
     truncate: bool = False  # the oldest turns are dropped from a prompt that leaves a reply no room
     date: datetime | None = None  # what the template takes for now; None: the clock
+    default_system: bool = True  # messages that begin with no system message get the default one
+    context: tuple[int, ...] = ()  # the ids of earlier turns, which go before what the template writes
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,17 +129,18 @@ class Request:
 
     prompts: tuple[Prompt, ...]
     n: int = 1
-    max_tokens: int | None = None  # None: until the context is full
+    max_tokens: int | None = None  # `NO_LIMIT`, or None with no default: until the context is full
     seed: int | None = None  # None or `RANDOM_SEED`: the server draws one
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
     min_p: float | None = None
     repetition_penalty: float | None = None
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     stop: tuple[str, ...] = ()
+    default_stop: bool = True  # an empty `stop` leaves the stop strings to the defaults
     stop_token_ids: tuple[int, ...] = ()
     ignore_eos: bool = False
     logprobs: int | None = None  # as in `Sampling`
@@ -148,6 +152,8 @@ class Request:
     constraint: Constraint | None = None  # on the answer: not on reasoning, nor on calls
     receipt: bool = False
     keep_alive: float | None = None  # seconds that the model may then idle; inf is for ever
+    asked_as: str | None = None  # the client's name for the model, since an alias may have defaults
+    unasked: tuple[str, ...] = ()  # the settings that only the dialect chose, which a default outranks
 
 
 class ReplyStamp(BusRecord):

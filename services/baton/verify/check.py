@@ -1,8 +1,9 @@
 """The check. The request is trusted, and the response is not.
 
 From the receipt it takes only what a server may choose: the precisions and sparse budget unless the user
-insists, the seed unless the request has one, the date, and the context limit. With those the gateway's own
-code prepares the request, and writes the reply and the receipt that the recomputed tokens make.
+insists, and so too its defaults; the seed unless the request has one; the date; and the context limit. With
+those the gateway's own code prepares the request, and writes the reply and the receipt that the recomputed
+tokens make.
 """
 
 from dataclasses import replace
@@ -62,7 +63,7 @@ class Verifier:
         stamp = dialect.stamp.model_copy(update={"fingerprint": fingerprint(self._checkpoint, runtime)})
         queue = AdmissionQueue()
         with queue.occupy(ApiKey(), queue.arrivals) as reservation:
-            model = self._version1_model if receipt.version == 1 else self._model
+            model = self._version1_model if receipt.version == 1 else self._with_defaults(receipt)
             prepared = await self._prepare(model, exchange, reservation)
             output = RequestOutput(model, prepared, stamp, reservation, "standard")
             _check_terms(exchange, output)
@@ -100,6 +101,10 @@ class Verifier:
                     f"and the model's is {self._model.context}. If that is the server's limit, "
                     f"add --max-context {receipt.context}."
                 )
+
+    def _with_defaults(self, receipt: Receipt) -> ServedModel:
+        defaults = self._options.defaults or receipt.defaults
+        return replace(self._model, defaults=defaults) if defaults else self._model
 
     def _runtime(self, receipt: Receipt) -> Runtime:
         options, checkpoint = self._options, self._checkpoint

@@ -2,6 +2,7 @@
 
 from pydantic import Field, FilePath
 
+from baton.gateway.options import Defaults
 from baton.model.quants import KvQuant, Quant
 from baton.worker.options import ContextLimit, KernelSet, Options, SparseBudget, Threads
 
@@ -16,5 +17,8 @@ class VerifyOptions(Options):
         None, description="the server's context limit, where a reply was cut short by it"
     )
     chat_template: FilePath | None = Field(None, description="the server's template, if not the model's own")
+    defaults: Defaults = Field(
+        None, description="the server's defaults to insist on; {} is none (default: the receipt's)"
+    )
     threads: Threads | None = Field(None, description="compute threads (default: the usable cores)")
     isa: KernelSet = None

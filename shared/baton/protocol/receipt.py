@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NaiveDatetime
 
+from baton.protocol.defaults import RequestDefaults
 from baton.protocol.sampling import BusRecord, Count, Many, TokenId
 
 VERSIONS = (1, 2)
@@ -53,6 +54,7 @@ class Receipt(BusRecord):
     context: Count
     date: NaiveDatetime | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)]
+    defaults: RequestDefaults | None = Field(None, exclude_if=lambda given: given is None)  # the operator's
     sampling: EffectiveSampling
     choices: Many[ChoiceReceipt]
 

@@ -3,10 +3,11 @@
 import random
 from itertools import count
 
-from baton.gateway.api.common.generation_body import MAX_BIASES, MAX_STOP_CHARS, MAX_STOPS
+from baton.gateway.api.common.generation_body import MAX_BIASES
 from baton.gateway.api.openai import requests as limits
 from baton.gateway.grammar.client import MAX_CHOICES as MAX_OPTIONS
 from baton.gateway.limits import MAX_NODES, MAX_PREDICTION_TOKENS, MAX_REQUEST_TOKENS, MAX_SEQUENCES
+from baton.protocol.defaults import MAX_STOP_CHARS, MAX_STOPS
 from baton.protocol.sampling import MAX_TOP_LOGPROBS
 
 LETTERS = "abcdefghij"

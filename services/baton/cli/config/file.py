@@ -10,9 +10,11 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from baton.cli.config.default_tables import read_alias_tables, read_defaults
 from baton.cli.config.flags import UsageError, values_in
 from baton.cli.config.settings import SERVER_WIDE, ServeSettings
 from baton.model.checkpoint.model_name import ModelName
+from baton.protocol.defaults import RequestDefaults
 from baton.protocol.errors import SetupError
 from baton.sampler.options import DRAFT_WORDS
 from baton.text.toml_file import read_toml
@@ -66,7 +68,8 @@ def read_config(path: Path) -> ConfigFile:
         source = f"{path}, [[models]] table {number}"
         if not isinstance(entry, dict | str):
             raise UsageError(f"{source} is not a table. {EXAMPLE}")
-        table = _read_table({"model": entry} if isinstance(entry, str) else entry, source, path.parent)
+        entry = {"model": entry} if isinstance(entry, str) else entry
+        table = _read_table(entry, source, path.parent, "models.")
         if wide := [name for name in table.values if name in SERVER_WIDE]:
             raise UsageError(
                 f"{source}: `{wide[0]}` is for the whole server. Move it above the first [[models]] line."
@@ -77,15 +80,26 @@ def read_config(path: Path) -> ConfigFile:
     return ConfigFile(top, tuple(models))
 
 
-def _read_table(given: dict[str, Any], source: str, folder: Path) -> ConfigTable:
+def _read_table(given: dict[str, Any], source: str, folder: Path, within: str = "") -> ConfigTable:
+    """`within` begins the headers of the tables that it holds."""
     values: dict[str, Any] = {}
     for number, (key, value) in enumerate(given.items(), 1):
         name = key.replace("-", "_")
         name = PLURALS.get(name, name)
+        if name == "defaults" and within:
+            name = "model_defaults"
+        elif name == "alias" and isinstance(value, dict):
+            name = "alias_defaults"
+        if name in RequestDefaults.model_fields:
+            raise UsageError(f"{source}: `{key}` is a default. Put it under a line [{within}defaults].")
         if name not in KEYS:
             raise UsageError(f"{source}: {_unknown(key, number, value)}")
         if name in values:
             raise UsageError(f"{source}: `{name}` is given twice, in two spellings.")
+        if name.endswith("defaults"):
+            read = read_alias_tables if name == "alias_defaults" else read_defaults
+            values[name] = read(value, source, within + key)
+            continue
         annotation = ServeSettings.model_fields[name].annotation
         # pydantic would read true as 1.
         if isinstance(value, bool) and annotation is not bool:
@@ -114,7 +128,10 @@ def _unknown(key: str, number: int, value: object) -> str:
     if close:
         return f"{named} is not a setting. Did you mean `{close[0]}`?"
     if isinstance(value, dict):
-        return f"{named} is a table, and the only tables are [[models]]. Put its settings at the top level."
+        return (
+            f"{named} is a table, and the only tables are [[models]] and those of defaults. "
+            "Put its settings at the top level."
+        )
     return f"{named} is not a setting. The keys are the flags of `baton serve --help`."
 
 

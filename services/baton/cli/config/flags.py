@@ -74,6 +74,8 @@ def read_settings(
             given_as = f"{source}: `{field}`"
             # A table or a list may have swallowed the lines below it, secrets included.
             value = f" ={value[:200]}" if isinstance(problem["input"], str | int | float) else ""
+        if inner := [part for part in problem["loc"][1:] if isinstance(part, str)]:
+            value = f", in `{'.'.join(inner)[:100]}`"
         reason = problem["msg"].removeprefix("Value error, ")
         raise UsageError(
             f"{given_as}{value if kind.model_fields[field].repr else ''}: {reason[0].lower()}{reason[1:]}."

@@ -20,6 +20,7 @@ from baton.worker.options import DEFAULT_MODEL
 MOST_MODELS = 64
 # These suit one model alone, so outside a table they are the first one's. The others get the value here.
 FIRST_ONLY: dict[str, Any] = {"alias": [], "chat_template": None, "draft": "auto", "revision": None}
+FIRST_ONLY |= {"model_defaults": None, "alias_defaults": None}
 
 
 def read_serve(arguments: Mapping[str, Any]) -> ServeSettings:
@@ -96,7 +97,7 @@ def _refuse_repeats(tables: Sequence[ConfigTable]) -> None:
 def _refuse_shared_names(models: Sequence[ServeSettings]) -> None:
     owners = {each.model: each.model for each in models}
     for each in models:
-        for alias in each.alias:
+        for alias in each.aliases:
             if (owner := owners.setdefault(alias, each.model)) != each.model:
                 source = f"{each.source}: " if each.source else ""
                 raise UsageError(f"{source}the alias {alias!r} of {each.model} already means {owner}.")

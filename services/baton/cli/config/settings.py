@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr
+from pydantic import BaseModel, BeforeValidator, Field, PrivateAttr, SecretStr
 from pydantic_core import to_jsonable_python
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -64,6 +64,7 @@ class ServeSettings(ServiceSettings, SamplerOptions, StageOptions, BatcherOption
     # `serve` decides these for its services, so here they are not settings.
     rank: ClassVar[int]  # type: ignore[misc]
     other_model: ClassVar[list[OtherModel]]  # type: ignore[misc]
+    on_demand_model: ClassVar[list[OtherModel]]  # type: ignore[misc]
 
     replicas: int = Field(1, ge=1, le=256, description="how many pipelines serve each model")
     config: Path | None = Field(
@@ -141,7 +142,7 @@ def to_environment(settings: Settings) -> dict[str, str]:
     """The variables from which another process reads these same settings, secrets included."""
     environment = {}
     for field, value in settings:
-        if isinstance(value, list) and value:
+        if isinstance(value, list | dict | BaseModel) and value != []:
             environment[variable(field)] = json.dumps(value, default=_plain)
         elif value not in (None, []):
             environment[variable(field)] = str(value)

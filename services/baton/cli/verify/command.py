@@ -1,6 +1,7 @@
 """`baton verify`. Exit status: 0 where all matches, 1 for a difference, 2 where it cannot tell."""
 
 import asyncio
+import json
 
 import structlog
 
@@ -77,6 +78,10 @@ def _findings(exchange: SavedExchange, model: str) -> list[str]:
         f"  attention  {attention}",
         f"  seed       {receipt.seed}{', which the server chose' if chosen else ''}",
         *([f"  date       {receipt.date}, by the server's clock"] if receipt.date else []),
+        *(
+            f"  default    {name} = {json.dumps(value, ensure_ascii=False)}, which the server chose"
+            for name, value in (receipt.defaults.given.items() if receipt.defaults else ())
+        ),
         *(
             f"  ignored    all or part of {quote(name)}, as servers did that wrote receipts of version 1"
             for name in exchange.ignored

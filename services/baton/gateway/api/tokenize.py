@@ -10,12 +10,12 @@ from baton.gateway.api.common.fields import Route
 from baton.gateway.api.common.route_body import ModelName, RouteBody
 from baton.gateway.api.openai.requests import ChatPrompt, Messages
 from baton.gateway.chat.model import ServedModel
-from baton.gateway.chat.prepare import check_ids, encode_prompt
+from baton.gateway.chat.prepare import check_ids, encode_request
 from baton.gateway.errors import ApiError
 from baton.gateway.http.reply_body import json_response
 from baton.gateway.http.request_body import KEY, read_body
 from baton.gateway.limits import MAX_COUNTED_TOKENS
-from baton.gateway.request import Conversation, RawText
+from baton.gateway.request import Conversation, RawText, Request
 from baton.gateway.run.catalog import ModelCatalog
 
 
@@ -70,7 +70,8 @@ class TokenizeRoutes:
 
 
 def _tokens_of(body: TokenizeBody, model: ServedModel, context: int) -> web.Response:
-    tokens = encode_prompt(model, body.to_prompt(), MAX_COUNTED_TOKENS)
+    asked = Request((body.to_prompt(),), asked_as=body.model)
+    tokens = encode_request(model, asked, context, MAX_COUNTED_TOKENS)
     if tokens is None or len(tokens) > MAX_COUNTED_TOKENS:
         raise ApiError(f"The text is over the limit of {MAX_COUNTED_TOKENS} tokens. Send it in parts.")
     pieces = list(map(model.vocabulary.piece, tokens)) if body.return_token_strs else None

@@ -74,8 +74,8 @@ class ChoiceDecoder:
         self.reasoned = 0  # of those tokens
         self.finished = False
         self.said: list[int] = []  # the tokens that made text; kept only to compare with a prediction
-        self.ids: list[int] = []  # every generated token; kept only for a receipt
-        self.logprobs: list[float] = []  # theirs
+        self.ids = array("I")  # every generated token
+        self.logprobs: list[float] = []  # theirs; kept only for a receipt
         self._receipt = prepared.receipt is not None
         self._vocabulary = vocabulary
         self._job = job
@@ -113,8 +113,8 @@ class ChoiceDecoder:
                 scores.append((token, self._prompt_offsets[token.position]))
                 continue
             self.generated += 1
+            self.ids.append(token.id)
             if self._receipt:
-                self.ids.append(token.id)
                 self.logprobs.append(token.logprob or 0.0)
             if self._scored:
                 scores.append((token, self._length))

@@ -8,7 +8,7 @@ from pathlib import Path
 import structlog
 
 from baton.gateway.chat import generation_config
-from baton.gateway.chat.model import ServedModel
+from baton.gateway.chat.model import NO_TEMPLATE, ServedModel
 from baton.gateway.chat.reasoning_markers import is_marker
 from baton.gateway.chat.template import (
     ChatTemplate,
@@ -25,6 +25,7 @@ from baton.model.describe import reserves_all_markup
 from baton.model.errors import ModelError
 from baton.model.tokenizer.declared import CHAT_BOS, CONFIG, DeclaredTokens, read_declared
 from baton.model.tokenizer.reader import ModelFiles, Tokenizer, declared_tokens, read_tokenizer
+from baton.protocol.defaults import RequestDefaults
 from baton.protocol.errors import SetupError
 from baton.protocol.leases import FileVersions
 from baton.text.decoding import decode_text
@@ -51,7 +52,7 @@ def open_model(options: ServedModelOptions, wanted: FileVersions | None = None) 
         checkpoint,
         vocab=checkpoint.spec.vocab,
         context=min(checkpoint.spec.context, options.max_context or checkpoint.spec.context),
-        aliases=tuple(options.alias),
+        aliases=options.aliases,
         quant=options.quant,
         template=template,
     )
@@ -60,7 +61,12 @@ def open_model(options: ServedModelOptions, wanted: FileVersions | None = None) 
         structlog.get_logger().info(
             "only the text model is served; the towers for images and audio are skipped", model=model.name
         )
-    return replace(model, versions=wanted or versions)
+    return replace(
+        model,
+        versions=wanted or versions,
+        defaults=options.model_defaults or RequestDefaults(),
+        alias_defaults=options.alias_defaults or {},
+    )
 
 
 def load_model(
@@ -195,7 +201,7 @@ def _turn_end(
 
 def _own_template(files: ModelFiles) -> ChatTemplate | str:
     try:
-        return named_template(_template_sources(files)) or "This model has no chat template."
+        return named_template(_template_sources(files)) or NO_TEMPLATE
     except (SetupError, ModelError) as error:  # raw completions still work
         return str(error)
 

@@ -5,14 +5,17 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from baton.gateway.chat.defaults import with_defaults
 from baton.gateway.chat.generation_config import GenerationConfig
 from baton.gateway.chat.template import ChatTemplate
 from baton.gateway.chat.tools.capabilities import TemplateCapabilities, find_capabilities
 from baton.gateway.chat.vocabulary import Vocabulary
-from baton.gateway.request import Conversation, Request
+from baton.gateway.request import Conversation, Message, Request
+from baton.protocol.defaults import RequestDefaults
 from baton.protocol.leases import FileVersions
 
 SUPPRESSING_BIAS = -1e9
+NO_TEMPLATE = "This model has no chat template."
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class ServedModel:
     generation: GenerationConfig
     chat_bos: int | None = None  # starts a chat's prompt, whether or not the template writes it
     versions: FileVersions = field(default_factory=FileVersions)  # the files that it was read from
+    # Each of these defaults outranks those before it, and `generation`.
+    own_defaults: RequestDefaults = field(default_factory=RequestDefaults)  # from the model's files
+    defaults: RequestDefaults = field(default_factory=RequestDefaults)  # the operator's
+    alias_defaults: Mapping[str, RequestDefaults] = field(default_factory=dict)
+    examples: tuple[Message, ...] = ()  # turns that begin every conversation
 
     @property
     def tool_template(self) -> ChatTemplate | None:
@@ -58,8 +66,23 @@ class ServedModel:
         assert isinstance(self.template, ChatTemplate)
         return self.template, self.capabilities
 
+    def configured_for(self, asked: str | None) -> RequestDefaults:
+        """The operator's defaults for a client that calls the model so."""
+        names = (asked, asked.removesuffix(":latest")) if asked else (self.name,)
+        if self.name in names or not self.alias_defaults:
+            return self.defaults
+        exact = (name for name in names if name in self.aliases)
+        patterns = (alias for alias in self.aliases if any(fnmatchcase(name, alias) for name in names))
+        return self.alias_defaults.get(next(exact, None) or next(patterns, ""), self.defaults).over(
+            self.defaults
+        )
+
+    def defaults_for(self, asked: str | None) -> RequestDefaults:
+        return self.configured_for(asked).over(self.own_defaults)
+
     def with_own_settings(self, request: Request) -> Request:
-        """The request, with the stops and the suppressed tokens that the model's files add to it."""
+        """The request, with its defaults, and the stops and suppressed tokens that the model's files add."""
+        request = with_defaults(request, self.defaults_for(request.asked_as), self.examples)
         stops = not request.ignore_eos
         ends = self.turn_ends if stops and any(isinstance(p, Conversation) for p in request.prompts) else ()
         # A stop string could cut a constrained reply short, and leave it invalid.

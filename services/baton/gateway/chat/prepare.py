@@ -7,8 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from pydantic import Field
+
 from baton.gateway.access.cost import RequestCost
 from baton.gateway.chat.conversation import parser_config_for, render
+from baton.gateway.chat.defaults import taken_by
 from baton.gateway.chat.model import ServedModel
 from baton.gateway.chat.template import ChatTemplate
 from baton.gateway.chat.tools.parser_config import ParserConfig, ReasoningState
@@ -26,6 +29,7 @@ from baton.gateway.request import (
     Regex,
     Request,
 )
+from baton.protocol.defaults import RequestDefaults
 from baton.protocol.sampling import BusRecord, Count, Sampling
 
 REPLY_SHARE = 4  # a truncated prompt leaves up to one part in so many of the context for the reply
@@ -43,6 +47,7 @@ class ReceiptTerms(BusRecord):
     context: Count
     date: str | None  # ISO 8601, where the template reads it
     scored: bool  # the client asked for log-probabilities too; a receipt alone shows none
+    defaults: RequestDefaults | None = Field(default=None, exclude_if=lambda given: given is None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +85,7 @@ def prepare_request(
     model: ServedModel, request: Request, context: int, spare_seed: int, now: datetime | None = None
 ) -> PreparedRequest:
     """`now` is the date that a template reads and a receipt records."""
+    configured = taken_by(request, model.configured_for(request.asked_as))
     request = model.with_own_settings(request)
     sequences = len(request.prompts) * request.n
     if sequences > MAX_SEQUENCES:
@@ -117,7 +123,12 @@ def prepare_request(
         max_tokens = room if request.max_tokens is None else min(room, request.max_tokens)
         jobs += choice_jobs(tokens, sampling, max_tokens, request.n, prediction)
         cost.add_prompt(jobs[-1], param)
-    terms = ReceiptTerms(context=context, date=date, scored=request.logprobs is not None)
+    terms = ReceiptTerms(
+        context=context,
+        date=date,
+        scored=request.logprobs is not None,
+        defaults=configured if configured.given else None,
+    )
     return PreparedRequest(request, seed, tuple(jobs), parser_config, terms if request.receipt else None)
 
 
@@ -135,7 +146,8 @@ def encode_prompt(model: ServedModel, prompt: Prompt, limit: int) -> tuple[int, 
 
 
 def encode_request(model: ServedModel, request: Request, context: int, limit: int) -> tuple[int, ...] | None:
-    """As `encode_prompt`, for a request's one prompt, truncated as it would be to be answered."""
+    """As `encode_prompt`, for a request's one prompt, as it would be to be answered."""
+    request = model.with_own_settings(request)
     (prompt,) = request.prompts
     return encode_prompt(model, _truncated(model, prompt, context, request.max_tokens), limit)
 
@@ -172,6 +184,12 @@ def _encode(model: ServedModel, prompt: Prompt, limit: int) -> tuple[tuple[int, 
     if vocabulary.far_exceeds(vocabulary.unshield(text), limit):
         return None, reasoning
     tokens = tuple(vocabulary.encode_shielded(text))
+    if prompt.context:
+        check_ids(model, prompt.context, "context")
+        # A BOS that the template writes again for each turn, as SmolLM2's does, marks a turn and stays.
+        bos = vocabulary.added.get(model.named_tokens.get("bos_token", ""), model.chat_bos)
+        begins_text = tokens[:1] == (bos,) and bos not in tokens[1:]
+        return (*prompt.context, *tokens[begins_text:]), reasoning
     if model.chat_bos is not None and tokens[:1] != (model.chat_bos,):
         tokens = (model.chat_bos, *tokens)
     return tokens, reasoning
@@ -230,8 +248,8 @@ def _sampling(model: ServedModel, request: Request, seed: int) -> Sampling:
     return Sampling(
         max_tokens=0,
         seed=seed % 2**64,
-        presence_penalty=request.presence_penalty,
-        frequency_penalty=request.frequency_penalty,
+        presence_penalty=request.presence_penalty or 0.0,
+        frequency_penalty=request.frequency_penalty or 0.0,
         logit_bias=tuple(sorted(request.logit_bias.items())),
         stop_tokens=tuple(sorted(stop_tokens)),
         logprobs=(request.logprobs or 0) if request.receipt else request.logprobs,

@@ -29,6 +29,7 @@ def write_receipt(prepared: PreparedRequest, fingerprint: str, choices: Sequence
         context=prepared.receipt.context,
         date=datetime.fromisoformat(prepared.receipt.date) if prepared.receipt.date else None,
         seed=prepared.seed,
+        defaults=prepared.receipt.defaults,
         sampling=EffectiveSampling(
             **sampling.model_dump(include=set(EffectiveSampling.model_fields)),
             stop=prepared.request.stop,

@@ -8,10 +8,11 @@ from pydantic import Field
 from baton.gateway.api.anthropic.content import AnthropicMessage, Blocks, to_messages, tool_changes
 from baton.gateway.api.anthropic.tools import AnthropicTool, AnthropicToolChoice, ToolChange, offered
 from baton.gateway.api.common.fields import Route
-from baton.gateway.api.common.generation_body import GenerationBody, Limit, Stops
+from baton.gateway.api.common.generation_body import GenerationBody, Limit
 from baton.gateway.api.common.hosted_tools import refuse_if_alone
 from baton.gateway.api.common.route_body import ModelName, RouteBody
 from baton.gateway.api.common.thinking import ThinkingFields
+from baton.gateway.chat.sampling_fields import Stops
 from baton.gateway.errors import ApiError
 from baton.gateway.json_body import JsonBody
 from baton.gateway.limits import MAX_MESSAGES
@@ -71,16 +72,23 @@ class CountBody(RouteBody, ThinkingFields):
             tool_choice=self.tool_choice.translate(),
             parallel_calls=not self.tool_choice.disable_parallel_tool_use,
             thinking=False,
+            default_system="system" not in self.model_fields_set,
             effort=self.output_config.effort,
         )
         return self.with_thinking(conversation)
+
+    def to_request(self) -> Request:
+        return Request((self.to_conversation(),), asked_as=self.model, unasked=self._unasked())
+
+    def _unasked(self) -> tuple[str, ...]:
+        return ("thinking",) if self._switch() is None else ()
 
 
 class MessagesBody(CountBody, GenerationBody):
     route = Route.MESSAGES
 
     max_tokens: Limit
-    stop_sequences: Stops = []  # noqa: RUF012
+    stop_sequences: Stops | None = None
     service_tier: Literal["auto", "standard_only"] = "auto"
     output_config: FormedOutputConfig = FormedOutputConfig()
     output_format: AnthropicFormat | None = None  # the older place of `output_config.format`
@@ -92,6 +100,7 @@ class MessagesBody(CountBody, GenerationBody):
             max_tokens=self._limit(self.max_tokens),
             tier=self.speed or ("standard" if self.service_tier == "standard_only" else None),
             constraint=self._constraint(),
+            unasked=self._unasked(),
         )
 
     def _constraint(self) -> JsonSchema | None:

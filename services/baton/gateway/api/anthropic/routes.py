@@ -10,7 +10,7 @@ from baton.gateway.api.anthropic.errors import error_body
 from baton.gateway.api.anthropic.replies import message_events, whole_message
 from baton.gateway.api.anthropic.requests import CountBody, MessagesBody
 from baton.gateway.api.common.hosted_tools import skip_warnings
-from baton.gateway.chat.prepare import encode_prompt
+from baton.gateway.chat.prepare import encode_request
 from baton.gateway.http.error_log import warn_of_hosted_tools
 from baton.gateway.http.events import named_event, stream_events
 from baton.gateway.http.reply_body import json_response
@@ -57,8 +57,10 @@ class AnthropicRoutes:
         with self.queue.admit(request[KEY]) as reservation:
             body = await read_body(request, CountBody, reservation)
             model = await self.engine.catalog.model(self.engine.catalog.resolve(body.model))
-            conversation = await reservation.process(body.to_conversation)
-            tokens = await reservation.process(encode_prompt, model, conversation, MAX_COUNTED_TOKENS)
+            asked = await reservation.process(body.to_request)
+            tokens = await reservation.process(
+                encode_request, model, asked, model.context, MAX_COUNTED_TOKENS
+            )
         return json_response({"input_tokens": count_of(tokens)})
 
 

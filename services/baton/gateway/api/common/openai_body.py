@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainValidator
 
 from baton.gateway.api.common.content_parts import TEXTS, Content, read_parts
-from baton.gateway.api.common.generation_body import GenerationBody, PositiveLimit, PredictLimit, StopOrStops
-from baton.gateway.api.common.route_body import ModelName
+from baton.gateway.api.common.generation_body import GenerationBody, PositiveLimit
+from baton.gateway.chat.sampling_fields import PredictLimit, StopOrStops
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.json_body import JsonBody
 from baton.gateway.request import Prompt, Request
@@ -43,11 +43,10 @@ class Prediction(JsonBody):
 
 
 class OpenAiBody(GenerationBody):
-    model: ModelName | None = None
     max_tokens: PositiveLimit | None = None
     max_completion_tokens: PositiveLimit | None = None
     n_predict: PredictLimit | None = None
-    stop: StopOrStops = []  # noqa: RUF012
+    stop: StopOrStops | None = None
     service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] = "auto"
     prediction: Prediction | None = None
 

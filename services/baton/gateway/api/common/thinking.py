@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from baton.gateway.json_body import JsonBody
 from baton.gateway.request import TEMPLATE_SWITCHES, Conversation
 from baton.model.fields import Integer
+from baton.protocol.defaults import NO_LIMIT
 
 MAX_BUDGET = 2**31 - 1
 
@@ -63,14 +64,15 @@ class ThinkingFields(JsonBody):
 
     def with_thinking(self, conversation: Conversation) -> Conversation:
         """`conversation` holds the dialect's defaults for the switch and the effort."""
-        switch = self._switch()
+        switch, budgets = self._switch(), self._budgets()
         # `reasoning_effort` is the name of the template's variable too, and so goes to it even as "none".
         efforts = [each.effort for each in (self.think, self.reasoning) if each.effort != "none"]
         return replace(
             conversation,
             thinking=conversation.thinking if switch is None else switch,
             effort=next(filter(None, (self.reasoning_effort, *efforts)), conversation.effort),
-            thinking_budget=self._budget(),
+            thinking_budget=min((each for each in budgets if each != NO_LIMIT), default=None),
+            default_budget=not budgets,
             options=self.chat_template_kwargs,
         )
 
@@ -86,8 +88,8 @@ class ThinkingFields(JsonBody):
         )
         return next((switch for switch in switches if isinstance(switch, bool)), None)
 
-    def _budget(self) -> int | None:
-        """The smallest that is given."""
+    def _budgets(self) -> list[int]:
+        """Those that are given."""
         budgets = (
             self.chat_template_kwargs.get("thinking_budget"),
             self.thinking.budget_tokens if self.thinking else None,
@@ -98,4 +100,4 @@ class ThinkingFields(JsonBody):
             self.reasoning_budget,
             self.reasoning_budget_tokens,
         )
-        return min((each for each in budgets if type(each) is int and 0 <= each <= MAX_BUDGET), default=None)
+        return [each for each in budgets if type(each) is int and NO_LIMIT <= each <= MAX_BUDGET]

@@ -112,11 +112,13 @@ class CompletionBody(ChoicesBody):
         return None if value is False else 0 if value is True else value
 
     def to_request(self) -> Request:
+        limit = self._limit(*self._limits)
         return self._request(
             tuple(map(self._prompt, self.prompt)),
             n=self.n,
             constraint=self.constraint(),
-            max_tokens=self._limit(*self._limits, default=DEFAULT_COMPLETION_TOKENS),
+            max_tokens=DEFAULT_COMPLETION_TOKENS if limit is None else limit,
+            unasked=("max_tokens",) if limit is None else (),
             logprobs=self.logprobs,
             echo=self.echo,
         )

@@ -20,6 +20,7 @@ from baton.gateway.json_body import Json, JsonBody
 from baton.gateway.limits import MAX_MESSAGES
 from baton.gateway.request import Conversation, JsonSchema, Request
 from baton.gateway.stored.responses.packing import storable
+from baton.protocol.defaults import NO_LIMIT
 
 LOGPROBS = "message.output_text.logprobs"
 MAX_METADATA = 64
@@ -132,6 +133,7 @@ class ResponseBody(OpenAiBody, ThinkingFields):
             allowed_tools=allowed,
             parallel_calls=self.parallel_tool_calls,
             truncate=self.truncation == "auto",
+            default_system=self.instructions is None,
         )
         return self._request(
             (self.with_thinking(conversation),),
@@ -146,7 +148,7 @@ class ResponseBody(OpenAiBody, ThinkingFields):
             "tool_choice": self.tool_choice.echo(),
             "text": {"format": self.text.format.echo()},
             "reasoning": {"effort": self.reasoning.effort, "summary": None},
-            "max_output_tokens": self._max_tokens(),
+            "max_output_tokens": None if (limit := self._max_tokens()) == NO_LIMIT else limit,
         }
         if skipped := self.skipped():
             settings["warnings"] = list(skip_warnings(skipped))

@@ -74,7 +74,7 @@ class DelegateStrategy:
 
     def _subtasks(self, subtasks: Sequence[str]) -> Request:
         notes = [SUBTASK.format(subtask=subtask) for subtask in subtasks]
-        return self.runner.step(notes, self.options.subtask_tokens)
+        return self.runner.step(notes, self.options.subtask_tokens, asked_as=self.options.model)
 
     def _compose(self, subtasks: Sequence[str], results: Sequence[str]) -> Request:
         parts = (f"Part: {each}\nResult: {result}" for each, result in zip(subtasks, results, strict=True))

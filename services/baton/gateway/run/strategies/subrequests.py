@@ -34,7 +34,9 @@ class SubrequestRunner:
         self._conversation = conversation
         # A step's budget is for its text: it has no tools, and does not reason first.
         options = {k: v for k, v in conversation.options.items() if k not in TEMPLATE_SWITCHES}
-        self._bare = Conversation(conversation.messages, thinking=False, options=options)
+        self._bare = Conversation(
+            conversation.messages, thinking=False, options=options, default_system=conversation.default_system
+        )
 
     def step(self, notes: Sequence[str], tokens: int, **settings: Any) -> Request:
         """One prompt for each note. What shapes the answer, such as stop strings, is left out."""
@@ -47,6 +49,10 @@ class SubrequestRunner:
             top_p=asked.top_p,
             min_p=asked.min_p,
             repetition_penalty=asked.repetition_penalty,
+            presence_penalty=0.0,
+            frequency_penalty=0.0,
+            default_stop=False,
+            asked_as=asked.asked_as,
             tier=asked.tier,
             cache_salt=asked.cache_salt,
         )
