@@ -17,7 +17,7 @@ from huggingface_hub import constants, hf_hub_download
 from structlog.testing import capture_logs
 
 from baton.cli.config.output import MOST_BYTES, NonBlockingOutput
-from baton.model.checkpoint import download_log
+from baton.model.checkpoint.downloads import progress
 from tests.support.redis_server import local_program
 from tests.support.servers import BATON, Endpoint, environment, free_port, wait_for
 from tests.support.tiny import tiny_checkpoint
@@ -144,11 +144,11 @@ def test_a_download_logs_its_name_bytes_and_total(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
         for seconds, expected in [(0, [0, 1000, 2000, 3000]), (1000, [0, 3000])]:
-            monkeypatch.setattr(download_log, "LINE_SECONDS", seconds)
+            monkeypatch.setattr(progress, "LINE_SECONDS", seconds)
             where = {"endpoint": f"http://127.0.0.1:{hub.server_port}", "cache_dir": tmp_path / str(seconds)}
             with capture_logs() as logs:
                 hf_hub_download(
-                    "a/b", "w.bin", token=False, tqdm_class=download_log.progress_class("a/b"), **where
+                    "a/b", "w.bin", token=False, tqdm_class=progress.progress_class("a/b"), **where
                 )
             assert [each["bytes"] for each in logs] == expected
             assert {(each["model"], each["file"][-5:], each["total"]) for each in logs} == {

@@ -6,6 +6,7 @@ from typing import Any
 from baton.model.checkpoint.hub import HubRepository
 from baton.model.checkpoint.model_name import HUB_NAME, ModelName
 from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.checkpoint.sources import stored_model
 from baton.model.errors import ModelError
 from baton.model.quants import QUANTS
 from baton.sampler.drafting.choice import choose_draft
@@ -19,7 +20,7 @@ def local_draft(model: str, quant: str) -> dict[str, Any] | None:
     with suppress(ModelError):
         if not name.path and HUB_NAME.fullmatch(name.place):
             commit = HubRepository(name.place, name.tag).whole_commit("main")
-        if quant in QUANTS and (name.path or commit):
+        if quant in QUANTS and (name.path or commit or stored_model(model)):
             options = SamplerOptions.model_validate({"model": model, "quant": quant})
             chosen = choose_draft(open_checkpoint(model, commit), options, runtime_of(options))
             if not isinstance(chosen, str):

@@ -11,7 +11,8 @@ from baton.model.checkpoint.file_names import QUANT_CONFIG, is_adapter
 from baton.model.checkpoint.hub import cached_commit, cached_models
 from baton.model.checkpoint.model_name import ModelName
 from baton.model.checkpoint.reader import open_checkpoint
-from baton.model.checkpoint.sources import is_gguf_file, locate, open_source
+from baton.model.checkpoint.sources import is_gguf_file, locate, open_source, stored_model
+from baton.model.checkpoint.stores.local import local_models
 from baton.model.config.quantization import check_modelopt
 from baton.model.errors import ModelError
 from baton.model.fields import read_object
@@ -33,8 +34,8 @@ def find_model(name: str | None) -> SizedModel:
     if not os.path.exists(path) and not ModelName.parse(name).path:
         if preset := match(name, CONFIGS):
             return size_preset(preset)
-        if "/" not in name:
-            advice = suggest(name, [*CONFIGS, *cached_models()])
+        if "/" not in name and not stored_model(name):
+            advice = suggest(name, [*CONFIGS, *cached_models(), *(each.name for each in local_models())])
             raise UsageError(f"there is no model {name!r}.{advice} {CHOICES}")
     if other := _of_another_format(name):
         return other

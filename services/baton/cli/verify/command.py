@@ -10,8 +10,9 @@ from baton.cli.verify.settings import VerifySettings
 from baton.gateway.errors import quote
 from baton.gateway.request import RANDOM_SEED
 from baton.model.checkpoint.hub import HubRepository, cached_commit, cached_models
-from baton.model.checkpoint.model_name import HUB_NAME, ModelName
+from baton.model.checkpoint.model_name import HUB_NAME, ModelName, usual_name
 from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.checkpoint.sources import stored_model
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
 from baton.verify.check import Verifier
@@ -46,6 +47,8 @@ def _local_model(name: str | None, revision: str | None) -> str:
         raise CannotTell("The file names no model. Give it with --model.")
     if name.isprintable() and _is_here(ModelName.parse(name), revision):
         return name
+    if name.isprintable() and (stored := stored_model(name, revision)):
+        return stored.address
     raise CannotTell(
         f"The file names the model {quote(name)}, which is not on this machine and may be an alias. "
         "Give the model that you expect with --model: a folder, a GGUF file, or a hub name to download."
@@ -73,7 +76,7 @@ def _findings(exchange: SavedExchange, model: str) -> list[str]:
         attention += f", over an {receipt.kv_quant} KV cache"
     return [
         f"Verified. {count} of {count} tokens match, and the response says what they say.",
-        f"  model      {model} (checkpoint {receipt.checkpoint})",
+        f"  model      {usual_name(model)} (checkpoint {receipt.checkpoint})",
         f"  precision  {precision}",
         f"  attention  {attention}",
         f"  seed       {receipt.seed}{', which the server chose' if chosen else ''}",

@@ -23,9 +23,10 @@ from baton.model.checkpoint.file_names import (
     is_adapter,
 )
 from baton.model.checkpoint.folder import FolderSource
+from baton.model.checkpoint.model_name import LOCAL
 from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
 from baton.model.checkpoint.shard import Shard
-from baton.model.checkpoint.sources import Source, open_source
+from baton.model.checkpoint.sources import Source, open_source, stored_model
 from baton.model.checkpoint.storage import FUSED, FUSED_LATENT
 from baton.model.checkpoint.text_names import text_names
 from baton.model.errors import ModelChanged, ModelError
@@ -81,6 +82,11 @@ class AdapterCheckpoint(Checkpoint):
         if isinstance(self._source, FolderSource) and os.path.exists(beside := self._source.path / path):
             path = os.fspath(beside)
         revision = None if os.path.exists(path) else self._options.revision or None
+        if not isinstance(self._source, FolderSource) and self._source.offline:  # so its base must be too
+            at = self._options.revision
+            path, revision = f"{LOCAL}hub:{named}{f'@{at}' if at else ''}", None
+        elif (stored := stored_model(path, revision)) and stored.store != "hub":
+            revision = "main"  # another program's GGUF file has the name, but cannot be what is meant
         try:
             if not os.path.isfile(path) and is_adapter(open_source(path, revision).names()):
                 raise ModelError("It is an adapter too, and Baton merges only one.")

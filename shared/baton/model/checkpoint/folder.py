@@ -10,6 +10,7 @@ from baton.model.gguf.names import LABEL
 
 class FolderSource:
     commit = None
+    is_ollama = False
 
     def __init__(self, path: Path) -> None:
         self.path = path

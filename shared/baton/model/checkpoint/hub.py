@@ -10,38 +10,21 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import huggingface_hub
 import structlog
 from huggingface_hub import constants, errors, hf_hub_download, scan_cache_dir, try_to_load_from_cache
 
 from baton.host.cache import recall, remember, remembered
-from baton.model.checkpoint.download_log import progress_class
-from baton.model.checkpoint.file_names import (
-    ADAPTER_CONFIG,
-    ADAPTER_WEIGHTS,
-    INDEX,
-    QUANT_CONFIG,
-    SINGLE_SHARD,
-    TEMPLATE,
-    TEXT_FILES,
-    further_text_files,
-    is_adapter,
-)
+from baton.model.checkpoint.downloads.needed import generates, needed_files
+from baton.model.checkpoint.downloads.progress import progress_class
+from baton.model.checkpoint.file_names import ADAPTER_CONFIG, TEMPLATE, TEXT_FILES
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.pinned import PinnedFile
-from baton.model.checkpoint.text_names import text_shards
 from baton.model.errors import ModelError
 from baton.model.fields import read_object
-from baton.model.gguf.names import (
-    choose,
-    gguf_names,
-    is_gguf_model,
-    models_among,
-    part_names,
-    tags_of,
-)
+from baton.model.gguf.names import choose, gguf_names, is_gguf_model, models_among, part_names, tags_of
 from baton.model.tokenizer.declared import CONFIG
 from baton.model.tokenizer.ranks import RANKS
 from baton.model.tokenizer.tekken import TEKKEN
@@ -94,10 +77,14 @@ def _read_ref(path: Path) -> str:
 class HubSnapshot:
     """One commit of a hub repository. A file that is not cached is downloaded, or known not to exist."""
 
+    is_ollama = False
+
     def __init__(self, repository: "HubRepository", commit: str) -> None:
         self.commit = commit
         self._repository = repository
-        self._folder = FolderSource(repository.path / "snapshots" / commit)
+        self.path = repository.path / "snapshots" / commit
+        self.offline = repository.offline
+        self._folder = FolderSource(self.path)
         self._key = f"{repository.name}@{commit}"
 
     def names(self) -> list[str]:
@@ -152,27 +139,23 @@ class HubSnapshot:
         key = f"{self._key}/{shard}"
         return list(remembered("listings", key, lambda: self._repository.fetch_header(shard, self.commit)))
 
-    def is_whole(self) -> bool:
-        """Whether it can be served with no network."""
-        shards, listing = {SINGLE_SHARD}, self._cached_listing()
+    def known_names(self) -> list[str]:
+        """Its files, as far as they are known with no network."""
+        return sorted(self._cached_listing() or self._cached_names())
+
+    def needed(self) -> list[str]:
+        """The files that Baton reads, as far as those that are downloaded tell. The weights come last."""
+        listing = self._cached_listing()
         names = listing or self._cached_names()
         if self._repository.tag or is_gguf_model(names):
-            with contextlib.suppress(ModelError):
-                return all(map(self._folder.has, part_names(choose(names, self._repository.tag, self._key))))
-            return False
-        if is_adapter(names):
-            own = (name for name in TEXT_FILES if name in names)
-            return all(map(self._folder.has, (ADAPTER_CONFIG, ADAPTER_WEIGHTS, *own)))
-        if not self._folder.file(SINGLE_SHARD) and (index := self._folder.file(INDEX)):
-            with contextlib.suppress(ModelError, KeyError, TypeError, AttributeError):
-                shards = set(map(str, text_shards(read_object(index)["weight_map"])))
-        needed = (name for name in TEXT_FILES if (name in listing if listing else not self._may_lack(name)))
-        config: dict[str, Any] = {}
+            return part_names(choose(names, self._repository.tag, self._repository.name))
+        return needed_files(self._folder, listing, self._may_lack)
+
+    def is_whole(self) -> bool:
+        """Whether it can be served with no network."""
         with contextlib.suppress(ModelError):
-            config = read_object(self._folder.path / CONFIG)
-        further = (QUANT_CONFIG, *further_text_files(config, self._folder.file))
-        listed = (name for name in further if name in (listing or ()))
-        return all(map(self._folder.file, (*shards, *needed, *listed)))
+            return all(map(self._folder.has, self.needed()))
+        return False
 
     def _cached_names(self) -> list[str]:
         path = self._folder.path
@@ -188,6 +171,8 @@ class HubSnapshot:
         if name == "special_tokens_map.json":  # of which tokenizer_config.json is the later form
             with contextlib.suppress(ModelError):
                 return "eos_token" in read_object(self._folder.path / CONFIG)
+        if name == "generation_config.json":
+            return not generates(self._folder)
         if name == "tokenizer.json":
             return bool(self._folder.file(RANKS))
         return name == TEMPLATE  # the template is then in that file too, or chats are refused
@@ -219,9 +204,19 @@ class HubSnapshot:
 class HubRepository:
     """A hub model's entry in the cache, and the calls that fill it. A tag chooses one of its GGUF models."""
 
-    def __init__(self, name: str, tag: str | None = None) -> None:
-        self.name, self.tag = name, tag
+    def __init__(self, name: str, tag: str | None = None, *, offline: bool = False) -> None:
+        """Whatever would ask the hub raises `ModelError` in one that is `offline`."""
+        self.name, self.tag, self.offline = name, tag, offline
         self.path = _entry(name)
+
+    def revisions(self) -> dict[str, list[str]]:
+        """The branches and tags that name each commit here."""
+        used = recall("commits", str(self.path)) or {}
+        named = {key.partition(":")[0]: commit for key, commit in used.items()}
+        for ref in filter(os.path.isfile, (self.path / "refs").rglob("*")):
+            with contextlib.suppress(OSError, ValueError):
+                named[ref.relative_to(self.path / "refs").as_posix()] = _read_ref(ref)
+        return {commit: sorted(key for key in named if named[key] == commit) for commit in named.values()}
 
     def snapshot(self, revision: str | None) -> HubSnapshot:
         """At the commit that the cache has for a revision, or the hub's where it has none."""
@@ -333,6 +328,8 @@ class HubRepository:
 
     @contextlib.contextmanager
     def _explained(self, what: str, revision: str) -> Iterator[None]:
+        if self.offline:
+            raise ModelError(f"The cached {self.name} lacks {what}. Run `baton pull {self.name}`.")
         try:
             yield
         except ModelError:

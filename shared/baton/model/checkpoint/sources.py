@@ -1,4 +1,8 @@
-"""Where a model's files come from: a folder, or one commit of a hub repository."""
+"""Where a model's files come from: a folder, one commit of a hub repository, or another program's store.
+
+A name is a path if there is one. Next it is what the hub's cache has under it, then what Ollama or LM Studio
+has, and last what the hub has. With a revision, it is never Ollama's or LM Studio's.
+"""
 
 import os
 import re
@@ -6,7 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from baton.model.checkpoint.folder import FolderSource
-from baton.model.checkpoint.model_name import HUB_NAME, ModelName
+from baton.model.checkpoint.model_name import HUB_NAME, LOCAL, ModelName, usual_name
+from baton.model.checkpoint.stores.entry import LocalModel
+from baton.model.checkpoint.stores.local import find_stored
+from baton.model.checkpoint.stores.ollama import OllamaSource
 from baton.model.errors import ModelError
 from baton.model.gguf.names import choose, is_gguf_model
 
@@ -26,9 +33,49 @@ def locate(name: str, revision: str | None = None) -> tuple[Source, str | None]:
     if (path := parsed.path) and is_gguf_file(path):
         _refuse_revision(name, revision, "file")
         return FolderSource(path.parent), path.name
-    source = open_source(name, revision)
-    names = source.model_names()
-    return source, choose(names, parsed.tag, parsed.place) if parsed.tag or is_gguf_model(names) else None
+    model = stored_model(name, revision)
+    if model and not model.problem:
+        return _in_store(model, revision)
+    if model and (name.startswith(LOCAL) or "/" not in name):
+        raise ModelError(model.problem)
+    try:
+        source = _open_source(name, revision)
+        names = source.model_names()
+        return source, choose(names, parsed.tag, parsed.place) if parsed.tag or is_gguf_model(names) else None
+    except ModelError as error:
+        if model:  # whose name might have been the hub's too
+            raise ModelError(model.problem) from error
+        raise
+
+
+def stored_model(name: str, revision: str | None = None) -> LocalModel | None:
+    """What the name means in this machine's stores. None for a path, or a name that the hub answers for."""
+    if name.startswith(LOCAL):
+        if model := find_stored(usual_name(name)):
+            return model
+        raise ModelError(f"{usual_name(name)} is not on this machine. `baton list` shows what is.")
+    parsed = ModelName.parse(name)
+    if parsed.path or revision is not None:
+        return None
+    if not HUB_NAME.fullmatch(parsed.place):
+        return find_stored(name)
+    from baton.model.checkpoint.hub import HubRepository, cached_commit
+
+    is_cached = not parsed.tag and cached_commit(parsed.place, "main")
+    if is_cached or HubRepository(parsed.place, parsed.tag, offline=True).whole_commit("main"):
+        return None
+    return model if (model := find_stored(name)) and model.store != "hub" else None
+
+
+def _in_store(model: LocalModel, revision: str | None) -> tuple[Source, str | None]:
+    if model.store == "hub":
+        from baton.model.checkpoint.stores.hub_cache import snapshot_of
+
+        return snapshot_of(model, revision)
+    _refuse_revision(model.name, revision, "model of another program")
+    if model.store == "ollama":
+        return OllamaSource(model.path), "weights"
+    return FolderSource(model.path.parent), model.path.name
 
 
 def is_gguf_file(path: Path) -> bool:
@@ -45,7 +92,11 @@ def is_gguf_file(path: Path) -> bool:
 
 
 def open_source(name: str, revision: str | None = None) -> Source:
-    """Of a folder or a repository."""
+    """Of a folder, a repository, or a model in a store."""
+    return locate(name, revision)[0] if stored_model(name, revision) else _open_source(name, revision)
+
+
+def _open_source(name: str, revision: str | None) -> Source:
     parsed = ModelName.parse(name)
     if path := parsed.path:
         if not path.is_dir():
@@ -60,7 +111,7 @@ def open_source(name: str, revision: str | None = None) -> Source:
     if not HUB_NAME.fullmatch(parsed.place):
         raise ModelError(
             f"{name!r} is neither a folder that exists nor a hub name such as owner/model or "
-            "owner/model:Q4_K_M. Check the spelling."
+            "owner/model:Q4_K_M, and no store here has it. Check the spelling, or see `baton list`."
         )
     if revision is not None and not REVISION.fullmatch(revision):
         raise ModelError(f"--revision {revision!r} is not a branch, a tag or a commit hash.")

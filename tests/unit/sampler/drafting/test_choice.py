@@ -136,7 +136,14 @@ def test_a_large_cache_is_not_read_and_tokenizers_are_compared_once(target, hub,
         snapshot = hub / f"models--owner--other-{number}" / "snapshots" / ("c" * 40)
         snapshot.mkdir(parents=True)
         (snapshot / "config.json").write_text(json.dumps({"vocab_size": 320 if number % 2 else 50_000}))
-        (snapshot / "model.safetensors").write_bytes(b"0")
+        for name in (
+            "model.safetensors",
+            "tokenizer.json",
+            "tokenizer_config.json",
+            "special_tokens_map.json",
+        ):
+            (snapshot / name).write_bytes(b"0")
+        (snapshot / "generation_config.json").write_text("{}")
     cached(hub, "owner/Tiny-60M-Chat", **SMALL)
     monkeypatch.setattr(choice, "open_checkpoint", opened := Mock(wraps=open_checkpoint))
     monkeypatch.setattr(compatibility, "read_pieces", read := Mock(wraps=compatibility.read_pieces))
