@@ -91,10 +91,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Keeps what the tests pack and store out of the user's own folders."""
+    """Keeps what the tests store out of the user's folders, and the user's models out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BATON_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        for variable in ("OLLAMA_MODELS", "LMSTUDIO_MODELS"):
+            patch.setenv(variable, str(tmp_path_factory.mktemp("store")))
         yield
 
 

@@ -9,6 +9,7 @@ from tabulate import tabulate
 from baton.cli.client.http import call, printable
 from baton.cli.config.settings import StatusSettings
 
+TASKS = {"embedding": ", embeds", "score": ", reranks"}
 COLUMNS = ("role", "pipeline", "host", "pid", "layers", "state", "threads", "device")
 
 
@@ -43,11 +44,12 @@ def render(mesh: dict[str, Any]) -> str:
         line = "pipeline {name} of {model}: {state}".format_map(pipeline)
         if pipeline["state"] != "ready" and pipeline["reason"]:
             line += f" ({pipeline['reason']})"
+        line += TASKS.get(pipeline.get("task"), "")
         if pipeline["pages"]:
             line += ", context {context} tokens".format_map(pipeline)
         if draft := pipeline.get("draft"):
             line += f", drafts from {'a rounded copy' if draft == pipeline['model'] else draft}"
-        if pipeline["pages"] and counted:
+        if pipeline["pages"] and counted and pipeline.get("causal", True):  # an encoder keeps no KV
             line += ", {pages_used} of {pages} KV pages in use".format_map(pipeline)
             line += ", {pages_cached} cached".format_map(pipeline)
             if pipeline.get("window_pages"):
