@@ -14,6 +14,7 @@ from baton.gateway.api.live import handshake
 from baton.gateway.api.live.session import LiveRoute
 from baton.gateway.api.metrics import scrape
 from baton.gateway.api.models import ModelRoutes
+from baton.gateway.api.ollama.routes import OllamaRoutes
 from baton.gateway.api.openai.routes import OpenAiRoutes
 from baton.gateway.api.responses.routes import ResponsesRoutes
 from baton.gateway.api.tokenize import TokenizeRoutes
@@ -125,6 +126,7 @@ def build_app(
     app.add_routes([web.get("/metrics", metrics), web.get(openapi.PATH, openapi.serve)])
     app.add_routes(AnthropicRoutes(engine, queue).table())
     app.add_routes(OpenAiRoutes(engine, queue).table())
+    app.add_routes(OllamaRoutes(engine, queue).table())
     app.add_routes(ModelRoutes(engine.catalog).table())
     ResponsesRoutes(engine, queue, active, storage or StorageOptions()).install(app)
     app.add_routes(TokenizeRoutes(engine.catalog, queue).table())

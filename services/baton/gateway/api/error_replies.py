@@ -7,6 +7,7 @@ from aiohttp import web
 
 from baton.gateway.api import openapi
 from baton.gateway.api.anthropic import errors as anthropic
+from baton.gateway.api.ollama import errors as ollama
 from baton.gateway.api.openai.replies import error_body
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.http.reply_body import json_response
@@ -16,7 +17,8 @@ LOOK_ALIKES = ("/v1/responses/compact",)  # routes of OpenAI's that Baton lacks,
 
 def error_reply(error: ApiError, path: str, headers: Container[str]) -> web.Response:
     shape = anthropic.error_body if anthropic.speaks_anthropic(path, headers) else error_body
-    response = json_response(shape(error), error.status)
+    body = ollama.error_body(error) if ollama.speaks_ollama(path) else shape(error)
+    response = json_response(body, error.status)
     if error.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     elif error.status in (429, 503):
@@ -42,6 +44,10 @@ def _no_route(request: web.Request) -> str:
     said = f"There is no route {quote(path)}"
     if (tidy := re.sub("/+", "/", path).rstrip("/")) in routes:
         return f"{said}. Did you mean {quote(tidy)}?"
+    if (meant := "/api/" + tidy.rpartition("/api/")[2]) in routes:
+        return f"{said}. Did you mean {quote(meant)}? An Ollama client's host has no path."
+    if tidy.startswith(ollama.LACKING):
+        return f"{said}: Baton does not make, copy or upload models. {ollama.INSTEAD}"
     if (meant := "/v1/" + tidy.rpartition("/v1/")[2].lstrip("/")) in routes:
         return (
             f"{said}. Did you mean {quote(meant)}? "

@@ -11,6 +11,9 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from baton.gateway.api.anthropic.requests import CountBody, MessagesBody
+from baton.gateway.api.ollama.errors import speaks_ollama
+from baton.gateway.api.ollama.lines import LINES
+from baton.gateway.api.ollama.requests import GenerateBody, OllamaChatBody
 from baton.gateway.api.openai.requests import ChatBody, CompletionBody
 from baton.gateway.api.responses.requests import ResponseBody
 from baton.gateway.api.tokenize import DetokenizeBody, TokenizeBody
@@ -32,6 +35,10 @@ class Failure(BaseModel):
     """Anthropic's routes add `"type": "error"` beside `error`, and give no `param` or `code`."""
 
     error: Problem
+
+
+class OllamaFailure(BaseModel):
+    error: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,8 @@ OPERATIONS = {
     "GET /v1/models/{name}": Operation("Describe a model"),
     "POST /tokenize": Operation("Text or messages to tokens", TokenizeBody),
     "POST /detokenize": Operation("Tokens to text", DetokenizeBody),
+    "POST /api/chat": Operation("Ollama's chat", OllamaChatBody, (LINES, JSON)),
+    "POST /api/generate": Operation("Ollama's completion", GenerateBody, (LINES, JSON)),
     "GET /v1/mesh": Operation("The pipelines and their services"),
     "GET /metrics": Operation("Prometheus metrics, for an admin key", None, ("text/plain",)),
     "GET /health": Operation("Whether a pipeline can generate", needs_key=False),
@@ -89,7 +98,8 @@ async def serve(request: web.Request) -> web.Response:
 
 @cache
 def document() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [Failure, *(each.body for each in OPERATIONS.values() if each.body)]
+    bodies = (each.body for each in OPERATIONS.values() if each.body)
+    models: list[type[BaseModel]] = [Failure, OllamaFailure, *bodies]
     found, schemas = models_json_schema(
         [(model, "validation") for model in models],
         ref_template="#/components/schemas/{model}",
@@ -119,6 +129,7 @@ def _describe(operation: Operation, path: str, contents: dict[type[BaseModel], A
     parameters = [*(("path", name) for name in re.findall(r"{(\w+)}", path)), *operation.options]
     media = {kind: {"schema": {"type": "object" if kind == JSON else "string"}} for kind in operation.replies}
     success = {"200": {"description": "The reply", "content": media}}
+    failure = OllamaFailure if speaks_ollama(path) else Failure
     described = {
         "summary": operation.summary,
         "parameters": [
@@ -127,7 +138,7 @@ def _describe(operation: Operation, path: str, contents: dict[type[BaseModel], A
         ],
         "responses": {
             **(success if media else {"101": {"description": "The socket is open"}}),
-            "default": {"description": "A refusal or a failure", "content": contents[Failure]},
+            "default": {"description": "A refusal or a failure", "content": contents[failure]},
         },
     }
     if operation.body:

@@ -76,6 +76,17 @@ RESPONSE = {
     "max_output_tokens": 300,
     "previous_response_id": None,
 }
+OLLAMA = {
+    "options": SAMPLING | {"stop": ["z"], "mirostat": 0},
+    "keep_alive": "5m",
+    "think": "low",
+    "format": "",
+}
+OLLAMA_MESSAGES = [
+    *HELLO,
+    {"role": "assistant", "tool_calls": [{"function": {"name": "weather", "arguments": {"city": "a"}}}]},
+    {"role": "tool", "tool_name": "weather", "content": "a", "images": []},
+]
 CHOICES = {"n": 2, "stop": ["z"], "logit_bias": {"1": 1}, "max_tokens": 300, "stream": True}
 BODIES = {
     "chat": (CHAT, PROMPT | SAMPLING | CHOICES | {"prediction": {"type": "content", "content": "a"}}),
@@ -84,6 +95,8 @@ BODIES = {
     "tokenize": ("/tokenize", PROMPT),
     "messages": ("/v1/messages", MESSAGES | SAMPLING | {"max_tokens": 300, "stop_sequences": ["z"]}),
     "count": ("/v1/messages/count_tokens", MESSAGES),
+    "ollama": ("/api/chat", OLLAMA | {"messages": OLLAMA_MESSAGES, "tools": PROMPT["tools"][:1]}),
+    "generate": ("/api/generate", OLLAMA | {"prompt": "a", "system": "a", "context": [1], "stream": False}),
     "responses": ("/v1/responses", RESPONSE | SAMPLING | {"stream": False}),
     "background": ("/v1/responses", RESPONSE | {"stream": True, "background": True}),
 }
@@ -134,7 +147,8 @@ async def test_no_changed_value_makes_the_gateway_fail(model, monkeypatch, name)
                 holder = holder[key]
             holder[place[-1]] = value
             status, text = await answer(body)
-            refused = status in (400, 404) and len(json.loads(text)["error"]["message"]) < 700
+            error = json.loads(text)["error"] if status in (400, 404) else ""
+            refused = 0 < len(error if isinstance(error, str) else error["message"]) < 700
             if not refused and (status != 200 or "The gateway failed" in text):
                 faults.append((place, str(value)[:40], status, text[-200:]))
         assert not faults

@@ -1,0 +1,92 @@
+"""Ollama's messages and tools. A call's arguments are an object, and a result names its tool."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+from pydantic_core import to_json
+
+from baton.gateway.api.common.content_parts import (
+    ContentPart,
+    joined,
+    newest_question,
+    read_part,
+    refuse_unread,
+)
+from baton.gateway.api.openai.messages import ROLES
+from baton.gateway.json_body import JsonBody
+from baton.gateway.request import Message, Tool, ToolCall
+
+
+class OllamaFunction(JsonBody):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {}  # noqa: RUF012
+
+
+class OllamaTool(JsonBody):
+    type: Literal["function", ""] = "function"
+    function: OllamaFunction
+
+    def to_tool(self) -> Tool:
+        """Go's clients write the keywords that a schema lacks as null, or as an empty string."""
+        schema = {key: value for key, value in self.function.parameters.items() if value not in (None, "")}
+        return Tool(self.function.name, self.function.description, schema)
+
+
+class OllamaFunctionCall(JsonBody):
+    name: str
+    arguments: dict[str, Any] = {}  # noqa: RUF012
+
+
+class OllamaToolCall(JsonBody):
+    id: str = ""
+    function: OllamaFunctionCall
+
+    def to_call(self, spare_id: str) -> ToolCall:
+        return ToolCall(self.id or spare_id, self.function.name, to_json(self.function.arguments).decode())
+
+
+class OllamaMessage(JsonBody):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str = ""
+    thinking: str = ""
+    images: list[str] = Field(default_factory=list, fail_fast=True)
+    tool_calls: list[OllamaToolCall] = Field(default_factory=list, fail_fast=True)
+    tool_name: str = ""
+    tool_call_id: str = ""
+
+    @field_validator("role", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.tool_calls and self.role != "assistant":
+            raise ValueError("Only an assistant message can hold tool calls")
+        return self
+
+    def pictures(self) -> list[ContentPart]:
+        return [read_part({"type": "image"}) for image in self.images if image]
+
+
+def to_messages(messages: Sequence[OllamaMessage]) -> Iterator[Message]:
+    if (index := newest_question([message.role for message in messages])) is not None:
+        refuse_unread(messages[index].pictures(), f"messages[{index}].images")
+    unanswered: defaultdict[str, deque[str]] = defaultdict(deque)  # the latest calls' ids, by their tool
+    for index, message in enumerate(messages):
+        role, content = ROLES[message.role], joined([ContentPart(message.content), *message.pictures()])
+        if role == "tool":
+            waiting = unanswered[message.tool_name]
+            by_name = waiting.popleft() if waiting else None
+            yield Message(role, content, message.tool_name or None, call_id=message.tool_call_id or by_name)
+        elif role == "assistant":
+            calls = tuple(call.to_call(f"call_{index}_{n}") for n, call in enumerate(message.tool_calls))
+            unanswered.clear()
+            for call in calls:
+                unanswered[call.name].append(call.id)
+            yield Message(role, content, reasoning=message.thinking, calls=calls)
+        else:
+            yield Message(role, content)
