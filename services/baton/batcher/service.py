@@ -27,6 +27,7 @@ from baton.batcher.scheduling.scheduler import Scheduler
 from baton.bus.interface import Bus, BusError
 from baton.bus.leases import STREAM_SECONDS, Heartbeat, LeaseHolder, new_incarnation
 from baton.host.tasks import ComputeThread, cancel, run_until
+from baton.model.checkpoint.model_name import usual_name
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.quants import QUANTS, quant_in
 from baton.protocol.keys import BusKeys, new_id
@@ -87,7 +88,7 @@ class _Batcher:
         self._model = model
         self._lease = BatcherLease(
             **new_incarnation(),
-            model=options.model,
+            model=usual_name(options.model),
             pipeline=options.pipeline,
             started=time.time(),
             checkpoint=model.fingerprint,

@@ -10,10 +10,12 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr
 
 from baton.bus import SCHEMES
+from baton.model.checkpoint.model_name import usual_name
 from baton.protocol.defaults import RequestDefaults
 from baton.worker.options import ModelOptions, ServiceOptions, Size
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+ANY_MODEL = "*"  # as the name of an on-demand model: every one that has no settings of its own
 RESPONSE_SECONDS = 30 * 86400  # the default, and the most
 
 
@@ -158,10 +160,21 @@ class GatewayOptions(ServedModelOptions, ServiceOptions):
         models = [self, *self.other_model] if self.has_model else self.other_model
         return [each.with_shared(self.defaults) for each in models]
 
+    @property
+    def loads_on_demand(self) -> bool:
+        return self.on_demand or bool(self.on_demand_model)
+
     def announced(self, name: str) -> ServedModelOptions:
-        """For a model that a batcher has named, which may be one of this gateway's own."""
+        """For a model that a batcher has named or that is loaded on demand, which may be one of its own."""
+        named = {usual_name(each.model): each for each in self.on_demand_model}
+        if found := next((each for each in self.models if usual_name(each.model) == name), None):
+            return found
         revision = None if self.has_model else self.revision
-        other = ServedModelOptions.model_construct(
-            model=name, revision=revision, quant=self.quant, max_context=self.max_context
+        other = named.get(ANY_MODEL) or OtherModel.model_construct(
+            model=name,
+            revision=revision,
+            quant=self.quant,
+            max_context=self.max_context,
+            keep_alive=self.keep_alive,
         )
-        return next((each for each in self.models if each.model == name), other.with_shared(self.defaults))
+        return (named.get(name) or other.model_copy(update={"model": name})).with_shared(self.defaults)

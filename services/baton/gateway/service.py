@@ -21,9 +21,11 @@ from baton.gateway.http.connections import listen
 from baton.gateway.http.cross_site import CrossSiteGuard, read_origins
 from baton.gateway.mesh.client import MeshClient
 from baton.gateway.mesh.counters import GatewayCounters
+from baton.gateway.mesh.demand import NO_LOADER
 from baton.gateway.options import GatewayOptions
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.run.engine import Engine
+from baton.gateway.run.on_demand import OnDemandModels
 from baton.gateway.stored.responses.store import StorageOptions
 from baton.gateway.stored.streams import StreamStore
 from baton.host.tasks import run_until
@@ -50,10 +52,18 @@ async def run(
     _raise_open_files()
     active, queue = ActiveRequests(), AdmissionQueue(options.max_queue)
     counters = GatewayCounters(lambda: {tier: lane.total["requests"] for tier, lane in queue.tiers.items()})
-    client = MeshClient(bus, options.namespace, patience=options.recovery_seconds, counters=counters)
+    on_demand = OnDemandModels(options) if options.loads_on_demand else None
+    demands = on_demand.demands if on_demand else None
+    client = MeshClient(bus, options.namespace, options.recovery_seconds, counters, demands)
     # The client closes first, so that running requests are told why they end before their connections go.
     async with AsyncExitStack() as http, client as mesh:
-        catalog = ModelCatalog(mesh, own, lambda name, wanted: open_model(options.announced(name), wanted))
+        catalog = ModelCatalog(
+            mesh, own, lambda name, wanted: open_model(options.announced(name), wanted), on_demand
+        )
+        if on_demand:
+            await on_demand.shelf.rescan()
+            if not on_demand.demands.has_loader:
+                log.warning(f"{NO_LOADER}; until one is, this gateway serves only what batchers announce")
         engine = Engine(catalog, StreamStore(bus, BusKeys(options.namespace), options.resume_seconds))
         app = build_app(engine, keyring, queue, active, guard, counters, StorageOptions.of(options))
         addresses = await http.enter_async_context(listen(app, options.host, options.port, error_reply))

@@ -9,6 +9,7 @@ import structlog
 
 from baton.host.tasks import ComputeThread
 from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.model_name import LOCAL, ModelName, usual_name
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
@@ -21,6 +22,11 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.5, 5.0  # seconds between tries
 
 def versions_of(checkpoint: Checkpoint, revision: str | None) -> FileVersions:
     return FileVersions(text_digest=checkpoint.text_digest, revision=revision, commit=checkpoint.commit)
+
+
+def offline_name(name: str) -> str:
+    """For an operator's name of a model, one that opens it only if it is on this machine."""
+    return name if ModelName.parse(name).path else LOCAL + usual_name(name)
 
 
 def may_follow(revision: str | None, leader: FileVersions) -> bool:

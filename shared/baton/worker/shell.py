@@ -19,6 +19,7 @@ from baton.bus.channel import BlockingChannel
 from baton.bus.interface import BlockingConnection, Bus, Writes
 from baton.bus.leases import LeaseHolder, new_incarnation
 from baton.host.tasks import ComputeThread, cancel, run_until
+from baton.model.checkpoint.model_name import usual_name
 from baton.model.errors import ModelChanged
 from baton.protocol.codec import decode
 from baton.protocol.errors import ProtocolError, SetupError
@@ -87,7 +88,7 @@ class _WorkerShell:
         self._role = role
         self._lease = WorkerLease(
             **new_incarnation(),
-            model=options.model,
+            model=usual_name(options.model),
             role=role.name,
             pipeline=options.pipeline,
             rank=role.rank,

@@ -2,6 +2,9 @@
 
 A setting comes from the first of these that has it: its flag, its variable, the model's table in the file,
 the file's top level.
+
+A model is loaded at start if it is named, or else if it has a table and none is named. A table that says
+`on_demand = true` waits for a request instead, and with --on-demand so does any that is not loaded at start.
 """
 
 import os
@@ -10,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from baton.cli.config.file import ConfigFile, ConfigTable, read_config
-from baton.cli.config.flags import UsageError, read_settings
+from baton.cli.config.flags import UsageError, flag, read_settings
 from baton.cli.config.settings import ServeSettings, variable
-from baton.gateway.options import as_list
+from baton.gateway.options import ANY_MODEL, as_list
 from baton.model.checkpoint.model_name import ModelName
 from baton.sampler.options import DRAFT_WORDS
 from baton.worker.options import DEFAULT_MODEL
@@ -37,29 +40,53 @@ def read_serve(arguments: Mapping[str, Any]) -> ServeSettings:
     tabled = {_identity(table.values["model"]): table for table in config.models}
     tabled |= {table.written: table for table in config.models if table.written}
     tables = [tabled.get(_identity(name)) or tabled.get(name) or _bare(name) for name in named]
-    tables = tables or list(config.models) or [_bare(DEFAULT_MODEL)]
-    if len(tables) > MOST_MODELS:
-        raise UsageError(f"{len(tables)} models are named, and the limit is {MOST_MODELS}.")
-    _refuse_repeats(tables)
+    tables = tables or [table for table in config.models if not _waits(table)]
 
     first_only = dict(FIRST_ONLY)
     if ({"draft": "auto"} | config.top.values | variables | flags)["draft"] in DRAFT_WORDS:
         del first_only["draft"]  # these suit any model
-    models: list[ServeSettings] = []
-    for table in tables:
-        withheld = first_only if models else {}
+
+    def read(table: ConfigTable, *, is_first: bool = False) -> ServeSettings:
+        withheld = {} if is_first else first_only
         given = {name: value for name, value in flags.items() if name not in withheld}
         overridden = {*flags, *variables} - {*withheld, "model"}
         filed = {name: (value, config.top.source) for name, value in config.top.values.items()}
         filed |= {name: (value, "") for name, value in withheld.items()}
-        filed |= {name: (value, table.source) for name, value in table.values.items()}
+        filed |= {name: (value, table.source) for name, value in table.values.items() if name != "on_demand"}
         filed = {name: entry for name, entry in filed.items() if name not in overridden}
         settings = read_settings(ServeSettings, given, filed)
         if table.written not in (None, settings.model, *settings.alias):
             settings = settings.model_copy(update={"alias": [*settings.alias, table.written]})
-        models.append(settings.with_source(table.source or config.top.source))
-    _refuse_shared_names(models)
-    return models[0].with_others(models[1:])
+        return settings.with_source(table.source or config.top.source)
+
+    is_on = "on_demand" in config.top.values | variables | flags and read(_bare(ANY_MODEL)).on_demand
+    later = [table for table in config.models if table not in tables and (is_on or _waits(table))]
+    if not (tables or later or is_on):
+        tables = [_bare(DEFAULT_MODEL)]
+    if len(tables) + len(later) > MOST_MODELS:
+        raise UsageError(f"{len(tables) + len(later)} models are named, and the limit is {MOST_MODELS}.")
+    _refuse_repeats(tables)
+    if not tables:
+        given = config.top.values | variables | flags
+        _refuse_first_only([name for name, unset in first_only.items() if given.get(name, unset) != unset])
+    models = [read(table, is_first=not index) for index, table in enumerate(tables)]
+    on_demand = [read(table) for table in [_bare(ANY_MODEL)] * is_on + later]
+    _refuse_shared_names([*models, *on_demand])
+    return ServeSettings.leading(models, on_demand)
+
+
+def _waits(table: ConfigTable) -> bool:
+    if not isinstance(waits := table.values.get("on_demand", False), bool):
+        raise UsageError(f"{table.source}: `on_demand` is true or false.")
+    return waits
+
+
+def _refuse_first_only(names: Sequence[str]) -> None:
+    if names:
+        raise UsageError(
+            f"{flag(names[0])} is for the first model that is loaded at start, and there is none. Name one, "
+            "or put the setting in a [[models]] table with `on_demand = true`."
+        )
 
 
 def _bare(name: str) -> ConfigTable:

@@ -16,7 +16,7 @@ from baton.batcher.options import BatcherOptions
 from baton.gateway.options import DEFAULT_HOST, DEFAULT_PORT, DataDir, GatewayOptions, OtherModel, as_keys
 from baton.sampler.options import SamplerOptions
 from baton.stage.options import StageOptions
-from baton.worker.options import NamespaceOptions, Options, ServiceOptions
+from baton.worker.options import NamespaceOptions, Options, ServiceOptions, Size
 
 PREFIX = "BATON_"
 
@@ -67,13 +67,20 @@ class ServeSettings(ServiceSettings, SamplerOptions, StageOptions, BatcherOption
     on_demand_model: ClassVar[list[OtherModel]]  # type: ignore[misc]
 
     replicas: int = Field(1, ge=1, le=256, description="how many pipelines serve each model")
+    on_demand_memory: Size | None = Field(
+        None,
+        title="SIZE",
+        description="the memory that models loaded on demand may take together (default: what is free)",
+    )
     config: Path | None = Field(
         None,
         title="FILE",
         description="a TOML file of these settings, with a [[models]] table for each model",
     )
     _source: str = PrivateAttr("")
+    _is_named: bool = PrivateAttr(True)  # its model is loaded at start
     _others: tuple["ServeSettings", ...] = PrivateAttr(())
+    _on_demand: tuple["ServeSettings", ...] = PrivateAttr(())
 
     @property
     def source(self) -> str:
@@ -82,21 +89,31 @@ class ServeSettings(ServiceSettings, SamplerOptions, StageOptions, BatcherOption
 
     @property
     def models(self) -> tuple["ServeSettings", ...]:
-        return (self, *self._others)
+        """Those that are loaded at start."""
+        return (self, *self._others) if self._is_named else ()
+
+    @property
+    def on_demand_models(self) -> tuple["ServeSettings", ...]:
+        """With --on-demand, the first is named `ANY_MODEL`, and stands for those that have no table."""
+        return self._on_demand
 
     def with_source(self, source: str) -> Self:
         copy = self.model_copy()
         copy._source = source
         return copy
 
-    def with_others(self, others: Sequence["ServeSettings"]) -> Self:
-        copy = self.model_copy()
-        copy._others = tuple(others)
-        return copy
+    @staticmethod
+    def leading(models: Sequence["ServeSettings"], on_demand: Sequence["ServeSettings"]) -> "ServeSettings":
+        """The first model's, which lead to the others'."""
+        first = [*models, *on_demand][0].model_copy()
+        first._is_named, first._others, first._on_demand = bool(models), tuple(models[1:]), tuple(on_demand)
+        return first
 
 
-# What models on one server cannot differ in.
-SERVER_WIDE = frozenset({*GatewaySettings.model_fields, "pipeline"} - {*OtherModel.model_fields})
+# What models on one server cannot differ in. In a table, `on_demand` is about that model alone.
+SERVER_WIDE = frozenset(
+    {*GatewaySettings.model_fields, "pipeline", "on_demand_memory"} - {*OtherModel.model_fields, "on_demand"}
+)
 
 
 def _first_key(value: object) -> object:
@@ -142,6 +159,8 @@ def to_environment(settings: Settings) -> dict[str, str]:
     """The variables from which another process reads these same settings, secrets included."""
     environment = {}
     for field, value in settings:
+        if field == "model" and isinstance(settings, GatewaySettings) and not settings.has_model:
+            continue
         if isinstance(value, list | dict | BaseModel) and value != []:
             environment[variable(field)] = json.dumps(value, default=_plain)
         elif value not in (None, []):

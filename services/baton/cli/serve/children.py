@@ -19,6 +19,7 @@ from pathlib import Path
 import psutil
 import structlog
 
+from baton.cli.config.variables import LAST_WORDS
 from baton.cli.serve.signals import until_set
 
 log = structlog.get_logger()
@@ -35,6 +36,16 @@ class ChildCommand:
     name: str
     argv: Sequence[str]
     environment: Mapping[str, str] = field(repr=False)
+    needed_by: str = "Baton"  # what cannot start without it
+
+    def take_last_words(self) -> str:
+        """The error with which the child has stopped, if it was given a file for that."""
+        if path := self.environment.get(LAST_WORDS):
+            with suppress(OSError):
+                said = Path(path).read_text(errors="replace")
+                os.unlink(path)
+                return said
+        return ""
 
 
 @dataclass(frozen=True)

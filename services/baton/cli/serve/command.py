@@ -5,8 +5,6 @@ a private Redis stops last. Processes are restarted; on the memory bus, a servic
 """
 
 import asyncio
-import os
-import sys
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -18,19 +16,19 @@ from baton.bus.backoff import Backoff
 from baton.bus.leases import read_roster
 from baton.cli.config.address import is_healthy, url_of
 from baton.cli.config.flags import UsageError
-from baton.cli.config.settings import (
-    GatewaySettings,
-    ServeSettings,
-    ServiceSettings,
-    to_environment,
-    variable,
-)
-from baton.cli.serve.children import ChildCommand, open_process_group
+from baton.cli.config.settings import ServeSettings
+from baton.cli.serve.children import open_process_group
+from baton.cli.serve.launchers import ProcessLauncher, TaskLauncher
 from baton.cli.serve.layout import ServiceLayout, decide_defaults, lay_out
+from baton.cli.serve.on_demand.loader import ModelLoader
+from baton.cli.serve.on_demand.pipelines import ServiceLauncher
+from baton.cli.serve.on_demand.sizing import ModelSizer
 from baton.cli.serve.private_redis import find_redis, start_redis
 from baton.cli.serve.runner import ServiceTask, connect_checked, run_to_end, service_of
 from baton.cli.serve.signals import Signals, until_set
 from baton.cli.serve.supervisor import Supervisor, watch
+from baton.gateway.options import ANY_MODEL
+from baton.model.checkpoint.model_name import usual_name
 from baton.protocol.keys import BusKeys
 
 log = structlog.get_logger()
@@ -75,19 +73,24 @@ def _response_store(settings: ServeSettings) -> str:
 
 async def _announce(settings: ServeSettings, bus: Bus, ready: asyncio.Event) -> None:
     """Sets `ready` once every model can generate, and tells the user once every replica can."""
-    pipelines = sum(each.replicas for each in settings.models)
+    named, pipelines = (
+        [usual_name(each.model) for each in settings.models],
+        sum(each.replicas for each in settings.models),
+    )
     faults = Backoff("cannot tell yet whether the server is ready")
     while True:
         try:
             if await asyncio.to_thread(is_healthy, settings.host, settings.port):
                 ready.set()
                 batchers = (await read_roster(bus, BusKeys(settings.namespace))).batchers
-                if sum(batcher.state == "ready" for batcher in batchers) >= pipelines:
+                if sum(each.state == "ready" and each.model in named for each in batchers) >= pipelines:
                     break
         except Exception as error:
             faults.failed(repr(error))
         await asyncio.sleep(0.1)
-    names = ", ".join(each.model for each in settings.models)
+    later = [each.model for each in settings.on_demand_models]
+    on_demand = "any model on this machine" if ANY_MODEL in later else ", ".join(later)
+    names = ", and ".join(filter(None, [", ".join(named), on_demand and f"{on_demand} on demand"]))
     print(f"Baton is ready at {url_of(settings.host, settings.port)}/v1 with {names}", flush=True)
 
 
@@ -98,26 +101,39 @@ async def _until_one_ends(signals: Signals, endings: Iterable[asyncio.Future[Any
     log.info("stopping")
 
 
+async def _start_loader(
+    settings: ServeSettings, layout: ServiceLayout, bus: Bus, launch: ServiceLauncher, stack: AsyncExitStack
+) -> list[asyncio.Task[None]]:
+    """Its task, where any model is loaded on demand."""
+    if not settings.on_demand_models:
+        return []
+    sizer = await asyncio.to_thread(ModelSizer, settings, layout.claimed)
+    loader = ModelLoader(bus, BusKeys(settings.namespace), sizer, launch)
+    stack.push_async_callback(loader.stop)
+    return [await loader.start()]
+
+
+def _raise_cause(signals: Signals, tasks: Iterable[asyncio.Task[Any]]) -> None:
+    for error in [task.exception() for task in tasks if task.done()]:
+        if error and not signals.stop.is_set():
+            raise error
+
+
 async def _in_one_process(settings: ServeSettings, layout: ServiceLayout) -> None:
     runs = [(own, service_of(own)) for own in (*layout.workers.values(), layout.gateway)]
     signals = Signals()
     bus = await connect("memory")
     async with AsyncExitStack() as stack:
         stack.push_async_callback(bus.close)
+        loading = await _start_loader(
+            settings, layout, bus, TaskLauncher(bus, signals.hurry).on_demand, stack
+        )
         services = [ServiceTask(own, run, bus, signals.hurry) for own, run in runs]
         for service in services:
             stack.push_async_callback(service.stop)
         stack.callback(asyncio.create_task(_announce(settings, bus, asyncio.Event())).cancel)
-        await _until_one_ends(signals, [service.task for service in services])
-
-
-def _child_command(name: str, settings: ServiceSettings) -> ChildCommand:
-    """A child gets its own settings and no others: a stage never holds the API key."""
-    ours = {variable(field) for field in (*ServeSettings.model_fields, *GatewaySettings.model_fields)}
-    inherited = {key: value for key, value in os.environ.items() if key.upper() not in ours}
-    # -P keeps a file in the working folder from shadowing a module.
-    argv = [sys.executable, "-P", "-m", "baton.cli", settings.role]
-    return ChildCommand(name, argv, inherited | to_environment(settings))
+        await _until_one_ends(signals, [*loading, *(service.task for service in services)])
+        _raise_cause(signals, loading)
 
 
 async def _supervise(
@@ -125,7 +141,7 @@ async def _supervise(
 ) -> None:
     signals, ready, keys = Signals(), asyncio.Event(), BusKeys(settings.namespace)
     async with open_process_group() as group, AsyncExitStack() as stack:
-        supervisors = []
+        supervisors: list[Supervisor] = []
         if redis:
             server, url = await start_redis(group, redis)
             supervisors.append(Supervisor(group, server, ready))
@@ -139,26 +155,21 @@ async def _supervise(
             if random_namespace:
                 stack.push_async_callback(_remove_keys, bus, keys)
 
-        async def supervise(name: str, own: ServiceSettings) -> Supervisor:
-            command = _child_command(name, own.model_copy(update={"bus": settings.bus}))
-            supervisors.append(Supervisor(group, await group.start(command), ready))
-            return supervisors[-1]
-
+        launcher, lasting = ProcessLauncher(group, settings.bus, supervisors), list(supervisors)
         workers: list[Supervisor] = []
         stack.push_async_callback(lambda: asyncio.gather(*(worker.stop() for worker in workers)))
         for name, own in layout.workers.items():
-            workers.append(await supervise(name, own))
-        gateway = await supervise("the gateway", layout.gateway)
+            workers.append(await launcher.at_start(name, own, ready))
+        loading = await _start_loader(settings, layout, bus, launcher.on_demand, stack)
+        gateway = await launcher.at_start("the gateway", layout.gateway, ready)
         watching = asyncio.create_task(watch(supervisors, bus, keys))
         stack.callback(watching.cancel)
         stack.push_async_callback(gateway.stop, signals.hurry, settings.drain_seconds)
         stack.callback(asyncio.create_task(_announce(settings, bus, ready)).cancel)
 
-        tasks = [watching, *(supervisor.task for supervisor in supervisors)]
+        tasks = [watching, *loading, *(each.task for each in (*lasting, *workers, gateway))]
         await _until_one_ends(signals, tasks)
-        for error in [task.exception() for task in tasks if task.done()]:
-            if error and not signals.stop.is_set():
-                raise error
+        _raise_cause(signals, tasks)
 
 
 async def _remove_keys(bus: Bus, keys: BusKeys) -> None:

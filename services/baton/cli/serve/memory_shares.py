@@ -11,10 +11,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import structlog
 
 from baton.backends.footprint import activation_bytes
+from baton.batcher.cache.pages import pages_for
 from baton.batcher.cache.pools import PagePools
 from baton.batcher.forming.placement import services_bytes
 from baton.cli.config.settings import ServeSettings
@@ -27,7 +29,13 @@ from baton.sampler.drafting.choice import DraftChoice, choose_draft
 from baton.worker.runtime import runtime_of
 
 SHORT_CONTEXT = 128  # beyond it, activations grow in step with the context
+LEAST_CONTEXT, MOST_CONTEXTS = 2048, 4  # of a KV cache that must leave memory for models on demand
 PROCESS_BYTES = {"native": 128 << 20, "torch": 512 << 20}  # a worker before it loads any weights
+
+
+class CacheBound(NamedTuple):
+    settings: ServeSettings  # with the cache's size, and any lower context
+    bytes: int  # beyond the pipeline's claims
 
 
 @dataclass(frozen=True)
@@ -53,7 +61,7 @@ class PipelineDevices:
     def wanted_share(self) -> int:
         """The bytes beyond its claims that its longest context needs, unless an operator has sized it."""
         is_sized = self.settings.memory or self.settings.kv_memory
-        return 0 if is_sized else len(self.devices) * sum(self._for_context())
+        return 0 if is_sized else len(self.devices) * sum(self._for_context(self._context))
 
     def claim(self, rank: int, *, paged: bool) -> tuple[int, int]:
         """The bytes for a stage's weights and KV, and for all else, a sampler beside it included.
@@ -70,17 +78,57 @@ class PipelineDevices:
         working = self._activations(SHORT_CONTEXT) + PROCESS_BYTES[settings.backend]
         return settings.memory or stage, working + (sampler + working if rank == stages - 1 else 0)
 
+    def claims(self, *, paged: bool = False) -> int:
+        return sum(sum(self.claim(rank, paged=paged)) for rank in range(len(self.devices)))
+
+    def bound_cache(self, share: int, plenty: int, spare: int) -> CacheBound:
+        """A KV cache of a fixed size, unless the operator has given one.
+
+        It holds the longest context that fits in `share` bytes, or in `spare` if --max-context asks for it.
+        It holds a few of those where they take no more than `plenty`.
+        """
+        settings, stages, full = self.settings, len(self.devices), self._context
+        if settings.memory or settings.kv_memory:
+            return CacheBound(settings, stages * self._for_context(full)[0])
+
+        def sizes(context: int) -> tuple[int, int, int]:
+            """Of the activations, of the model's cache, and of a draft model's."""
+            growth, cache = self._for_context(context)
+            drafted = self.draft.page_bytes * pages_for(context) if self.draft else 0
+            return stages * growth, stages * (cache + 1) if cache else 0, drafted
+
+        shorter = (1 << power for power in range((full - 1).bit_length())[::-1])
+        contexts = [full, *(each for each in shorter if each >= LEAST_CONTEXT)]
+        share = spare if settings.max_context else min(share, spare)
+        context = next((each for each in contexts if sum(sizes(each)) <= share), contexts[-1])
+        growth, cache, drafted = sizes(context)
+        count = max(1, min(MOST_CONTEXTS, min(plenty, share - growth) // max(1, cache + drafted)))
+        bounds = {"kv_memory": count * cache or None, "max_context": settings.max_context}
+        if context < full:
+            bounds["max_context"] = context
+            structlog.get_logger().warning(
+                "the context is lowered to leave memory for other models; --max-context raises it",
+                model=settings.model,
+                context=context,
+                wanted=full,
+            )
+        return CacheBound(settings.model_copy(update=bounds), growth + count * (cache + drafted))
+
     def for_attention(self, share: int) -> int:
         """How much of a stage's share the activations take, at the longest context that the rest can hold."""
-        growth, cache = self._for_context()
+        growth, cache = self._for_context(self._context)
         return min(growth, share * growth // max(1, growth + cache))
 
-    def _for_context(self) -> tuple[int, int]:
-        """What the longest context adds to each stage: in activations, and in KV cache."""
-        context = min(self.spec.context, self.settings.max_context or self.spec.context)
+    @property
+    def _context(self) -> int:
+        return min(self.spec.context, self.settings.max_context or self.spec.context)
+
+    def _for_context(self, context: int) -> tuple[int, int]:
+        """What a context adds to each stage: in activations, and in KV cache."""
         growth = max(0, self._activations(context) - self._activations(SHORT_CONTEXT))
         torch = self.settings.backend == "torch"
-        pools = PagePools(self.spec, context, torch=torch, kv_quant=self.settings.kv_quant)
+        sparse, kv_quant = self.settings.sparse_attention, self.settings.kv_quant
+        pools = PagePools(self.spec, context, torch=torch, sparse=sparse, kv_quant=kv_quant)
         return growth, pools.size(pools.context_pages) // len(self.devices)
 
     def _activations(self, context: int) -> int:
@@ -97,9 +145,9 @@ def without_unaffordable_drafts(pipelines: Sequence[PipelineDevices]) -> list[Pi
     optional = {index: draft.bytes for index in sharing if (draft := kept[index].draft) and draft.optional}
     if not optional:
         return kept
-    claims = (kept[i].claim(rank, paged=False) for i in sharing for rank in range(len(kept[i].devices)))
+    claims = sum(kept[index].claims() for index in sharing)
     shares = [share for index in sharing if (share := kept[index].wanted_share())]  # which are even
-    lacking = sum(map(sum, claims)) + len(shares) * max(shares, default=0) - free_memory("cpu")
+    lacking = claims + len(shares) * max(shares, default=0) - free_memory("cpu")
     for index in sorted(optional, key=optional.__getitem__, reverse=True):
         if lacking < 0:
             break
@@ -112,6 +160,32 @@ def without_unaffordable_drafts(pipelines: Sequence[PipelineDevices]) -> list[Pi
         )
         kept[index] = replace(kept[index], settings=settings.model_copy(update={"draft": "off"}))
     return kept
+
+
+def leave_room(pipelines: Sequence[PipelineDevices], wanted: int | None) -> tuple[list[PipelineDevices], int]:
+    """Bounds the caches of the models named at start on one pool of devices. Gives their bytes in all too.
+
+    They leave `wanted` bytes for models on demand, or else half of what their weights leave.
+    """
+    claimed = sum(each.claims() for each in pipelines)
+    spare = max(0, free_in_pool(pool_of(pipelines[0].settings)) - claimed)
+    share = (spare // 2 if wanted is None else max(0, spare - wanted)) // len(pipelines)
+    if not spare:  # their experts are paged, or they cannot start
+        return list(pipelines), claimed
+    bounds = [each.bound_cache(share, share // 4, spare // len(pipelines)) for each in pipelines]
+    bounded = [replace(each, settings=bound.settings) for each, bound in zip(pipelines, bounds, strict=True)]
+    return bounded, claimed + sum(bound.bytes for bound in bounds)
+
+
+def pool_of(settings: ServeSettings) -> str:
+    """The devices of a model, as one name."""
+    return ",".join(sorted(set(map(canonical_device, settings.devices))))
+
+
+def free_in_pool(pool: str) -> int:
+    """Layers are dealt out about evenly, so the fullest device sets the limit."""
+    devices = pool.split(",")
+    return len(devices) * min(map(free_memory, devices))
 
 
 def share_memory(pipelines: Sequence[PipelineDevices]) -> list[list[int | None]]:

@@ -5,8 +5,11 @@ A service's code, but for its options, is imported only by the process that runs
 
 import asyncio
 import gc
+import os
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -19,7 +22,10 @@ from baton.bus.leases import read_roster
 from baton.cli.config.address import check_port
 from baton.cli.config.flags import UsageError
 from baton.cli.config.settings import BusSettings, GatewaySettings, ServiceSettings
+from baton.cli.config.variables import LAST_WORDS
 from baton.cli.serve.signals import Signals, until_set
+from baton.model.errors import ModelError
+from baton.protocol.errors import SetupError
 from baton.protocol.keys import BusKeys
 from baton.worker.options import DEFAULT_PIPELINE, PipelineOptions, WorkerOptions
 
@@ -56,6 +62,7 @@ class ServiceTask:
         if isinstance(settings, GatewaySettings):
             self._drain = settings.drain_seconds
             gc.set_threshold(GATEWAY_GC_THRESHOLD)
+        self.endings: list[str] = []  # it has one life
         labels = {"service": settings.role}
         if isinstance(settings, PipelineOptions) and settings.pipeline != DEFAULT_PIPELINE:
             labels["pipeline"] = settings.pipeline
@@ -129,5 +136,11 @@ def run_alone(settings: ServiceSettings) -> int:
         finally:
             await bus.close()
 
-    run_to_end(main())
+    try:
+        run_to_end(main())
+    except (SetupError, ModelError) as error:
+        if path := os.environ.get(LAST_WORDS):
+            with suppress(OSError):
+                Path(path).write_text(str(error), errors="replace")
+        raise
     return 0

@@ -22,6 +22,7 @@ from baton.protocol.keys import BusKeys
 FIRST_DELAY, LONGEST_DELAY = 0.25, 5.0  # seconds before a restart, from the second in a row
 HEALTHY_SECONDS = 10.0  # a life this long resets the delay
 CHECK_SECONDS = 1.0
+MOST_ENDINGS = 16
 STUCK_CHECKS = 5  # counted, not timed, so that a machine that slept kills nothing as it wakes
 CRASHES = {-signal.SIGSEGV, -signal.SIGILL, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGABRT}
 
@@ -59,6 +60,7 @@ class Supervisor:
     def __init__(self, group: ProcessGroup, child: ChildProcess, ready: asyncio.Event) -> None:
         self._group, self._child, self._ready = group, child, ready
         self._liveness, self._was_stuck = Liveness(), False
+        self.endings: list[str] = []  # the latest, for whoever counts them
         self.task = asyncio.create_task(self._keep_alive())
 
     @property
@@ -84,10 +86,12 @@ class Supervisor:
             started = time.monotonic()
             ended = await self._child.ended()
             status = self._child.process.returncode or 0
+            said = command.take_last_words()
             if (status > 0 or status in CRASHES) and not self._ready.is_set():
-                raise SetupError(f"{ended}, so Baton stopped.")
+                raise SetupError(said or f"{ended}, so {command.needed_by} stopped.")
             if self._was_stuck:
                 ended = f"{command.name} was stuck, and has been killed"
+            self.endings[:] = [*self.endings[-MOST_ENDINGS:], f"{ended}: {said}" if said else f"{ended}."]
             delay = backoff.delay(time.monotonic() - started)
             log.warning(f"{ended}; restarting it", after_seconds=delay)
             await asyncio.sleep(delay)

@@ -21,6 +21,7 @@ from baton.gateway.chat.tools.formats import FORMATS, detect_format
 from baton.gateway.chat.vocabulary import Vocabulary
 from baton.gateway.options import ServedModelOptions
 from baton.model.checkpoint.file_names import NAMED_TEMPLATES, TEMPLATE, TEMPLATE_CONFIGS
+from baton.model.checkpoint.model_name import usual_name
 from baton.model.describe import reserves_all_markup
 from baton.model.errors import ModelError
 from baton.model.tokenizer.declared import CHAT_BOS, CONFIG, DeclaredTokens, read_declared
@@ -98,7 +99,7 @@ def load_model(
             tokens=list(map(vocabulary.piece, turn_ends)),
         )
     model = ServedModel(
-        name=files.name,
+        name=usual_name(files.name),
         aliases=tuple(aliases),
         quant=quant,
         vocab=vocab,

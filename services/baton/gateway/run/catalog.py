@@ -106,7 +106,7 @@ class ModelCatalog:
     async def refresh(self) -> None:
         """See which models are on this machine now."""
         if self._on_demand:
-            await self._on_demand.shelf.refresh()
+            await self._on_demand.shelf.rescan()
 
     def resolve(self, asked: str | None) -> str:
         """The model that a request means."""
@@ -117,6 +117,9 @@ class ModelCatalog:
         if self._on_demand:  # it may have been pulled a moment ago
             self._on_demand.shelf.glance()
             if asked and (name := self._match(asked)):
+                return name
+        for name, aliases in self._aliases().items():
+            if asked and any(fnmatchcase(asked, alias) for alias in aliases):
                 return name
         names = self.names()
         if not names and not self._on_demand:
@@ -138,8 +141,8 @@ class ModelCatalog:
             yield ModelUse(name, time.time(), granted=True)
             return
         if not on_demand.demands.is_open(name):
-            await self.refresh()
-            if name not in self.names():
+            on_demand.shelf.glance()
+            if not (on_demand.shelf.match(name) or on_demand.demands.residence(name)):
                 raise self._not_found(name)
         async with on_demand.wanting(name, keep_alive) as (use, settled):
             try:
@@ -151,7 +154,6 @@ class ModelCatalog:
             await settled.wait()
             if use.failure:
                 raise cannot_load(name, use.failure)
-            on_demand.shelf.note_use(name)
             yield use
 
     async def unload(self, name: str) -> None:
@@ -285,7 +287,7 @@ class ModelCatalog:
         return aliases
 
     def _match(self, asked: str) -> str | None:
-        """A model's name beats an alias, and an alias that is spelt out beats another model's pattern."""
+        """By a model's name, or an alias that is spelt out. Either beats another model's pattern."""
         names, aliases = self.names(), self._aliases()
         spellings = (asked, asked.removesuffix(":latest"))  # which Ollama's clients add to a bare name
         for spelling in spellings:
@@ -293,10 +295,7 @@ class ModelCatalog:
                 return spelling
             if name := next((name for name, each in aliases.items() if spelling in each), None):
                 return name
-        if self._on_demand and (name := self._on_demand.shelf.match(asked)):
-            return name
-        patterns = ((name, alias) for name, each in aliases.items() for alias in each)
-        return next((name for name, alias in patterns if fnmatchcase(asked, alias)), None)
+        return self._on_demand.shelf.match(asked) if self._on_demand else None
 
     def _not_found(self, asked: str) -> ApiError:
         known = [*self.names(), *self.aliases()]
@@ -345,6 +344,8 @@ class ModelCatalog:
         if batchers := self.mesh.batchers(name):
             ready = (each for each in batchers if each.state == "ready")
             self._leaders[name] = next(ready, batchers[0])
+        elif self._loader_of(name):  # the next will open the files anew
+            self._leaders.pop(name, None)
         return self._leaders.get(name)
 
     def _offer(self, name: str) -> ModelAvailability | None:
@@ -366,8 +367,9 @@ class ModelCatalog:
         return load
 
     async def _try_load(self, name: str, versions: FileVersions | None) -> ServedModel | _Failure:
+        load = on_demand.open if (on_demand := self._loader_of(name)) else self._load
         try:
-            model = await asyncio.to_thread(self._load, name, versions)
+            model = await asyncio.to_thread(load, name, versions)
         except (SetupError, ModelError) as error:
             log.warning("cannot load a model", model=name, reason=str(error))
             return _Failure(str(error))

@@ -1,47 +1,35 @@
-"""The models that a gateway serves on demand: their names, and the wait until the loader has one ready.
-
-A client's name is only ever compared with the names in a list. What is opened is the name from that list.
-"""
+"""A gateway's part in loading on demand: a request's hold on its model, and the wait for the loader."""
 
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Protocol
 
+from baton.gateway.chat.loading import open_model
+from baton.gateway.chat.model import ServedModel
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.mesh.demand import DemandLedger, ModelUse
-from baton.gateway.options import ServedModelOptions
+from baton.gateway.options import GatewayOptions
+from baton.gateway.run.shelf import ModelShelf
+from baton.model.checkpoint.model_name import LOCAL, usual_name
+from baton.protocol.leases import FileVersions
+from baton.worker.reopening import offline_name
 
 UNLOAD_SECONDS = 10.0  # for which a caller waits to see an idle model go
 POLL_SECONDS = 0.02
 
 
-class ModelShelf(Protocol):
-    """The models on this machine, as they were last seen."""
-
-    def names(self) -> list[str]: ...
-
-    def match(self, asked: str) -> str | None:
-        """The name under which a client's model is served. It reads no file."""
-
-    def glance(self) -> None:
-        """Look again without leaving the event loop, unless that would take much of its time."""
-
-    async def refresh(self) -> None: ...
-
-    def note_use(self, name: str) -> None: ...
-
-
-@dataclass(frozen=True)
 class OnDemandModels:
-    demands: DemandLedger
-    shelf: ModelShelf
-    options_of: Callable[[str], ServedModelOptions]
-    aliases: Mapping[str, Sequence[str]]  # by model
-    keep_alive: float
+    def __init__(self, options: GatewayOptions) -> None:
+        self.demands, self.shelf = DemandLedger(), ModelShelf(options)
+        self.aliases = {usual_name(each.model): each.aliases for each in options.on_demand_model}
+        self._options = options
+
+    def open(self, name: str, wanted: FileVersions | None) -> ServedModel:
+        """The text side, with no download. A name is a path only if the operator has given it."""
+        address = offline_name(name) if name in self.aliases else LOCAL + name
+        return open_model(self._options.announced(name).model_copy(update={"model": address}), wanted)
 
     @asynccontextmanager
     async def wanting(
@@ -51,7 +39,7 @@ class OnDemandModels:
         settled = asyncio.Event()
         use = ModelUse(name, time.time(), settled.set)
         given = None if keep_alive is None else _seconds(keep_alive)
-        self.demands.open(use, given, _seconds(self.keep_alive))
+        self.demands.open(use, given, _seconds(self._options.announced(name).keep_alive))
         try:
             yield use, settled
         finally:
