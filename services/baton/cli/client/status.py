@@ -60,6 +60,10 @@ def render(mesh: dict[str, Any]) -> str:
                 line += ", {state_slots_cached} cached".format_map(pipeline)
             line += ", free fast slots: {fast_slots}".format_map(pipeline)
         lines += [line, *_totals(pipeline)] if counted else [line]
+    for each in mesh.get("on_demand", ()):
+        lines.append(
+            "{model}, on demand: {state}".format_map(each) + f" ({each['reason']})" * bool(each["reason"])
+        )
     members = mesh["gateways"] + mesh["workers"]
     columns = [*COLUMNS, "model"] if len({each["model"] for each in mesh["workers"]}) > 1 else COLUMNS
     rows = [list(map(str.upper, columns)), *([_cell(member, name) for name in columns] for member in members)]
