@@ -1,21 +1,34 @@
 """A GGUF's tokenizer, as the `tokenizer.json` that gives the ids that llama.cpp gives."""
 
-from typing import Any
-
 from baton.model.fields import BadField
 from baton.model.gguf.text.keys import PREFIX, Metadata, read_flag, read_value
 from baton.model.gguf.text.merges import listed_merges, scored_merges
-from baton.model.gguf.text.rules import SENTENCEPIECE
+from baton.model.gguf.text.rules import SENTENCEPIECE, UNIGRAM, WORDPIECE
+from baton.model.gguf.text.steps import Json, character_decoder, replace_step, split_step
 from baton.model.gguf.text.tokens import GgufTokens
+from baton.model.gguf.text.unigram import unigram_steps
+from baton.model.gguf.text.wordpiece import wordpiece_steps
 from baton.model.tokenizer.alphabet import byte_alphabet
-
-Json = dict[str, Any]
 
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 _KEEP_SPACES = ("<unk>", "<s>", "<|endoftext|>")  # Phi-3's other tokens swallow the spaces after them
 
 
 def tokenizer_document(metadata: Metadata, tokens: GgufTokens) -> Json:
+    steps = {WORDPIECE: wordpiece_steps, UNIGRAM: unigram_steps}.get(tokens.rule, _merging_steps)(
+        metadata, tokens
+    )
+    model = steps.pop("model")
+    return {
+        "version": "1.0",
+        "added_tokens": _added_tokens(metadata, tokens),
+        **steps,
+        "post_processor": _post_processor(tokens),
+        "model": model,
+    }
+
+
+def _merging_steps(metadata: Metadata, tokens: GgufTokens) -> Json:
     by_scores = tokens.rule is SENTENCEPIECE
     scheme = read_value(metadata, key := PREFIX + "metaspace.prepend_scheme", str)
     if not by_scores and scheme not in (None, "never"):
@@ -33,13 +46,8 @@ def tokenizer_document(metadata: Metadata, tokens: GgufTokens) -> Json:
     }
     if by_scores and tokens.matched.get(unknown := tokens.roles["unknown"]):
         model["unk_token"] = tokens.pieces[unknown]
-    return {
-        "version": "1.0",
-        "added_tokens": _added_tokens(metadata, tokens),
-        **(_byte_steps(tokens) if tokens.rule.in_bytes else _character_steps(tokens, pads_start)),
-        "post_processor": _post_processor(tokens),
-        "model": model,
-    }
+    steps = _byte_steps(tokens) if tokens.rule.in_bytes else _character_steps(tokens, pads_start)
+    return steps | {"model": model}
 
 
 def _added_tokens(metadata: Metadata, tokens: GgufTokens) -> list[Json]:
@@ -62,50 +70,39 @@ def _byte_steps(tokens: GgufTokens) -> Json:
         byte for letter, byte in byte_alphabet().items() if byte < 128 and letter not in tokens.ids
     ]:
         patterns.append("[" + "".join(rf"\x{byte:02x}" for byte in lacking) + "]")
-    steps = [*map(_split, patterns), _BYTE_LEVEL]
+    steps = [*map(split_step, patterns), _BYTE_LEVEL]
     return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}, "decoder": _BYTE_LEVEL}
 
 
 def _character_steps(tokens: GgufTokens, pads_start: bool) -> Json:
     """With `pads_start`, a space goes before the text and after each token that was matched whole."""
-    normalizers: list[Json] = [_replace(" ", "▁")]
-    decoders: list[Json] = [_replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    normalizers: list[Json] = [replace_step(" ", "▁")]
     if pads_start:
         normalizers.insert(0, {"type": "Prepend", "prepend": "▁"})
-        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-    splits = list(map(_split, tokens.rule.patterns))
+    splits = list(map(split_step, tokens.rule.patterns))
     return {
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits} if splits else None,
-        "decoder": {"type": "Sequence", "decoders": decoders},
+        "decoder": character_decoder(pads_start),
     }
 
 
 def _post_processor(tokens: GgufTokens) -> Json | None:
-    """What a plain completion's prompt gets around it."""
-    if not (tokens.adds_bos or tokens.adds_eos):
+    """What a plain text, or a pair, gets around it. llama.cpp gives every token the first type."""
+    if not (roles := [each for each in dict.fromkeys(tokens.single + tokens.pair) if each in tokens.roles]):
         return None
-    roles = [role for role, adds in (("bos", tokens.adds_bos), ("eos", tokens.adds_eos)) if adds]
 
-    def around(text: str) -> list[Json]:
-        steps: list[Json] = [{"SpecialToken": {"id": role, "type_id": 0}} for role in roles]
-        steps.insert(int(tokens.adds_bos), {"Sequence": {"id": text, "type_id": 0}})
-        return steps
+    def steps(frame: tuple[str, ...]) -> list[Json]:
+        return [
+            {"SpecialToken" if each in roles else "Sequence": {"id": each, "type_id": 0}} for each in frame
+        ]
 
     return {
         "type": "TemplateProcessing",
-        "single": around("A"),
-        "pair": around("A") + around("B"),
+        "single": steps(tokens.single),
+        "pair": steps(tokens.pair),
         "special_tokens": {
             role: {"id": role, "ids": [tokens.roles[role]], "tokens": [tokens.pieces[tokens.roles[role]]]}
             for role in roles
         },
     }
-
-
-def _split(pattern: str) -> Json:
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-
-
-def _replace(old: str, new: str) -> Json:
-    return {"type": "Replace", "pattern": {"String": old}, "content": new}

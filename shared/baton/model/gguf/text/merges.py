@@ -1,13 +1,12 @@
 """The pairs of pieces that may join, in the order in which they do. A space parts the two of a pair."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 import structlog
 
 from baton.model.fields import BadField
 from baton.model.gguf.text.keys import PREFIX, Metadata, read_list
-from baton.model.gguf.text.tokens import GgufTokens, read_by_token
+from baton.model.gguf.text.tokens import GgufTokens, read_scores
 
 
 def listed_merges(metadata: Metadata, tokens: GgufTokens) -> list[str]:
@@ -34,9 +33,7 @@ def scored_merges(metadata: Metadata, tokens: GgufTokens) -> list[str]:
     one score, and for them the longest left part first comes to the same. Other pieces go by their ids.
     """
     pieces, known = tokens.pieces, _joinable(tokens)
-    scores = read_by_token(metadata, "scores", float, len(pieces)) or [0.0] * len(pieces)
-    if any(map(math.isnan, scores)):
-        raise BadField(f"{PREFIX}scores has a value that is not a number. The file is damaged.")
+    scores = read_scores(metadata, tokens)
     order = sorted(range(len(pieces)), key=scores.__getitem__, reverse=True)
     # A token that is matched whole is found before anything joins, unless the text has spaces for its U+2581.
     found = {token for token in tokens.matched if "▁" not in pieces[token]}

@@ -16,6 +16,8 @@ class TextRule:
     whole_words: bool = False  # a word that is in the vocabulary is one token, whatever the merges say
     adds_bos: bool = False  # unless the file says otherwise
     in_bytes: bool = True  # else pieces are characters, with U+2581 for a space and <0xNN> for the rest
+    adds_eos: bool = False
+    adds_separator: bool = False  # between the texts of a pair
 
 
 def _either(*ways: str) -> str:
@@ -81,6 +83,9 @@ _LLAMA3 = TextRule((_by_letters(_THREE_DIGITS),))
 _TEKKEN = TextRule((_by_case(_DIGIT),), whole_words=True, adds_bos=True)
 SENTENCEPIECE = TextRule((), adds_bos=True, in_bytes=False)
 GEMMA4 = TextRule((r"\n+",), adds_bos=True, in_bytes=False)
+WORDPIECE = TextRule((), adds_bos=True, in_bytes=False, adds_separator=True)
+UNIGRAM = TextRule((), in_bytes=False, adds_eos=True)
+_MODELS = {"llama": SENTENCEPIECE, "gemma4": GEMMA4, "bert": WORDPIECE, "t5": UNIGRAM}
 
 _NAMED = {
     "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2": replace(
@@ -92,6 +97,7 @@ _NAMED = {
         (_by_letters(_DIGIT),)
     ),
     "qwen35": TextRule((_QWEN35,)),
+    "roberta-bpe": TextRule((_GPT2,), adds_separator=True),
     "gpt-2 phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling": TextRule((_GPT2,)),
     "smollm refact starcoder command-r codeshell exaone minerva-7b mellum2": TextRule((_DIGIT, _GPT2)),
     "gpt-4o llama4 kanana2 talkie minimax-m2": TextRule((_by_case(_THREE_DIGITS, f"(?:{_ENDING})?"),)),
@@ -131,10 +137,11 @@ def read_rule(metadata: Metadata) -> TextRule:
     model = read_value(metadata, PREFIX + "model", str)
     if model is None:
         raise BadField(f"{PREFIX}model is missing, so the file has no tokenizer. {_ADVICE}")
-    if model in ("llama", "gemma4"):
-        return SENTENCEPIECE if model == "llama" else GEMMA4
+    if model in _MODELS:
+        return _MODELS[model]
     if model != "gpt2":
-        raise BadField.unsupported(PREFIX + "model", model, f"Baton reads gpt2, llama and gemma4. {_ADVICE}")
+        advice = f"Baton reads {', '.join(_MODELS)} and gpt2. {_ADVICE}"
+        raise BadField.unsupported(PREFIX + "model", model, advice)
     if not (name := read_value(metadata, PREFIX + "pre", str)):
         raise BadField(
             f"{PREFIX}pre is missing, so the file does not say which pre-tokenizer cuts its text into words. "

@@ -4,13 +4,14 @@ Files often leave roles out or mistype a token, so llama.cpp also knows many tok
 texts count here, or prompts would be cut and replies would end elsewhere than they do there.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from baton.model.fields import BadField
 from baton.model.gguf.text.keys import PREFIX, Metadata, Value, read_flag, read_list, read_value
-from baton.model.gguf.text.rules import GEMMA4, SENTENCEPIECE, TextRule, read_rule
+from baton.model.gguf.text.rules import GEMMA4, SENTENCEPIECE, UNIGRAM, WORDPIECE, TextRule, read_rule
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5  # of `token_type`
 
@@ -35,6 +36,10 @@ _ENDING_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 # Special in the originals of gpt-oss and Gemma 4. llama.cpp makes them user-defined, only to print them.
 _HARMONY = "<|start|> <|channel|> <|constrain|> <|message|>"
 _GEMMA4_MARKERS = '<|channel> <channel|> <|tool_call> <tool_call|> <tool_response|> <|"|>'
+SEPARATOR = "seperator"  # as the key spells it
+# llama.cpp's, for a file that names none.
+_WORDPIECE_ROLES = {"unknown": 100, "bos": 101, SEPARATOR: 102}
+_UNIGRAM_ROLES = {"eos": 1, "unknown": 2}
 _BPE_BOS = 11  # llama.cpp's start and end for a byte-level vocabulary that names none
 
 
@@ -46,8 +51,12 @@ class GgufTokens:
     matched: dict[int, bool]  # those that are found whole in a text, and whether each is a control token
     roles: dict[str, int]  # by the word in the key, such as `bos`
     ends: list[int]  # a reply stops at any of them
-    adds_bos: bool
-    adds_eos: bool
+    single: tuple[str, ...]  # what a plain text becomes: roles, and `A` for the text
+    pair: tuple[str, ...]  # the same for two, of which `B` is the second
+
+    @property
+    def adds_bos(self) -> bool:
+        return "bos" in self.single
 
 
 def read_tokens(metadata: Metadata) -> GgufTokens:
@@ -66,6 +75,8 @@ def read_tokens(metadata: Metadata) -> GgufTokens:
     def having(texts: str) -> list[int]:
         return [ids[text] for text in texts.split() if text in ids]
 
+    if rule is WORDPIECE and "cls" in roles:  # which is all that Ollama writes
+        roles.setdefault("bos", roles["cls"])
     roles = _default_roles(rule, len(pieces), matched) | roles
     for keys, texts in _INFILL.items():
         if roles.keys().isdisjoint(keys.split()) and (found := having(texts)):
@@ -73,20 +84,39 @@ def read_tokens(metadata: Metadata) -> GgufTokens:
     matched |= dict.fromkeys(having(f"{_ENDS} {_HARMONY}"), True)
     matched |= dict.fromkeys(matched.keys() & having(_GEMMA4_MARKERS), True)
     ends = {*having(_ENDS), *(roles[role] for role in _ENDING_ROLES if role in roles)}
+    ends |= {each for each in read_list(metadata, PREFIX + "eos_token_ids", int) or () if 0 <= each < count}
     if having("<|return|> <|flush|>") and having("<|call|> <|calls|>"):
         ends -= {*having("<|end|>")}  # in gpt-oss it ends one message of a reply
     if "<|tool_response>" in ids and "</s>" in ids:  # in Gemma 4 it is a tag of HTML
-        ends.remove(ids["</s>"])
+        ends.discard(ids["</s>"])
         del matched[ids["</s>"]]
 
-    adds_bos = read_flag(metadata, PREFIX + "add_bos_token", rule.adds_bos) or rule is GEMMA4
-    adds_eos = read_flag(metadata, PREFIX + "add_eos_token", False)
-    for role, adds in (("bos", adds_bos), ("eos", adds_eos)):
-        if adds and role not in roles:
+    single, pair = _frames(metadata, rule, roles)
+    for role in (*single, *["unknown"] * (rule in (WORDPIECE, UNIGRAM))):
+        if role not in (*roles, "A"):
             raise BadField(f"{PREFIX}{role}_token_id names no token, and every prompt needs that token.")
-    return GgufTokens(
-        rule, pieces, ids, dict(sorted(matched.items())), roles, sorted(ends), adds_bos, adds_eos
-    )
+    return GgufTokens(rule, pieces, ids, dict(sorted(matched.items())), roles, sorted(ends), single, pair)
+
+
+def _frames(
+    metadata: Metadata, rule: TextRule, roles: dict[str, int]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Around one text, and around two. Only the models that score a pair have a separator."""
+    bos = ("bos",) * (read_flag(metadata, PREFIX + "add_bos_token", rule.adds_bos) or rule is GEMMA4)
+    eos = ("eos",) * read_flag(metadata, PREFIX + "add_eos_token", rule.adds_eos)
+    if rule not in (WORDPIECE, UNIGRAM) and not rule.adds_separator:
+        return (*bos, "A", *eos), (*bos, "A", *eos, *bos, "B", *eos)
+    between = (SEPARATOR,) * read_flag(metadata, PREFIX + "add_sep_token", rule.adds_separator)
+    end = eos if "eos" in roles else (SEPARATOR,) * len(eos)
+    pair = tuple(each for each in (*bos, "A", *end, *between, "B", *end) if each in (*roles, "A", "B"))
+    return ("bos", "A", SEPARATOR) if rule is WORDPIECE else (*bos, "A", *eos), pair
+
+
+def read_scores(metadata: Metadata, tokens: GgufTokens) -> list[float]:
+    scores = read_by_token(metadata, "scores", float, len(tokens.pieces)) or [0.0] * len(tokens.pieces)
+    if any(map(math.isnan, scores)):
+        raise BadField(f"{PREFIX}scores has a value that is not a number. The file is damaged.")
+    return scores
 
 
 def read_by_token(metadata: Metadata, name: str, kind: type[Value], count: int) -> list[Value] | None:
@@ -117,7 +147,7 @@ def _numbered(pieces: Sequence[str]) -> dict[str, int]:
 
 def _read_roles(metadata: Metadata, count: int) -> dict[str, int]:
     """An id that no token has counts as absent: some converters write -1 for none."""
-    roles = ("bos", "eos", "eot", "eom", "unknown", "padding", *" ".join(_INFILL).split())
+    roles = ("bos", "eos", "eot", "eom", "unknown", "padding", "cls", SEPARATOR, *" ".join(_INFILL).split())
     given = {role: read_value(metadata, f"{PREFIX}{role}_token_id", int) for role in roles}
     return {role: token for role, token in given.items() if token is not None and 0 <= token < count}
 
@@ -125,6 +155,9 @@ def _read_roles(metadata: Metadata, count: int) -> dict[str, int]:
 def _default_roles(rule: TextRule, count: int, matched: dict[int, bool]) -> dict[str, int]:
     if rule is SENTENCEPIECE:
         return {role: token for token, role in enumerate(("unknown", "bos", "eos")) if token < count}
+    if rule in (WORDPIECE, UNIGRAM):
+        usual = _WORDPIECE_ROLES if rule is WORDPIECE else _UNIGRAM_ROLES
+        return {role: token for role, token in usual.items() if token < count}
     if rule is GEMMA4 or count <= _BPE_BOS:
         return {}
     # In most vocabularies that token is a comma, at which no reply should end.

@@ -21,7 +21,7 @@ WORDS = {
         "I|'LL| goOn|'s| | |1|2|3|4|5| e|\u0301É中a|=b|/\n|/| \n"
     ),
     "qwen35": "I|'LL| goOn|'s| | |1|2|3|4|5| e\u0301É中a|=b|/\n|/| \n",
-    "gpt-2 phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling": (
+    "gpt-2 roberta-bpe phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling": (
         "I|'|LL| goOn|'s| | 12345| e|\u0301|É中a|=|b|/|\n|/| \n"
     ),
     "smollm refact starcoder command-r codeshell exaone minerva-7b mellum2": (
@@ -92,7 +92,7 @@ def test_the_name_says_whether_words_skip_the_merges_and_prompts_have_a_bos():
         ({"pre": "brand-new"}, "pre-tokenizer 'brand-new', which is not supported"),
         ({"pre": None}, "tokenizer.ggml.pre is missing"),
         ({"pre": ""}, "tokenizer.ggml.pre is missing"),
-        ({"model": "t5"}, "tokenizer.ggml.model = 't5' is not supported"),
+        ({"model": "rwkv"}, "tokenizer.ggml.model = 'rwkv' is not supported"),
         ({"model": None}, "tokenizer.ggml.model is missing"),
         ({"metaspace.prepend_scheme": "first"}, "prepend_scheme = 'first' is not supported"),
     ],
