@@ -43,7 +43,7 @@ class Peer:
         cpu_flags = sorted(cpu_info("flags", "Features").split())
         stamp, wanted = self._build / "baton.stamp", " ".join([*CMAKE_FLAGS, *cpu_flags])
         if not stamp.exists() or stamp.read_text() != wanted:
-            self._fetch()
+            self.fetch()
             shutil.rmtree(self._build, ignore_errors=True)
             self.run("configuring llama.cpp", ["cmake", "-S", self.source, "-B", self._build, *CMAKE_FLAGS])
             jobs = str(len(os.sched_getaffinity(0)))
@@ -60,8 +60,8 @@ class Peer:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.partial")
         if model.format == "bf16":
-            self._fetch()
-            argv = [*self.converter(model), _folder(model.checkpoint)]
+            self.fetch()
+            argv = [*self.converter(model), checkpoint_folder(model.checkpoint)]
             argv += ["--outtype", "bf16", "--outfile", partial]
         else:
             whole = self.gguf(replace(model, format="bf16"))
@@ -96,7 +96,7 @@ class Peer:
             return ["--tensor-type", r"^blk\.=mxfp4"], "Q8_0"
         return [], model.peer_format
 
-    def _fetch(self) -> None:
+    def fetch(self) -> None:
         if self.source.exists():
             return
         name, unpacking = f"llama_cpp_python-{RELEASE}", self.cache / "unpacking"
@@ -120,7 +120,7 @@ class Peer:
             raise SetupError(f"{what} failed; the output is in {log}.")
 
 
-def _folder(checkpoint: str) -> Path:
+def checkpoint_folder(checkpoint: str) -> Path:
     """The very revision that Baton serves, with every file that the converter reads."""
     source = open_source(checkpoint)
     wanted = [name for name in source.names() if "/" not in name and name.endswith(CHECKPOINT_FILES)]

@@ -4,8 +4,9 @@ import numpy as np
 
 from baton.backends.interface import Span
 from baton.model.blocks import LatentAttention
+from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.tensor_views import Transposed
-from baton.model.weights import GgmlTensor
+from baton.model.weights import GgmlTensor, widen
 from tests.support.direct import forward, load
 
 TOKENS = [(7 * i * i + 3 * i) % 317 for i in range(64)]  # more than a tiny model's window or YaRN context
@@ -35,3 +36,13 @@ def matrices(checkpoint):
 
 def outside_blocks(checkpoint):
     return sorted({name for name, tensor in matrices(checkpoint) if not isinstance(tensor, GgmlTensor)})
+
+
+def assert_same_weights(first, second):
+    first, second = open_checkpoint(first), open_checkpoint(second)
+    assert first.spec == second.spec
+    for index in range(len(first.spec.layers)):
+        for one, other in zip(first.layer(index), second.layer(index), strict=True):
+            assert one.tensors.keys() == other.tensors.keys()
+            for role, tensor in one.tensors.items():
+                assert np.array_equal(widen(tensor.read()), widen(other.tensors[role].read())), role

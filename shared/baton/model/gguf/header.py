@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from baton.model.errors import ModelError
 
 MAGIC = b"GGUF"
+ARCHITECTURE = "general.architecture"
 VERSIONS = (2, 3)
 # The largest real headers have some 40 MB, 800,000 strings in arrays, 100 keys and 3,000 tensors.
 MOST_BYTES = 256 << 20
@@ -46,7 +47,9 @@ NUMBERS: Mapping[int, str] = {
     GGUFValueType.FLOAT64: "<d",
     GGUFValueType.BOOL: "<?",
 }
-TYPES = {kind.value: kind for kind in GGMLQuantizationType}
+OLLAMA_MXFP4 = 4  # in Ollama's first files of gpt-oss, from before llama.cpp had the type
+TYPES = {kind.value: kind for kind in GGMLQuantizationType} | {OLLAMA_MXFP4: GGMLQuantizationType.MXFP4}
+MAY_BE_EMPTY = "rope_factors_"  # how the names begin of the tensors that Ollama writes even with no values
 # Layouts for one kind of CPU, which llama.cpp wrote for some months and no longer reads.
 RETIRED_TYPES = {31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8"}
 IMPOSTORS = {
@@ -64,6 +67,7 @@ class GgufEntry:
     shape: tuple[int, ...]  # row-major, as numpy's, which is the reverse of the file's order
     offset: int  # bytes from the start of the file
     nbytes: int
+    pairs_neighbours: bool = False  # a byte of codes has weights 2j and 2j + 1, in place of j and j + 16
 
 
 @dataclass(frozen=True)
@@ -247,15 +251,16 @@ class _HeaderParser:
             )
         kind = TYPES[number]
         weights, size = GGML_QUANT_SIZES[kind]
-        if 0 in shape:
+        if 0 in shape and not name.startswith(MAY_BE_EMPTY):
             raise self._damaged(f"{name} has the empty shape {list(shape)}")
         if shape[-1] % weights:
             raise self._damaged(f"{name} has rows of {shape[-1]}, and {kind.name} has blocks of {weights}")
-        return GgufEntry(name, kind.name, shape, offset, math.prod(shape) // weights * size)
+        nbytes = math.prod(shape) // weights * size
+        return GgufEntry(name, kind.name, shape, offset, nbytes, number == OLLAMA_MXFP4)
 
     def _placed(self, entries: Mapping[str, GgufEntry], alignment: int) -> dict[str, GgufEntry]:
         start = self._at + -self._at % alignment
-        ordered = sorted(entries.values(), key=lambda entry: entry.offset)
+        ordered = sorted(entries.values(), key=lambda entry: (entry.offset, entry.nbytes))
         for entry in ordered:
             if entry.offset % alignment:
                 raise self._damaged(f"{entry.name} is at offset {entry.offset:,}, no multiple of {alignment}")

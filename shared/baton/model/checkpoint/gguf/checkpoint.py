@@ -21,14 +21,19 @@ from baton.model.checkpoint.gguf.layout import BlockLayout, StoredWeight, shaped
 from baton.model.checkpoint.shard import STORED_DTYPES
 from baton.model.config.identity import named_identity
 from baton.model.errors import ModelError
-from baton.model.ggml import COMPACT_TYPES
+from baton.model.fields import reading
+from baton.model.ggml import COMPACT_TYPES, GgmlMatrix
 from baton.model.gguf.architectures.base import DIVISORS, LONG_DIVISORS, SHORT_DIVISORS, GgufContents
 from baton.model.gguf.architectures.known import describe_gguf
 from baton.model.gguf.architectures.namings import EMBEDDING, HEAD
 from baton.model.gguf.header import GgufEntry
+from baton.model.gguf.ollama.vocabulary import text_metadata
+from baton.model.gguf.ollama.weights import translated
 from baton.model.gguf.text.files import text_file
+from baton.model.gguf.text.keys import Metadata
 from baton.model.quants import K_QUANTS, Coding
 from baton.model.spec import WeightBytes
+from baton.model.tensor_views import Computed, Strided
 from baton.model.weights import BlockTensors, Tensor, widen
 
 TOKEN_IDS = ("bos_token_id", "eos_token_id")  # which a config has too
@@ -39,24 +44,38 @@ class GgufCheckpoint(Checkpoint):
 
     def __init__(self, files: GgufFiles) -> None:
         self.name, self.commit, self._files = files.name, files.commit, files
-        contents = GgufContents(files.tensors, lambda name: widen(files.tensor(name).read()).ravel().tolist())
-        described = describe_gguf(files.metadata, contents, self.name)
+        self._view = view = translated(files.metadata, files.tensors)
+        self.is_multimodal = view.has_towers
+        contents = GgufContents(view.tensors, lambda name: widen(self._tensor(name).read()).ravel().tolist())
+        described = describe_gguf(view.metadata, contents, self.name)
         self.spec, self._config, self._architecture = described.spec, described.config, described.architecture
         self._layouts = [
             [BlockLayout(self._architecture, block, index) for block in layer]
             for index, layer in enumerate(self.spec.layers)
         ]
-        self._used = self._check_tensors()
-        if {each.ggml_type for name, each in self._used.items() if "_exps.weight" in name} == {"MXFP4"}:
+        self.entries = self._check_tensors()
+        if {each.ggml_type for name, each in self.entries.items() if "_exps.weight" in name} == {"MXFP4"}:
             self.spec = replace(
                 self.spec, coding=Coding("mxfp4")
             )  # so that no --quant counts them as rounded
         self._small: dict[str, bytes | None] = {}
         self._has_warned = False
 
+    def _tensor(self, name: str) -> Tensor:
+        """By llama.cpp's name for it, and with llama.cpp's rows."""
+        origin = self._view.origins[name]
+        stored, rows = self._files.tensor(origin.name), origin.rows
+        if rows is None:
+            return stored
+        if name.endswith(".bias"):
+            return Computed(stored, (len(rows),), lambda values: values[rows])
+        if isinstance(stored, GgmlMatrix):
+            return replace(stored, outputs=rows)
+        return Strided(stored.part(0, (math.prod(stored.shape[:-1]), stored.shape[-1])), rows)
+
     def _check_tensors(self) -> dict[str, GgufEntry]:
         """Those that hold the model's weights."""
-        entries, used = self._files.tensors, {}
+        entries, used = self._view.tensors, {}
         for wanted in self._wanted():
             if (entry := entries.get(wanted.name)) is None:
                 raise ModelError(f"{self.name} lacks the tensor {wanted.name}, which its metadata calls for.")
@@ -89,14 +108,28 @@ class GgufCheckpoint(Checkpoint):
                 yield from block.stored()
 
     def read(self, name: str) -> bytes | None:
-        metadata = self._files.metadata
+        metadata = self._view.metadata
         if name == "config.json":
             ids = {key: metadata.get(f"tokenizer.ggml.{key}") for key in TOKEN_IDS}
             given = {key: value for key, value in ids.items() if type(value) is int}
             return json.dumps(self._config | given, indent=2).encode()
+        if layer := self._files.layers.get(name):
+            with layer.open() as file:
+                return file.read()
         if name not in self._small:
-            self._small[name] = text_file(metadata, name, self.name)
+            self._small[name] = text_file(self._text_metadata, name, self.name)
         return self._small[name]
+
+    @cached_property
+    def text_digest(self) -> str:
+        own = super().text_digest
+        layers = {name: hashlib.sha256(self.read(name) or b"").hexdigest() for name in self._files.layers}
+        return hashlib.sha256(json.dumps([own, layers]).encode()).hexdigest() if layers else own
+
+    @cached_property
+    def _text_metadata(self) -> Metadata:
+        with reading(self.name):
+            return text_metadata(self._view, self.spec.vocab)
 
     def check_unchanged(self) -> None:
         self._files.check_unchanged()
@@ -136,7 +169,7 @@ class GgufCheckpoint(Checkpoint):
     @cached_property
     def _stored_bytes(self) -> WeightBytes:
         layers = [[each for block in layer for each in self._sizes(block)] for layer in self._layouts]
-        embedding, head = (_held_bytes(self._used[name]) for name in (EMBEDDING, self._head_name))
+        embedding, head = (_held_bytes(self.entries[name]) for name in (EMBEDDING, self._head_name))
         return WeightBytes.of(layers, embedding, head)
 
     def _sizes(self, block: BlockLayout) -> Iterator[tuple[Weight, float]]:
@@ -144,7 +177,7 @@ class GgufCheckpoint(Checkpoint):
         held, counts = Counter[str](), Counter[str]()
         for each in block.stored():
             for role in each.roles:
-                entry = self._used[each.name]
+                entry = self.entries[each.name]
                 wide = 0 if entry.ggml_type in STORED_DTYPES else block.transposed_share(each)
                 held[role] += round((1 - wide) * _held_bytes(entry) + wide * 4 * math.prod(each.shape))
                 counts[role] += math.prod(each.shape)
@@ -153,13 +186,13 @@ class GgufCheckpoint(Checkpoint):
 
     def _layer(self, index: int) -> list[BlockTensors]:
         self._warn_of_widening()
-        return [block.tensors(self._files.tensor) for block in self._layouts[index]]
+        return [block.tensors(self._tensor) for block in self._layouts[index]]
 
     def _warn_of_widening(self) -> None:
         if self._has_warned:
             return
         self._has_warned = True
-        if wide := [each for each in self._used.values() if _is_widened(each)]:
+        if wide := [each for each in self.entries.values() if _is_widened(each)]:
             types = ", ".join(sorted({each.ggml_type for each in wide}))
             stored, held = sum(each.nbytes for each in wide), sum(map(_held_bytes, wide))
             structlog.get_logger().warning(
@@ -174,13 +207,13 @@ class GgufCheckpoint(Checkpoint):
         return self._table(EMBEDDING)
 
     def final_norm(self) -> Tensor:
-        return shaped(self._files.tensor(self._architecture.FINAL_NORM), (self.spec.hidden,), is_matrix=False)
+        return shaped(self._tensor(self._architecture.FINAL_NORM), (self.spec.hidden,), is_matrix=False)
 
     def head(self) -> Tensor:
         return self._table(self._head_name)
 
     def _table(self, name: str) -> Tensor:
-        return shaped(self._files.tensor(name), (self.spec.vocab, self.spec.hidden), is_matrix=True)
+        return shaped(self._tensor(name), (self.spec.vocab, self.spec.hidden), is_matrix=True)
 
 
 def _is_widened(entry: GgufEntry) -> bool:

@@ -10,16 +10,19 @@ from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.checkpoint.shard import STORED_DTYPES, StoredBytes, StoredTensor
 from baton.model.checkpoint.sources import locate
+from baton.model.checkpoint.stores.ollama import SMALL_LAYERS
 from baton.model.errors import ModelError
 from baton.model.ggml import COMPACT_TYPES, GgmlMatrix, decode, row_bytes
 from baton.model.gguf.header import GgufEntry, GgufHeader, read_header
 from baton.model.gguf.names import part_names
 from baton.model.weights import Tensor
 
+OLLAMA_FILES = tuple(f"ollama/{kind}" for kind in SMALL_LAYERS)
 TOWER = "an mmproj file, which holds an image or audio tower and no language model. Name the model's own file"
 # By `general.type` or `general.architecture`.
 NOT_MODELS = {
@@ -35,6 +38,9 @@ NOT_MODELS = {
 class GgufSource(Protocol):
     @property
     def commit(self) -> str | None: ...
+
+    @property
+    def is_ollama(self) -> bool: ...
 
     def has(self, name: str) -> bool: ...
 
@@ -56,6 +62,16 @@ class _GgufPart:
         return value
 
 
+class _PairedCodes(StoredBytes):
+    """Blocks of MXFP4 with their codes in the order of safetensors, read in GGUF's."""
+
+    def read(self, start: int, count: int) -> NDArray[np.uint8]:
+        blocks = super().read(start, count).reshape(-1, 17)  # a scale, then 32 codes
+        early, late = blocks[:, 1:9].copy(), blocks[:, 9:].copy()
+        blocks[:, 1::2], blocks[:, 2::2] = early & 0x0F | late << 4, early >> 4 | late & 0xF0
+        return blocks.ravel()
+
+
 class GgufFiles:
     def __init__(self, name: str, source: GgufSource, first: str) -> None:
         self.name = name  # as the user gave it
@@ -68,6 +84,9 @@ class GgufFiles:
             name: part.header.tensors[name] for name, part in self._homes.items()
         }
         self._check_is_model()
+        # The other layers of a model in Ollama's store.
+        layers = {name: source.pinned(name) for name in OLLAMA_FILES if source.is_ollama}
+        self.layers = {name: file for name, file in layers.items() if file}
 
     def tensor(self, name: str) -> Tensor:
         """One in blocks is a matrix of all its rows, whatever its number of dimensions."""
@@ -82,16 +101,17 @@ class GgufFiles:
                 "Use another quantisation, such as Q4_K_M."
             )
         rows = range(math.prod(entry.shape[:-1]))
-        return GgmlMatrix(entry.ggml_type, StoredBytes(file, name, entry.offset), entry.shape[-1], rows)
+        stored = (_PairedCodes if entry.pairs_neighbours else StoredBytes)(file, name, entry.offset)
+        return GgmlMatrix(entry.ggml_type, stored, entry.shape[-1], rows)
 
     def digests(self) -> list[str]:
         """Each part's SHA-256."""
         return [part.file.digest for part in self._parts]
 
     def check_unchanged(self) -> None:
-        """Raises `ModelChanged` unless every part still holds the bytes that it had."""
-        for part in self._parts:
-            with part.file.open():
+        """Raises `ModelChanged` unless every file still holds the bytes that it had."""
+        for file in (*(part.file for part in self._parts), *self.layers.values()):
+            with file.open():
                 pass
 
     def _open_parts(self, first: str) -> list[_GgufPart]:

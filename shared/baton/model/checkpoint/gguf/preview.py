@@ -29,6 +29,8 @@ class RemoteFile(PinnedFile):
 
 
 class HubPreview:
+    is_ollama = False
+
     def __init__(self, snapshot: HubSnapshot) -> None:
         self._snapshot = snapshot
         self.commit = snapshot.commit

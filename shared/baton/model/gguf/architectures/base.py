@@ -163,7 +163,7 @@ class GgufArchitecture(RopeKeys):
         if (name := self._divisors_name) is None:
             return ()
         entry = self.entries.get(name)
-        if entry is None or len(entry.shape) != 1 or entry.shape[0] > MOST:
+        if entry is None or len(entry.shape) != 1 or not 0 < entry.shape[0] <= MOST:
             raise BadField.wrong(
                 f"the shape of {name}", entry and list(entry.shape), "one number a rope pair"
             )

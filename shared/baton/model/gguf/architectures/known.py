@@ -17,9 +17,9 @@ from baton.model.errors import ModelError
 from baton.model.fields import BadField, reading
 from baton.model.gguf import architectures
 from baton.model.gguf.architectures.base import GgufArchitecture, GgufContents
+from baton.model.gguf.header import ARCHITECTURE
 from baton.model.spec import ModelSpec
 
-ARCHITECTURE = "general.architecture"
 ROTATED = "prism.hadamard."  # how the keys begin of a file whose weights need their inputs rotated
 # The GGUF keys behind those keys of a config that no field has the name of.
 DERIVED_KEYS = {

@@ -12,6 +12,8 @@ from baton.model.gguf.architectures.base import GgufArchitecture, OwnNames
 from baton.model.gguf.architectures.keys import ByLayer, ExpertKeys, Flag, RecurrentKeys, Uniform, source
 from baton.model.recurrent import GatedDeltaNet
 
+REORDERED = "ssm.v_head_reordered"  # whether the converter has reordered the value heads
+
 
 class GgufQwen2(GgufArchitecture):
     NAME, FAMILY = "qwen2", Qwen2
@@ -46,8 +48,8 @@ class GgufQwenHybrid(GgufArchitecture, RecurrentKeys):
         Attention: {"attn_q.weight": ByHead("query gate"), "attn_q.bias": ByHead("query.bias gate.bias")}
     }
     PARTIAL_ROPE = True
-    TILED: ClassVar[bool] = True  # whether the converter has reordered the value heads
 
+    tiled: bool = source(REORDERED, True)
     attention_period: Count = source("full_attention_interval", 4)
     recurrent_layers: ByLayer[Flag] | None = source("attention.recurrent_layers", None)
 
@@ -65,7 +67,7 @@ class GgufQwenHybrid(GgufArchitecture, RecurrentKeys):
     def mend_block(self, block: Block[Body], layer: int) -> Block[Body]:
         """The output's columns follow the heads' order, and cannot be put back while they are in blocks."""
         body = block.body
-        if isinstance(body, GatedDeltaNet) and self.TILED and 1 < body.key_heads < body.value_heads:
+        if isinstance(body, GatedDeltaNet) and self.tiled and 1 < body.key_heads < body.value_heads:
             return replace(block, body=replace(body, tiled=True))
         return block
 
@@ -80,4 +82,5 @@ class GgufQwen35Moe(GgufQwenHybrid, GgufQwenExperts):
 
 class GgufQwen3Next(GgufQwenHybrid, GgufQwenExperts):
     NAME, FAMILY = "qwen3next", Qwen3Next
-    TILED = False
+
+    tiled: bool = source(REORDERED, False)

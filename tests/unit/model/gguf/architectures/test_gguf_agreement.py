@@ -6,9 +6,9 @@ from structlog.testing import capture_logs
 
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.gguf.architectures.known import known_architectures
-from baton.model.weights import GgmlTensor, widen
+from baton.model.weights import GgmlTensor
 from tests.support.checkpoints.configs import YARN
-from tests.support.gguf.compare import logits, matrices, outside_blocks
+from tests.support.gguf.compare import assert_same_weights, logits, matrices, outside_blocks
 from tests.support.gguf.conversion import GGUF_ARCHITECTURES
 from tests.support.gguf.tiny import WIDE, tiny_gguf, tiny_original
 from tests.support.gguf.writer import read_gguf, split_gguf, write_gguf
@@ -33,16 +33,6 @@ IN_BLOCKS_OF_32 = {
     "deepseek_v32": {"q_lora_rank": 32, "qk_nope_head_dim": 32},
     "phi3": {},
 }
-
-
-def assert_same_weights(first, second):
-    first, second = open_checkpoint(first), open_checkpoint(second)
-    assert first.spec == second.spec
-    for index in range(len(first.spec.layers)):
-        for one, other in zip(first.layer(index), second.layer(index), strict=True):
-            assert one.tensors.keys() == other.tensors.keys()
-            for role, tensor in one.tensors.items():
-                assert np.array_equal(widen(tensor.read()), widen(other.tensors[role].read())), role
 
 
 def test_every_architecture_has_a_tiny_model():

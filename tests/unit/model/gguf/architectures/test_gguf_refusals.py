@@ -85,7 +85,7 @@ def files(tmp_path_factory):
             for usual, given in ((own.metadata, metadata), (own.tensors, tensors))
         )
         return SimpleNamespace(
-            name="m.gguf", commit=None, metadata=metadata, tensors=tensors, tensor=own.tensor
+            name="m.gguf", commit=None, metadata=metadata, tensors=tensors, tensor=own.tensor, layers={}
         )
 
     return changed
