@@ -19,6 +19,7 @@ from baton.cli.config.flags import FlagParser, UsageError, add_flags, read_setti
 from baton.cli.config.logs import configure_logs
 from baton.cli.config.models import read_serve
 from baton.cli.config.variables import find_mistake
+from baton.cli.library.settings import ListSettings, PullSettings, RemoveSettings
 from baton.cli.plan.settings import PlanSettings
 from baton.cli.verify.settings import VerifySettings
 from baton.model.errors import ModelError
@@ -31,8 +32,8 @@ LEAN = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 MODELS_HELP = (
-    "a hub name (owner/model), a folder, a GGUF file, or one GGUF model of a repository or folder "
-    "(owner/model:Q4_K_M); the first is the default"
+    "a name that `baton list` shows, a hub name (owner/model), a folder, a GGUF file, or one GGUF model of a "
+    "repository or folder (owner/model:Q4_K_M); the first is the default"
 )
 
 
@@ -49,6 +50,12 @@ COMMANDS = {
         "serve models: start every service", settings.ServeSettings, "serve.command:serve", "model"
     ),
     "chat": Command("talk to a model", ChatSettings, "client.chat:chat", "model"),
+    "pull": Command("download a model from the hub", PullSettings, "library.pull:pull", "model"),
+    "list": Command("list the models on this machine", ListSettings, "library.listing:list_models"),
+    "rm": Command("remove a model and its packed copies", RemoveSettings, "library.remove:remove", "name"),
+    "ps": Command(
+        "show a running server's loaded models", settings.StatusSettings, "library.running:ps", "url"
+    ),
     "status": Command(
         "show a running server's workers", settings.StatusSettings, "client.status:status", "url"
     ),

@@ -1,6 +1,6 @@
 """Baton's own cache folder, and small facts remembered in it.
 
-Everything here can be computed again, so a damaged, outdated or unwritable cache costs time and nothing else.
+A damaged, outdated or unwritable cache costs only time, and the record of what was used and downloaded.
 It holds copies of weights that may be private, so it is its owner's alone.
 """
 
@@ -18,7 +18,7 @@ from filelock import FileLock
 
 FORMAT_VERSION = 1
 
-CacheKind = Literal["digests", "listings", "commits", "packed"]
+CacheKind = Literal["digests", "listings", "commits", "packed", "summaries", "uses", "downloads"]
 
 _unstored: dict[Path, dict[str, str]] = {}  # what this process could not write
 
@@ -78,6 +78,20 @@ def remember(kind: CacheKind, key: str, value: dict[str, str]) -> None:
 def recall(kind: CacheKind, key: str) -> dict[str, str] | None:
     if (path := _record(kind, key)) in _unstored:
         return _unstored[path]
+    return _read(path)
+
+
+def recall_all(kind: CacheKind) -> list[dict[str, str]]:
+    return [value for path in sorted(cache_folder(kind).glob("*.json")) if (value := _read(path)) is not None]
+
+
+def forget(kind: CacheKind, key: str) -> None:
+    _unstored.pop(path := _record(kind, key), None)
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def _read(path: Path) -> dict[str, str] | None:
     try:
         record = json.loads(path.read_bytes())
         return dict(record["value"]) if record["checksum"] == _checksum(record["value"]) else None
@@ -113,13 +127,18 @@ def write_whole(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
             partial.unlink()
 
 
+def make_folder(folder: Path) -> None:
+    """It and any missing above it are their owner's alone."""
+    for each in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
+        each.mkdir(0o700, exist_ok=True)
+
+
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keeps other processes from writing `path`, and makes its folder."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            for folder in reversed([each for each in path.parents if not each.exists()]):
-                folder.mkdir(0o700, exist_ok=True)
+            make_folder(path.parent)
             # Always `flock`, on a file that stays, so that every version of Baton waits on the same one.
             stack.enter_context(FileLock(f"{path}.lock", mode=0o600, preserve_lock_file=True))
         yield

@@ -3,20 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic import ByteSize
 from tabulate import tabulate
 
 from baton.roofline.hardware import UNITS
+from baton.text.sizes import size
 
 Answer = Mapping[str, Any]
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
-
-
-def size(count: float) -> str:
-    return ByteSize(count).human_readable(decimal=True, separator=" ")
 
 
 def counted(count: int, noun: str) -> str:

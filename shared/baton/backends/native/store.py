@@ -8,6 +8,7 @@ checkpoint's own weights, all finite, have packed to those bytes. A file without
 """
 
 import contextlib
+import fcntl
 import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -86,6 +87,8 @@ class PackedStore:
         try:
             with (self._folder / name).open("rb") as file:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                with contextlib.suppress(OSError):  # it lasts as long as the mapping, and `baton rm` heeds it
+                    fcntl.flock(file, fcntl.LOCK_SH)
                 stamp = FileStamp.settled(file) if lazy else None
         except (OSError, ValueError):  # missing or empty
             return None

@@ -7,18 +7,21 @@ only as `huggingface_hub.NAME`, which loads it at the first question to the hub.
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import huggingface_hub
 import structlog
 from huggingface_hub import constants, errors, hf_hub_download, scan_cache_dir, try_to_load_from_cache
 
 from baton.host.cache import recall, remember, remembered
+from baton.model.checkpoint.downloads.failures import NoSuchHubFile, explained
+from baton.model.checkpoint.downloads.ledger import recorded
 from baton.model.checkpoint.downloads.needed import generates, needed_files
 from baton.model.checkpoint.downloads.progress import progress_class
+from baton.model.checkpoint.downloads.transfer import transfer
 from baton.model.checkpoint.file_names import ADAPTER_CONFIG, TEMPLATE, TEXT_FILES
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.pinned import PinnedFile
@@ -30,7 +33,13 @@ from baton.model.tokenizer.ranks import RANKS
 from baton.model.tokenizer.tekken import TEKKEN
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
+SHA256 = re.compile(r"[0-9a-f]{64}")
 HUB_TIMEOUT_S = 10
+
+
+class HubFile(NamedTuple):
+    digest: str  # its SHA-256, except of a small file
+    size: int
 
 
 def cached_models() -> list[str]:
@@ -294,18 +303,33 @@ class HubRepository:
     def _hub_commit(self, revision: str) -> str:
         try:
             return self.download("config.json", revision).parent.name
-        except _NoSuchHubFile:
+        except NoSuchHubFile:
             # The listing will let the caller say what the repository holds instead.
             return self.fetch_listing(revision)[0]
 
     def fetch_listing(self, revision: str) -> tuple[str, dict[str, str]]:
         """The commit and its listing."""
+        commit, files = self.fetch_files(revision)
+        return commit, {name: file.digest for name, file in files.items()}
+
+    def fetch_files(self, revision: str) -> tuple[str, dict[str, HubFile]]:
         with self._explained("the file list", revision):
             info = huggingface_hub.model_info(
                 self.name, revision=revision, files_metadata=True, timeout=HUB_TIMEOUT_S
             )
-        files = {file.rfilename: file.lfs.sha256 if file.lfs else "" for file in info.siblings or ()}
+        files = {
+            file.rfilename: HubFile(file.lfs.sha256, file.lfs.size)
+            if file.lfs
+            else HubFile("", file.size or 0)
+            for file in info.siblings or ()
+        }
         return info.sha or revision, files
+
+    def fetch_file(self, name: str, commit: str) -> HubFile:
+        with self._explained(name, commit):
+            url = huggingface_hub.hf_hub_url(self.name, name, revision=commit)
+            found = huggingface_hub.get_hf_file_metadata(url, timeout=HUB_TIMEOUT_S)
+        return HubFile(found.etag or "", found.size or 0)
 
     def fetch_header(self, shard: str, revision: str) -> dict[str, str]:
         """Each tensor's dtype."""
@@ -322,42 +346,39 @@ class HubRepository:
             yield file
 
     def download(self, name: str, revision: str) -> Path:
-        progress = progress_class(self.name)
-        with self._explained(name, revision):
+        def fetch() -> Path:
             return Path(hf_hub_download(self.name, name, revision=revision, tqdm_class=progress))
 
-    @contextlib.contextmanager
-    def _explained(self, what: str, revision: str) -> Iterator[None]:
+        progress = progress_class(self.name)
+        with self._explained(name, revision):
+            return recorded(self.path, name, fetch)
+
+    def blob(self, file: HubFile) -> Path | None:
+        """Where a large file's bytes belong."""
+        return self.path / "blobs" / file.digest if SHA256.fullmatch(file.digest) and file.size else None
+
+    def download_resumably(
+        self, name: str, commit: str, file: HubFile, report: Callable[[int], object]
+    ) -> None:
+        """`report` gets the bytes so far."""
+        if blob := self.blob(file):
+            url = huggingface_hub.hf_hub_url(self.name, name, revision=commit)
+            transfer(url, blob, file.size, report, lambda: self._explained(name, commit))
+        self.download(name, commit)  # which then only links to the blob
+
+    def adopt(self, revision: str, commit: str) -> None:
+        """Makes a branch or a tag mean this commit. A model that only the former one has still opens."""
+        if COMMIT.fullmatch(revision):
+            return
+        if (former := _named_commit(self.name, revision)) != commit:
+            if former:
+                HubRepository(self.name, former)._remember(revision, former)
+            with self._explained(f"the name {revision}", revision):
+                (self.path / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / "refs" / revision).write_text(commit)
+        self._remember(revision, commit)
+
+    def _explained(self, what: str, revision: str) -> contextlib.AbstractContextManager[None]:
         if self.offline:
             raise ModelError(f"The cached {self.name} lacks {what}. Run `baton pull {self.name}`.")
-        try:
-            yield
-        except ModelError:
-            raise
-        except errors.GatedRepoError as error:
-            raise ModelError(
-                f"{self.name} is gated. Accept its terms at https://huggingface.co/{self.name}, "
-                "then set HF_TOKEN or run `hf auth login`."
-            ) from error
-        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-            raise ModelError(
-                f"{self.name} is neither a folder here nor a model on the hub. Check the spelling; "
-                "for a private model, set HF_TOKEN."
-            ) from error
-        except errors.RevisionNotFoundError as error:
-            raise ModelError(
-                f"{self.name} has no revision {revision} on the hub. Check --revision."
-            ) from error
-        except errors.RemoteEntryNotFoundError as error:
-            raise _NoSuchHubFile(f"{self.name} has no {what} on the hub.") from error
-        except Exception as error:  # the HTTP client's own classes vary with the library's version
-            cause = error.__cause__ or error
-            reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
-            raise ModelError(
-                f"Cannot download {what} of {self.name} into {constants.HF_HUB_CACHE}: {reason.rstrip('.')}. "
-                "Check the name, the network and the disk, or give a folder."
-            ) from error
-
-
-class _NoSuchHubFile(ModelError):
-    """The repository exists and the file does not."""
+        return explained(self.name, what, revision)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from baton.host.cache import remembered
+from baton.host.cache import recall, remembered
 from baton.model.errors import ModelChanged, ModelError
 
 # Seconds in which a second write may get the same times: the kernel's tick, and that of the coarsest disks.
@@ -62,6 +62,12 @@ class PinnedFile:
                 self._digest = self._hash(file, self._stamp)
         return self._digest
 
+    @property
+    def is_hashed(self) -> bool:
+        """Whether `digest` would be quick."""
+        with self.open() as file:
+            return recall("digests", self._key(file, self._stamp)) is not None
+
     @contextlib.contextmanager
     def open(self) -> Iterator[BufferedReader]:
         """What is read counts only if the block ends without an error."""
@@ -88,11 +94,13 @@ class PinnedFile:
                 raise self._changed()
             return {"sha256": digest}
 
+        return remembered("digests", self._key(file, stamp), compute)["sha256"]
+
+    def _key(self, file: BufferedReader, stamp: FileStamp) -> str:
         # Read-only images can give two files one stamp, so some of the bytes are in the key too.
         offsets = (stamp.size * index // SAMPLES for index in range(SAMPLES))
         sample = xxhash.xxh3_128(b"".join(os.pread(file.fileno(), SAMPLE_BYTES, at) for at in offsets))
-        key = f"{self.path.resolve()}:{tuple(stamp)}:{sample.hexdigest()}"
-        return remembered("digests", key, compute)["sha256"]
+        return f"{self.path.resolve()}:{tuple(stamp)}:{sample.hexdigest()}"
 
     def _changed(self) -> ModelChanged:
         return ModelChanged(f"{self.path} changed after it was opened. Start again once it is whole.")

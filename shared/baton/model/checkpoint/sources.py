@@ -113,12 +113,16 @@ def _open_source(name: str, revision: str | None) -> Source:
             f"{name!r} is neither a folder that exists nor a hub name such as owner/model or "
             "owner/model:Q4_K_M, and no store here has it. Check the spelling, or see `baton list`."
         )
-    if revision is not None and not REVISION.fullmatch(revision):
-        raise ModelError(f"--revision {revision!r} is not a branch, a tag or a commit hash.")
+    check_revision(revision)
     # Imported here, so that a process that serves a folder does not load the hub's library.
     from baton.model.checkpoint.hub import HubRepository
 
     return HubRepository(parsed.place, parsed.tag).snapshot(revision)
+
+
+def check_revision(revision: str | None) -> None:
+    if revision is not None and not REVISION.fullmatch(revision):
+        raise ModelError(f"--revision {revision!r} is not a branch, a tag or a commit hash.")
 
 
 def _is_meant_as_file(place: str) -> bool:

@@ -14,6 +14,8 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
+from baton.model.checkpoint.downloads.ledger import chain_of
+from baton.model.checkpoint.downloads.transfer import PARTIAL
 from baton.model.checkpoint.hub import COMMIT, HubRepository, HubSnapshot
 from baton.model.checkpoint.model_name import HUB_NAME
 from baton.model.checkpoint.stores.entry import Folders, LocalModel, at_path
@@ -28,11 +30,17 @@ def repository_of(entry: Path) -> str:
     return entry.name.removeprefix("models--").replace("--", "/")
 
 
+def entry_of(model: LocalModel) -> Path:
+    """Its repository's folder."""
+    cache = Path(constants.HF_HUB_CACHE)
+    return cache / model.path.relative_to(cache).parts[0]
+
+
 def snapshot_of(model: LocalModel, revision: str | None = None) -> tuple[HubSnapshot, str | None]:
     """One that never asks the hub and, for a GGUF model, the name of its first file."""
-    folder = next(each for each in (model.path, *model.path.parents) if each.name == model.commit)
+    folder = entry_of(model) / "snapshots" / str(model.commit)
     first = None if model.path == folder else model.path.relative_to(folder).as_posix()
-    repository = HubRepository(repository_of(folder.parents[1]), first, offline=True)
+    repository = HubRepository(repository_of(entry_of(model)), first, offline=True)
     if not (commit := repository.whole_commit(revision) if revision else folder.name):
         raise ModelError(f"The revision {revision} of {model.name} is not on this machine.")
     return HubSnapshot(repository, commit), first
@@ -73,7 +81,7 @@ def _repository(entry: Path, states: object) -> tuple[LocalModel, ...]:
     for model in sorted(found, key=lambda each: "@" in each.name):
         if (same := distinct.setdefault(model.digest, model)) is not model:
             distinct[model.digest] = replace(same, aliases=(*same.aliases, *model.aliases))
-    return tuple(distinct.values() or _unusable(repository))
+    return (*distinct.values(), *_partial(repository)) if distinct else tuple(_unusable(repository))
 
 
 def _snapshot(repository: HubRepository, commit: str, revisions: list[str]) -> Iterator[LocalModel]:
@@ -103,12 +111,22 @@ def _snapshot(repository: HubRepository, commit: str, revisions: list[str]) -> I
             yield replace(model, aliases=tuple(aliases), commit=commit, digest=digest)
 
 
+def _partial(repository: HubRepository) -> Iterator[LocalModel]:
+    """What is left of a pull that broke off, in a repository that has a whole model too."""
+    if files := sorted(repository.path.glob(f"blobs/*{PARTIAL}")):
+        model = at_path(f"{repository.name}:partial", "hub", repository.path, files)
+        yield replace(model, problem=f"A pull from {repository.name} broke off. The same command resumes it.")
+
+
 def _unusable(repository: HubRepository) -> Iterator[LocalModel]:
     """A repository with no whole model, if it has weights at all. Many hold only a config or a tokenizer."""
     files = [path for path in repository.path.rglob("*") if os.path.isfile(path)]
+    held = (path for path in files if path.relative_to(repository.path).parts[0] in ("blobs", "snapshots"))
     suffixes = {path.suffix.lower() for path in files}
     if suffixes & set(WEIGHTS):
         name = repository.name
-        model = at_path(name, "hub", repository.path, (path for path in files if not path.is_symlink()))
-        problem = f"{name} is not whole in the hub's cache. `baton pull {name}` fetches what it lacks."
+        model = at_path(name, "hub", repository.path, {chain_of(path)[-1] for path in held})
+        problem = (
+            f"{name} has no whole model in safetensors or GGUF in the hub's cache. Try `baton pull {name}`."
+        )
         yield replace(model, problem=problem)

@@ -1,0 +1,1 @@
+"""`baton pull`, `list`, `rm` and `ps`."""

@@ -1,0 +1,1 @@
+"""The models on this machine: what they are, when they were used, and pulling and removing them."""

@@ -1,0 +1,125 @@
+"""What a model is, and whether Baton runs it, from its config or its header alone.
+
+A GGUF header is slow to read, so the answer is remembered until the model's files or Baton's code change.
+"""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import baton.model
+from baton.host.cache import recall, remember
+from baton.library.identify import identify
+from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.file_names import ADAPTER_CONFIG
+from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.checkpoint.stores.entry import LocalModel
+from baton.model.checkpoint.stores.local import local_models
+from baton.model.errors import ModelError
+from baton.model.spec import weights_of
+
+DTYPES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    """What is not known of a model that Baton refuses is empty, or 0."""
+
+    model: LocalModel
+    format: Literal["gguf", "safetensors", ""] = ""
+    family: str = ""  # as its own files name it, such as llama
+    precision: str = ""  # as it is stored, such as BF16 or Q4_K_M
+    parameters: int = 0
+    context: int = 0  # tokens
+    width: int = 0  # of its vectors if it embeds, and else of its residual stream
+    kind: Literal["generate", "embedding", "score", ""] = ""
+    refusal: str | None = None  # why Baton does not run it
+
+
+def describe_model(name: str, revision: str | None = None) -> ModelSummary:
+    """Of a name, an address or a path. Raises `ModelError` where that is no model on this machine."""
+    return summarise(identify(name, revision))
+
+
+def servable_models() -> list[ModelSummary]:
+    """The stores' models, less those that Baton refuses."""
+    return [summary for summary in map(summarise, local_models()) if summary.refusal is None]
+
+
+def summarise(model: LocalModel) -> ModelSummary:
+    if model.problem:
+        return ModelSummary(model, refusal=model.problem)
+    key = f"{model.name}:{model.digest}:{_code_version()}"
+    if known := recall("summaries", key):
+        return ModelSummary(model, **json.loads(known["facts"]))
+    facts: dict[str, Any] = {}
+    lasts = not _is_adapter(model)  # whose base may come and go
+    try:
+        facts |= _format_facts(model)
+        checkpoint = look_at(model)
+        facts = _checkpoint_facts(checkpoint) | facts
+    except Exception as error:  # whatever is wrong with one model's files must leave the others listed
+        reason = str(error) if isinstance(error, ModelError) else f"{model.name} cannot be read: {error!r}."
+        facts["refusal"] = reason.replace(model.address, model.name).replace(model.unchecked, model.name)
+        lasts = lasts and isinstance(error, ModelError) and not isinstance(error.__cause__, OSError)
+    if lasts:
+        remember("summaries", key, {"facts": json.dumps(facts)})
+    return ModelSummary(model, **facts)
+
+
+def look_at(model: LocalModel) -> Checkpoint:
+    """Opens it with no weights hashed. Only by its address does an adapter keep off the hub for its base."""
+    return open_checkpoint(model.address if model.store == "hub" and _is_adapter(model) else model.unchecked)
+
+
+def _is_adapter(model: LocalModel) -> bool:
+    return model.path / ADAPTER_CONFIG in model.files
+
+
+def _format_facts(model: LocalModel) -> dict[str, Any]:
+    if os.path.isdir(model.path):
+        return {"format": "safetensors"}
+    from baton.model.checkpoint.gguf.files import find_gguf  # the `gguf` package is slow to import
+
+    files = find_gguf(model.unchecked)
+    assert files is not None
+    family = str(files.metadata.get("general.architecture", ""))[:80]
+    matrices = [each for each in files.tensors.values() if len(each.shape) > 1]
+    largest = max(matrices or files.tensors.values(), key=lambda each: each.nbytes).ggml_type
+    return {"format": "gguf", "family": family, "precision": _file_type(files.metadata) or largest}
+
+
+def _file_type(metadata: Mapping[str, Any]) -> str | None:
+    from gguf import LlamaFileType
+
+    named = (each.name for each in LlamaFileType if each == metadata.get("general.file_type"))
+    return next((name.partition("_")[2] for name in named), None)  # which begins ALL_ or MOSTLY_
+
+
+def _checkpoint_facts(checkpoint: Checkpoint) -> dict[str, Any]:
+    spec, pooling = checkpoint.spec, getattr(checkpoint, "pooling", None)
+    config = checkpoint.read_object("config.json") or {}
+    dtype = DTYPES.get(str(config.get("dtype") or config.get("torch_dtype")), "")
+    weights = weights_of(block for layer in spec.layers for block in layer)
+    tables = 1 if spec.tied_head or pooling else 2
+    return {
+        "family": str(config.get("model_type") or spec.architecture)[:80],
+        "precision": spec.coding.kind.upper() if spec.coding else dtype,
+        "parameters": tables * spec.vocab * spec.hidden
+        + sum(math.prod(each.shape) * (each.experts or 1) for each in weights),
+        "context": pooling.max_tokens if pooling else spec.context,
+        "width": pooling.dimensions(spec.hidden) if pooling else spec.hidden,
+        "kind": pooling.kind if pooling else "generate",
+    }
+
+
+@cache
+def _code_version() -> int:
+    """When the code that reads models was last written. A version number would miss a checkout's updates."""
+    folders = (Path(baton.model.__file__).parent, Path(__file__).parent)
+    return max(file.stat().st_ctime_ns for folder in folders for file in folder.rglob("*.py"))

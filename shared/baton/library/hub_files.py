@@ -1,0 +1,70 @@
+"""Deletes from the hub's cache what Baton put there, and nothing that another model still needs.
+
+A snapshot's file is a link to a blob of its repository, which may itself link to a blob that repositories
+share. Each goes only if Baton made it, and nothing links to it any longer.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from baton.model.checkpoint.downloads.ledger import chain_of, disown, is_own
+from baton.model.checkpoint.downloads.transfer import PARTIAL
+from baton.model.checkpoint.stores.entry import Folders, LocalModel
+from baton.model.checkpoint.stores.hub_cache import entry_of, hub_models, repository_of
+
+
+def delete_downloads(model: LocalModel) -> tuple[int, list[Path], str]:
+    """The bytes freed, those of the model's files that are not Baton's, and its repository's name."""
+    entry = entry_of(model)
+    name = repository_of(entry)
+    others = [each for each in hub_models(Folders(), name.__eq__) if each.digest != model.digest]
+    foreign = [each for each in model.files if not (each.name.endswith(PARTIAL) or is_own(each))]
+    if not model.problem and set(model.weights) <= set(foreign):  # without its small files it would be broken
+        return 0, foreign, name
+    links = _files(entry / "snapshots")
+    if whole := [each for each in others if not each.problem]:
+        needed, own = {file for each in whole for file in each.files}, {*map(os.path.realpath, model.files)}
+        links = [each for each in links if each not in needed and os.path.realpath(each) in own]
+    chains = [chain_of(each) for each in links if is_own(each)]
+    freed = sum(_delete(chain[0]) for chain in chains)
+    for depth, folders in ((1, [entry / "snapshots"]), (2, entry.parent.glob("*--*/blobs"))):
+        if blobs := {chain[depth] for chain in chains if len(chain) > depth}:
+            linked = {each for folder in folders for link in _files(folder) for each in chain_of(link)[1:]}
+            freed += sum(map(_delete, filter(is_own, blobs - linked)))
+    if model.problem:
+        freed += sum(map(_delete, (entry / "blobs").glob(f"*{PARTIAL}")))
+    _tidy(entry)
+    return freed, foreign, name
+
+
+def _files(folder: Path) -> list[Path]:
+    """With links, even those that lead nowhere."""
+    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+
+
+def _delete(path: Path) -> int:
+    size = 0 if path.is_symlink() else path.stat().st_size
+    path.unlink()
+    disown(path)
+    return size
+
+
+def _tidy(entry: Path) -> None:
+    """The hub's tools take an empty snapshot, or a name for one that is gone, to be damage."""
+    emptied = [each for each in Folders().entries(entry / "snapshots") if not _files(each)]
+    _remove_folders(emptied)
+    for ref in _files(entry / "refs"):
+        with contextlib.suppress(ValueError):
+            if entry / "snapshots" / ref.read_text().strip() in emptied:
+                ref.unlink()
+    if not _files(entry / "snapshots") and not _files(entry / "blobs"):
+        _remove_folders([entry])
+
+
+def _remove_folders(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        if not folder.is_symlink() and folder.is_dir():
+            shutil.rmtree(folder)
