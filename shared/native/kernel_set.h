@@ -34,8 +34,21 @@ struct Destination {
 
 // How a gate joins the values that it gates. `relu2` squares the gate alone, and `linear` only multiplies.
 struct Activation {
-  enum class Kind { silu, gelu, clamped, relu2, sigmoid, linear } kind = Kind::silu;
+  enum class Kind {
+    silu,
+    gelu,
+    clamped,
+    relu2,
+    ungated_gelu,
+    ungated_gelu_tanh,
+    sigmoid,
+    linear
+  } kind = Kind::silu;
   float limit = 0;  // of `clamped`
+
+  BATON_INLINE bool reads_up() const {
+    return kind != Kind::relu2 && kind != Kind::ungated_gelu && kind != Kind::ungated_gelu_tanh;
+  }
 };
 
 // One KV head of one sequence. In a page it is fp16 K [width][16 tokens], then V [16 tokens][value_width].
@@ -81,6 +94,31 @@ struct Query {
 // sum of the weights. An empty one is all zeros.
 BATON_INLINE constexpr int partial_floats(int width) { return width + 16; }
 
+// One head of a whole sequence, with the queries from `begin` to `end`. Each pointer is to position 0, and a
+// row of values may be read up to 15 floats past its head.
+struct BidirectionalHead {
+  const float *queries, *keys, *values;
+  size_t stride;  // floats
+  float* results;
+  size_t results_stride;
+  int dim, length;
+  int radius;  // positions that a query sees on each side; 0 is all
+  float scale;
+  int begin, end;
+
+  BATON_INLINE int first_seen(int at) const { return radius && at > radius ? at - radius : 0; }
+  BATON_INLINE int end_seen(int at) const {
+    return radius && radius < length - at ? at + radius + 1 : length;
+  }
+};
+
+constexpr int kBidirectionalQueries = 48;  // whose scores are held at once
+
+// The scratch space for a head: its keys and values, and some queries' sums and scores.
+BATON_INLINE constexpr int bidirectional_floats(int length, int dim) {
+  return 2 * padded(length) * padded(dim) + kBidirectionalQueries * (padded(dim) + padded(length) + 16);
+}
+
 // A head's step is softplus(x + bias), within two limits. Its decay is exp(-exp(log_rate) * step).
 struct DecayWeights {
   const float *bias, *log_rate;
@@ -116,6 +154,8 @@ struct KernelSet {
   // `x` and `weight` hold n values, then zeros to a multiple of 16. `to` may be `x`. It is NaN if the
   // sum of squares overflows.
   void (*rms_norm)(const float* x, const float* weight, int n, float eps, float* to);
+  // The same for a LayerNorm, whose `bias` is padded too.
+  void (*layer_norm)(const float* x, const float* weight, const float* bias, int n, float eps, float* to);
   // Here and below, n is a multiple of 16.
   void (*activate)(Activation, const float* gate, const float* up, int n, float* to);
   void (*sigmoids)(const float* x, int n, float* to);
@@ -141,6 +181,7 @@ struct KernelSet {
   void (*round_query)(float* query, int width);
   // Merges `count` adjacent partials in order, and then any `sink`. Writes the first `dim` channels.
   void (*finish)(const float* partials, int count, const float* sink, int width, int dim, float* to);
+  void (*attend_bidirectional)(const BidirectionalHead&, float* scratch);
 
   // Copies the values of `cache` at `count` positions, at most a segment, into the first slots of `to`: whole
   // as its keys, and their first channels as its values.

@@ -54,7 +54,7 @@ def tiny_checkpoint(
     if shards > 1:
         _write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": index})
     if tokenizer:
-        _write_tokenizer(folder, config["vocab_size"])
+        write_tokenizer(folder, config["vocab_size"])
     return folder
 
 
@@ -100,7 +100,7 @@ def tokenizer_json(model, added_tokens, **steps):
     return start | empty | steps | {"model": model}
 
 
-def _write_tokenizer(folder, vocab_size):
+def write_tokenizer(folder, vocab_size):
     tokens = [*CONTROL_TOKENS, *byte_alphabet()]
     if vocab_size < len(tokens):
         raise ValueError(f"the tokenizer needs a vocab_size of {len(tokens)}; pass tokenizer=False")

@@ -26,6 +26,10 @@ def check_step(
             )
         if not 0 <= span.wanted <= span.count:
             raise ValueError(f"a span of {span.count} rows cannot give {span.wanted}")
+        if not spec.causal:
+            if span.position or not 0 <= span.second_text <= span.count:
+                raise ValueError("a span of an encoder must be a whole text, or a whole pair")
+            continue
         if len(span.pages) * PAGE_TOKENS < end:
             raise ValueError(f"{len(span.pages)} pages cannot hold {end} positions")
         if min(span.pages) < 0 or max(span.pages) >= pages:
@@ -41,8 +45,8 @@ def check_step(
             _check_tokens(spec, inputs[:, -1].tolist())
     elif inputs.dtype != np.int32 or inputs.shape != (rows,):
         raise ValueError(f"expected {rows} int32 token ids, not {inputs.dtype} {inputs.shape}")
-    else:
-        _check_tokens(spec, inputs.tolist())
+    elif rows:
+        _check_tokens(spec, [int(inputs.min()), int(inputs.max())])
 
 
 def _check_window(span: Span, window: int, pages: int) -> None:
@@ -77,6 +81,14 @@ def _check_states(spans: Sequence[Span], slots: int) -> None:
 
 def check_residual(spec: ModelSpec, residual: Ints | Floats, rows: int) -> None:
     _check_floats(residual, (rows, spec.hidden))
+
+
+def checked_skips(spec: ModelSpec, rows: Floats, counts: Sequence[int], skipped: Sequence[int]) -> list[int]:
+    """For each text that is pooled, how many rows to leave out."""
+    check_residual(spec, rows, sum(counts))
+    if min(counts, default=1) < 1 or min(skipped, default=0) < 0:
+        raise ValueError("a text has no row to pool")
+    return [min(skip, count - 1) for skip, count in zip(skipped or [0] * len(counts), counts, strict=True)]
 
 
 def _check_floats(residual: Ints | Floats, shape: tuple[int, int]) -> None:

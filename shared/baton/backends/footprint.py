@@ -1,6 +1,7 @@
 """The memory that a back end takes beside weights, from what a model's blocks declare. No I/O or tensors."""
 
 from baton.model.blocks import Attention, Body, LatentAttention, PagedState, RecurrentState
+from baton.model.encoder import BidirectionalAttention
 from baton.model.quants import KV_SCALE_BYTES
 from baton.model.sparse import layer_budget
 from baton.model.spec import PAGE_TOKENS, Layer, ModelSpec, recurrent_states_of
@@ -11,6 +12,8 @@ SEGMENT_TOKENS = 256  # as the native kernels cut attention
 SPLIT_BYTES = 1 << 28  # the most that they hold of segments that were computed apart
 INDEXED_ROWS = 16  # whose scores a native indexer holds at once
 LATENT_SCORES = 1 << 22, 1 << 25  # that the torch back end holds at once, or one row's: on a CPU, on a GPU
+BIDIRECTIONAL_QUERIES = 512  # whose scores the torch back end holds at once, in an encoder
+NATIVE_QUERIES, USUAL_THREADS = 48, 16  # and each native thread does, beside a head's keys and values
 # Widened weights and logits in float64. On a GPU also library workspaces, and the allocator's slack.
 TORCH_CPU_BYTES, TORCH_GPU_BYTES = 96 << 20, 512 << 20
 
@@ -79,6 +82,10 @@ def activation_bytes(spec: ModelSpec, rows: int, context: int, *, torch: bool, g
     def attending(body: Body) -> int:
         if isinstance(body, LatentAttention):
             return latent(body)
+        if isinstance(body, BidirectionalAttention):
+            if torch:  # the scores of some queries, their softmax and a mask
+                return min(context, BIDIRECTIONAL_QUERIES) * context * (2 * 4 * body.heads + 8)
+            return 4 * context * (2 * _padded(body.head_dim, 32) + NATIVE_QUERIES) * USUAL_THREADS
         return grouped(body.cache) if isinstance(body, Attention) else 0
 
     def running(layer: Layer) -> int:

@@ -35,11 +35,15 @@ class Runtime:
     sparse: int = 0  # how many tokens a row attends to; 0 is all
     kv_quant: str = "none"
     keep_packed: bool = True  # the native back end stores the weights that it packs, and maps them
+    keep_plain: bool = False  # and those that are not quantised too
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """One sequence's rows in a step: positions `position` to `position + count - 1`."""
+    """One sequence's rows in a step: positions `position` to `position + count - 1`.
+
+    In a model that is not causal it is the whole sequence, needs no pages, and wants its *first* rows.
+    """
 
     position: int
     count: int
@@ -50,6 +54,7 @@ class Span:
     window_pages: Sequence[int] | None = None
     window_start: int = 0
     state: StateUse = FIRST_SLOT  # only recurrent layers read it
+    second_text: int = 0  # the position at which a pair's token type becomes 1, or 0 if it never does
 
     @property
     def window_table(self) -> tuple[Sequence[int], int]:
@@ -99,6 +104,18 @@ class Head(Protocol):
 
     def logits(self, residual: Floats) -> Floats:
         """Raw logits [rows, vocab], for tests and measurements."""
+        ...
+
+
+class Pooler(Protocol):
+    """Any final norm, the pooling and the dense layers of a model that embeds or scores."""
+
+    def pool(self, rows: Floats, counts: Sequence[int], skipped: Sequence[int] = ()) -> Floats:
+        """[texts, dimensions], not yet normalised. A text that overflowed is NaN, and no other is affected.
+
+        `rows` has each text's wanted rows in turn, and `counts` their numbers. `skipped` has the rows of each
+        one's prompt, where those are left out. A text's last row never is.
+        """
         ...
 
 

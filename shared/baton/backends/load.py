@@ -10,7 +10,7 @@ from typing import get_args
 import structlog
 
 from baton import kernels
-from baton.backends.interface import Head, Layers, Runtime
+from baton.backends.interface import Head, Layers, Pooler, Runtime
 from baton.model.blocks import LatentAttention
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.errors import ModelError
@@ -80,6 +80,10 @@ def _check_rounded_cache(runtime: Runtime) -> None:
 
 
 def check_kv_quant(spec: ModelSpec, name: str, kv_quant: str) -> None:
+    if kv_quant != "none" and not spec.causal:
+        raise ModelError(
+            f"{name} is an encoder, with no cache for --kv-quant {kv_quant} to round; leave it out."
+        )
     bodies = (block.body for layer in spec.layers for block in layer)
     if kv_quant != "none" and any(isinstance(body, LatentAttention) for body in bodies):
         raise ModelError(
@@ -98,6 +102,8 @@ def _as_served(checkpoint: Checkpoint, runtime: Runtime) -> Checkpoint:
 def load_layers(checkpoint: Checkpoint, layers: range, runtime: Runtime) -> Layers:
     runtime = resolve(runtime)
     check_kv_quant(checkpoint.spec, checkpoint.name, runtime.kv_quant)
+    if not checkpoint.spec.causal and runtime.sparse:
+        raise ModelError(f"{checkpoint.name} is an encoder, which has no --sparse-attention; leave it out.")
     count = len(checkpoint.spec.layers)
     if layers.step != 1 or not 0 <= layers.start < layers.stop <= count:
         raise ModelError(
@@ -122,6 +128,10 @@ def load_layers(checkpoint: Checkpoint, layers: range, runtime: Runtime) -> Laye
 
 def load_head(checkpoint: Checkpoint, runtime: Runtime, quant: str | None = None) -> Head:
     """`quant` gives a native head another precision than goes with the runtime's."""
+    if checkpoint.pooling:
+        raise ModelError(
+            f"{checkpoint.name} embeds or scores texts, and has no output head to generate with."
+        )
     runtime = resolve(runtime)
     if runtime.backend == "native":
         from baton.backends.native.head import NativeHead
@@ -130,6 +140,19 @@ def load_head(checkpoint: Checkpoint, runtime: Runtime, quant: str | None = None
     from baton.backends.torch.head import TorchHead
 
     return TorchHead(_as_served(checkpoint, runtime), runtime)
+
+
+def load_pooler(checkpoint: Checkpoint, runtime: Runtime) -> Pooler:
+    if not checkpoint.pooling:
+        raise ModelError(f"{checkpoint.name} generates text, and has no pooling to embed with.")
+    runtime = resolve(runtime)
+    if runtime.backend == "native":
+        from baton.backends.native.pooler import NativePooler
+
+        return NativePooler(checkpoint, checkpoint.pooling, runtime)
+    from baton.backends.torch.encoder import TorchPooler
+
+    return TorchPooler(checkpoint, checkpoint.pooling, runtime)
 
 
 def fingerprint(checkpoint: Checkpoint, runtime: Runtime) -> str:

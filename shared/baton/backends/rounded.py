@@ -3,7 +3,7 @@
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.rounding import ModelRounder
 from baton.model.spec import WeightBytes
-from baton.model.weights import BlockTensors, Tensor
+from baton.model.weights import BlockTensors, Linear, Tensor
 
 
 class RoundedCheckpoint(Checkpoint):
@@ -39,6 +39,9 @@ class RoundedCheckpoint(Checkpoint):
 
     def final_norm(self) -> Tensor:
         return self._stored.final_norm()
+
+    def dense(self) -> list[Linear]:
+        return self._stored.dense()
 
     def head(self) -> Tensor:
         return self._rounder.head(self._stored.head(), self.final_norm())

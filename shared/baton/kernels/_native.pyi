@@ -90,19 +90,25 @@ class Norm:
     @overload
     def __init__(self) -> None: ...
     @overload
-    def __init__(self, weight: NDArray[np.float32], eps: float, /) -> None: ...
+    def __init__(self, weight: NDArray[np.float32], eps: float, bias: Sequence[float] = ()) -> None: ...
 
 class Activation(Enum):
     silu = 0
     gelu = 1
     clamped = 2
     relu2 = 3
+    ungated_gelu = 4
+    ungated_gelu_tanh = 5
 
 class ResidualPath:
+    sum: Norm
     def __init__(self, before: Norm, after: Norm, gain: float, scale: float, /) -> None: ...
 
 class Rope:
     def __init__(self, frequencies: Sequence[float], magnitude: float, interleaved: bool, /) -> None: ...
+
+class BidirectionalShape:
+    def __init__(self, heads: int, kv_heads: int, head_dim: int, radius: int, scale: float, /) -> None: ...
 
 class AttentionShape:
     int8_cache: bool
@@ -181,6 +187,19 @@ class Stack:
         gates: int,
         last: bool,
     ) -> Block: ...
+    def add_bidirectional_attention(
+        self,
+        path: ResidualPath,
+        shape: BidirectionalShape,
+        rope: Rope,
+        qkv: Matrix,
+        output: Matrix,
+        query_norm: Norm,
+        key_norm: Norm,
+        last: bool,
+        /,
+    ) -> None: ...
+    def add_input_embedding(self, path: ResidualPath, tables: Sequence[Embedding], /) -> None: ...
     def add_latent_attention(
         self,
         path: ResidualPath,
@@ -247,6 +266,7 @@ class Stack:
         states: Sequence[int],
         rows: NDArray[np.float32],
         out: NDArray[np.float32],
+        entries: Sequence[int] = (),
     ) -> None: ...
 
 class Settings:
@@ -264,6 +284,34 @@ class Settings:
         logit_bias: Sequence[tuple[int, float]],
         logprobs: int,
         /,
+    ) -> None: ...
+
+class PoolingMode(Enum):
+    cls = 0
+    max = 1
+    mean = 2
+    mean_sqrt_len_tokens = 3
+    weightedmean = 4
+    lasttoken = 5
+
+class DenseActivation(Enum):
+    identity = 0
+    tanh = 1
+    sigmoid = 2
+
+class Dense:
+    def __init__(self, matrix: Matrix, activation: DenseActivation, /) -> None: ...
+
+class Pooler:
+    def __init__(
+        self, engine: Engine, hidden: int, norm: Norm, modes: Sequence[PoolingMode], dense: Sequence[Dense], /
+    ) -> None: ...
+    def pool(
+        self,
+        rows: NDArray[np.float32],
+        counts: Sequence[int],
+        skipped: Sequence[int],
+        out: NDArray[np.float32],
     ) -> None: ...
 
 class Head:

@@ -88,6 +88,14 @@ class RmsNorm:
 
 
 @dataclass(frozen=True)
+class LayerNorm:
+    """It takes away the mean first, and has a bias."""
+
+    size: int
+    eps: float
+
+
+@dataclass(frozen=True)
 class Rope:
     """Rotary embedding, with any scaling already applied. It turns a head's first channels, two a pair."""
 
@@ -238,19 +246,19 @@ class Mlp(Body):
     """down(activation(gate(x)) * up(x))
 
     `gelu` is the tanh form. `clamped` is gate * sigmoid(1.702 * gate) * (up + 1), with gate at most `limit`
-    and up within it on both sides. `relu2` has no gate: it is down(relu(up(x)) ** 2).
+    and up within it on both sides. `relu2` has no gate: it is down(relu(up(x)) ** 2). Nor have the
+    `ungated` ones, which are down(gelu(up(x))), in the exact form or the tanh form.
     """
 
     hidden: int
     width: int
     biased: tuple[str, ...] = ()
-    activation: Literal["silu", "gelu", "clamped", "relu2"] = "silu"
+    activation: Literal["silu", "gelu", "clamped", "relu2", "ungated_gelu", "ungated_gelu_tanh"] = "silu"
     limit: float = 0.0
 
     def weights(self) -> dict[str, Weight]:
-        wide = dict.fromkeys(
-            ("up",) if self.activation == "relu2" else ("gate", "up"), (self.width, self.hidden)
-        )
+        is_gated = self.activation in ("silu", "gelu", "clamped")
+        wide = dict.fromkeys(("gate", "up") if is_gated else ("up",), (self.width, self.hidden))
         return projections(wide | {"down": (self.hidden, self.width)}, self.biased)
 
     def activations(self) -> int:
@@ -360,8 +368,10 @@ class Block(Generic[BodyT]):
     gain: float = 1.0
     after: RmsNorm | None = None
     scaled: bool = False  # the stored `residual_scale` then multiplies the whole residual
+    sum_norm: LayerNorm | None = None  # of the residual, after all else
 
     def weights(self) -> dict[str, Weight]:
-        norms = {"norm": self.before, "after_norm": self.after}
+        norms: dict[str, RmsNorm | LayerNorm | None] = {"norm": self.before, "after_norm": self.after}
+        norms |= dict.fromkeys(("sum_norm", "sum_norm.bias"), self.sum_norm)
         weights = {role: Weight((norm.size,)) for role, norm in norms.items() if norm}
         return weights | vectors(1, residual_scale=self.scaled) | self.body.weights()

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from baton.model import families
+from baton.model.config.encoder_family import EncoderFamily
 from baton.model.config.family import Family, Multimodal
 from baton.model.config.identity import FLAT
 from baton.model.config.quantization import QuantizationKeys
@@ -32,10 +33,14 @@ class ConfigHeading(QuantizationKeys):
     auto_map: dict[str, Any] = Field(default_factory=dict)
     text_config: dict[str, Any] | None = None
 
-    def names(self, kind: type[Family] | Multimodal) -> bool:
+    def names(self, kind: type[Family] | Multimodal, pools: bool = False) -> bool:
         # The first Llama conversions spell it LLaMAForCausalLM, and transformers writes Kimi_K25.
         given = set(map(_folded, self.architectures))
         named = _folded(kind.ARCHITECTURE) in given
+        if not isinstance(kind, Multimodal):
+            stem = kind.ARCHITECTURE.removesuffix("ForCausalLM")
+            headless = (f"{stem}Model", f"{stem}TextModel") if pools else ()
+            named |= any(_folded(each) in given for each in (*kind.OTHER_ARCHITECTURES, *headless))
         if self.model_type is None:
             return named
         if isinstance(kind, Multimodal) and kind.text_architecture:
@@ -86,10 +91,16 @@ def reserves_all_markup(values: dict[str, Any]) -> bool:
     return not any(heading.names(kind) for kind in _known_kinds() if kind.TYPE not in FLAT)
 
 
-def describe(values: dict[str, Any], where: str) -> tuple[Family, ModelSpec]:
-    """For serving. Raises `ModelError` with the key, for anything that Baton would not run as it is meant."""
+def describe(values: dict[str, Any], where: str, pools: bool = False) -> tuple[Family, ModelSpec]:
+    """For serving. Raises `ModelError` with the key, for anything that Baton would not run as it is meant.
+
+    With `pools`, the caller knows from other files that the model embeds or scores, and sets its pooling.
+    """
     with reading(where):
-        kind, values = _text_model(values)
+        kind, values = _text_model(values, pools)
+        if pools:
+            kind = kind.for_pooling(values)
+        _refuse_own_code(kind, values, pools)
         family = kind.model_validate(kind.DEFAULTS | values)
         return family, replace(family.spec(), coding=QuantizationKeys.model_validate(values).coding(family))
 
@@ -109,7 +120,14 @@ def estimate(values: dict[str, Any], where: str) -> tuple[ModelSpec, bool]:
         return read_unserved(text), False
 
 
-def _text_model(values: dict[str, Any]) -> tuple[type[Family], dict[str, Any]]:
+def _refuse_own_code(kind: type[Family], values: dict[str, Any], pools: bool) -> None:
+    """The code of a model that pools often changes its attention, with no sign of that in the config."""
+    code = ConfigHeading.model_validate(values).auto_map.get("AutoModel")
+    if code and (pools or issubclass(kind, EncoderFamily)) and not str(code).endswith(kind.KNOWN_CODE):
+        raise BadField.unsupported("auto_map.AutoModel", code, "It is remote code, which Baton never runs.")
+
+
+def _text_model(values: dict[str, Any], pools: bool = False) -> tuple[type[Family], dict[str, Any]]:
     """Its family and its config."""
     heading = ConfigHeading.model_validate(values)
     for multimodal in filter(heading.names, known_multimodal().values()):
@@ -121,8 +139,9 @@ def _text_model(values: dict[str, Any]) -> tuple[type[Family], dict[str, Any]]:
             raise BadField.unsupported("text_config.model_type", text_type, advice)
         outer = {key: values[key] for key in OUTER_KEYS if values.get(key) is not None}
         return known_families()[text_type], heading.text_config | outer
-    for family in filter(heading.names, known_families().values()):
-        return family, values
+    for family in known_families().values():
+        if heading.names(family, pools):
+            return family, values
     raise _unknown(heading)
 
 

@@ -27,15 +27,18 @@ def read_bytes(path: Path) -> bytes:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def parse_object(data: bytes, path: Path | str) -> dict[str, Any]:
-    """The JSON object in a file: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+def parse_json(data: bytes, path: Path | str) -> Any:
+    """The JSON in a file: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
-        value = json.loads(decode_text(data, path))
+        return json.loads(decode_text(data, path))
     except SetupError as error:
         raise ModelError(str(error)) from None
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(value, dict):
+
+
+def parse_object(data: bytes, path: Path | str) -> dict[str, Any]:
+    if not isinstance(value := parse_json(data, path), dict):
         raise ModelError(f"{path} must hold a JSON object, not {reprlib.repr(value)}.")
     return value
 

@@ -8,9 +8,11 @@ from types import UnionType
 from typing import NamedTuple
 
 from baton.model.blocks import Attention, Block, Body, Experts, LatentAttention, Mlp, Weight
+from baton.model.encoder import BidirectionalAttention
 from baton.model.quants import TOP_GRADE, Place, graded_bytes, k_type
 
 Layers = Sequence[Sequence[Block[Body]]]
+WITH_VALUES = Attention | BidirectionalAttention
 
 # By role, what the same relative error adds to the KL. Any other role has 5.
 WORTH = {"value": 16, "kv_down": 16, "kv_up": 16, "down": 10, "up": 8, "gate": 7}
@@ -73,13 +75,16 @@ def _claims(layers: Layers, keeps_experts: bool) -> dict[Place, GradeClaim]:
             index for index, layer in enumerate(layers) if any(isinstance(each.body, kind) for each in layer)
         ]
 
-    values, downs = _favoured(holding(Attention)), _favoured(holding(Mlp | Experts))
+    values, downs = _favoured(holding(WITH_VALUES)), _favoured(holding(Mlp | Experts))
     claims = {}
     for place, body, weight in _placed(layers):
         if not weight.rounded:
             continue
         index, role = place[0], place[2].removeprefix("shared.")
-        worth, funds = WORTH.get(role, 5), isinstance(body, Attention) and role == "value" and index in values
+        worth, funds = (
+            WORTH.get(role, 5),
+            isinstance(body, WITH_VALUES) and role == "value" and index in values,
+        )
         if isinstance(body, Mlp | Experts):
             funds = role == "down" and index in downs
             # The first layers write a few huge activations, and the last take them back.

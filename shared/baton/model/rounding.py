@@ -131,6 +131,7 @@ class ModelRounder:
         return self._rounded(InputImportance(stored, is_table=True), self._table_grade)
 
     def head(self, stored: Tensor, final_norm: Tensor) -> Tensor:
+        assert self._spec.final_norm is not None
         return self._rounded(InputImportance(stored, (final_norm, self._spec.final_norm)), TOP_GRADE)
 
     def _block(self, index: int, position: int, stored: BlockTensors) -> BlockTensors:

@@ -1,4 +1,4 @@
-"""A model as data: an embedding, layers of blocks, a final norm and an output head."""
+"""A model as data: an embedding, layers of blocks, a final norm, and an output head or a pooling."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,6 +14,7 @@ from baton.model.blocks import (
     RmsNorm,
     Weight,
 )
+from baton.model.encoder import BidirectionalAttention, InputEmbedding, Pooling
 from baton.model.grades import layer_grades, rounded_shapes
 from baton.model.quants import (
     K_QUANTS,
@@ -94,13 +95,27 @@ class ModelSpec:
     vocab: int
     context: int
     layers: tuple[Layer, ...]
-    final_norm: RmsNorm
+    final_norm: RmsNorm | None
     tied_head: bool = False
     embedding_gain: float = 1.0
     logit_gain: float = 1.0
     stored_bytes: int = 2  # of one unrounded weight, by the config's word
     logit_cap: float = 0.0  # logits become cap * tanh(logit / cap); 0 is no cap
     coding: Coding | None = None  # of a checkpoint that is stored quantised
+    pooling: Pooling | None = None  # in place of the output head, in a model that embeds or scores
+
+    def pooled(self, pooling: Pooling) -> "ModelSpec":
+        return replace(self, pooling=pooling, context=pooling.max_tokens, tied_head=False)
+
+    @cached_property
+    def causal(self) -> bool:
+        """Otherwise a row sees later ones too. A sequence then runs whole in one step, with no KV cache."""
+        bodies = (block.body for layer in self.layers for block in layer)
+        return not any(isinstance(body, BidirectionalAttention) for body in bodies)
+
+    @cached_property
+    def input_embedding(self) -> InputEmbedding | None:
+        return body if isinstance(body := self.layers[0][0].body, InputEmbedding) else None
 
     @cached_property
     def window(self) -> int:
@@ -190,6 +205,8 @@ class ModelSpec:
         else:
             embedding = math.prod(table) * self.stored_bytes
             head = matrix_bytes(table, head_quant(quant), self.stored_bytes)
+        if self.pooling:
+            head = sum(each.inputs * each.outputs for each in self.pooling.dense) * self.stored_bytes
         return WeightBytes.of(layers, embedding, head)
 
 

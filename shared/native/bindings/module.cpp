@@ -3,6 +3,7 @@
 #include "bindings/arrays.h"
 #include "engine/dispatch.h"
 #include "engine/head.h"
+#include "engine/pooler.h"
 #include "engine/self_check.h"
 #include "engine/stack.h"
 
@@ -16,8 +17,13 @@ void bind_descriptions(nb::module_& m) {
       .value("silu", Activation::Kind::silu)
       .value("gelu", Activation::Kind::gelu)
       .value("clamped", Activation::Kind::clamped)
-      .value("relu2", Activation::Kind::relu2);
-  nb::class_<ResidualPath>(m, "ResidualPath").def(nb::init<Norm, Norm, float, float>());
+      .value("relu2", Activation::Kind::relu2)
+      .value("ungated_gelu", Activation::Kind::ungated_gelu)
+      .value("ungated_gelu_tanh", Activation::Kind::ungated_gelu_tanh);
+  nb::class_<ResidualPath>(m, "ResidualPath")
+      .def(nb::init<Norm, Norm, float, float>())
+      .def_rw("sum", &ResidualPath::sum);
+  nb::class_<BidirectionalShape>(m, "BidirectionalShape").def(nb::init<int, int, int, int, float>());
   nb::class_<Rope>(m, "Rope").def(nb::init<std::vector<double>, double, bool>());
   nb::class_<AttentionShape>(m, "AttentionShape")
       .def(nb::init<int, int, int, int, float, int>())
@@ -75,6 +81,19 @@ void bind_stack(nb::module_& m) {
           "path"_a, "shape"_a, "rope"_a, "qkv"_a, "output"_a, "query_norm"_a, "key_norm"_a, "value_norm"_a,
           "sinks"_a, "value_from_key"_a, "growth"_a, "growth_period"_a, "lender"_a.none(), "gates"_a,
           "last"_a, kOwnedByStack)
+      .def("add_bidirectional_attention",
+           [](HeldStack& stack, ResidualPath path, BidirectionalShape shape, Rope rope, Held qkv, Held output,
+              Norm query_norm, Norm key_norm, bool last) {
+             stack.add(bidirectional_attention_block(
+                 path, shape, rope, {stack.hold(qkv), stack.hold(output), query_norm, key_norm, {}, {}},
+                 last));
+           })
+      .def("add_input_embedding",
+           [](HeldStack& stack, ResidualPath path, Many held) {
+             std::vector<Source> tables;
+             for (Held each : held) tables.push_back(stack.hold<Embedding>(each));
+             stack.add(input_embedding_block(path, tables));
+           })
       .def(
           "add_latent_attention",
           [](HeldStack& stack, ResidualPath path, LatentShape shape, Rope rope, Held down, Held query,
@@ -145,9 +164,12 @@ void bind_stack(nb::module_& m) {
       .def(
           "forward",
           [](HeldStack& stack, const std::vector<int32_t>& spans, const std::vector<int32_t>& windows,
-             const std::vector<int32_t>& states, const Array<const float>& rows,
-             const Array<float>& out) { stack.forward(spans, view(rows), view(out), windows, states); },
-          "spans"_a, "windows"_a, "states"_a, "rows"_a, "out"_a.noconvert(), Unlocked());
+             const std::vector<int32_t>& states, const Array<const float>& rows, const Array<float>& out,
+             const std::vector<int32_t>& entries) {
+            stack.forward(spans, view(rows), view(out), windows, states, entries);
+          },
+          "spans"_a, "windows"_a, "states"_a, "rows"_a, "out"_a.noconvert(),
+          "entries"_a = std::vector<int32_t>(), Unlocked());
 }
 
 void bind_head(nb::module_& m) {
@@ -181,6 +203,30 @@ void bind_head(nb::module_& m) {
             head.logits(view(residual), view(out));
           },
           "residual"_a, "out"_a.noconvert(), Unlocked());
+}
+
+void bind_pooler(nb::module_& m) {
+  nb::enum_<PoolingMode>(m, "PoolingMode")
+      .value("cls", PoolingMode::cls)
+      .value("max", PoolingMode::max)
+      .value("mean", PoolingMode::mean)
+      .value("mean_sqrt_len_tokens", PoolingMode::mean_sqrt_len_tokens)
+      .value("weightedmean", PoolingMode::weightedmean)
+      .value("lasttoken", PoolingMode::lasttoken);
+  nb::enum_<Dense::Activation>(m, "DenseActivation")
+      .value("identity", Dense::Activation::identity)
+      .value("tanh", Dense::Activation::tanh)
+      .value("sigmoid", Dense::Activation::sigmoid);
+  nb::class_<Dense>(m, "Dense").def(nb::init<const HeldMatrix&, Dense::Activation>(), nb::keep_alive<1, 2>());
+  using Counts = const std::vector<int32_t>&;
+  nb::class_<Pooler>(m, "Pooler")
+      .def(nb::init<Engine&, int, Norm, std::vector<PoolingMode>, std::vector<Dense>>(),
+           nb::keep_alive<1, 2>(), nb::keep_alive<1, 6>())
+      .def(
+          "pool",
+          [](Pooler& pooler, const Array<const float>& rows, Counts counts, Counts skipped,
+             const Array<float>& out) { pooler.pool(view(rows), counts, skipped, view(out)); },
+          "rows"_a, "counts"_a, "skipped"_a, "out"_a.noconvert(), Unlocked());
 }
 
 }  // namespace
@@ -224,6 +270,7 @@ NB_MODULE(_native, m) {
   bind_descriptions(m);
   bind_stack(m);
   bind_head(m);
+  bind_pooler(m);
 
   m.def(
       "self_check_digest",

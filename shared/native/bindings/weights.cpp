@@ -109,9 +109,12 @@ void bind_weights(nb::module_& m) {
 
   nb::class_<Norm>(m, "Norm")
       .def(nb::init<>())
-      .def("__init__", [](Norm* self, const Array<const float>& weight, float eps) {
-        new (self) Norm({weight.data(), weight.data() + weight.size()}, eps);
-      });
+      .def(
+          "__init__",
+          [](Norm* self, const Array<const float>& weight, float eps, Numbers bias) {
+            new (self) Norm({weight.data(), weight.data() + weight.size()}, eps, bias);
+          },
+          "weight"_a, "eps"_a, "bias"_a = Numbers());
 }
 
 }  // namespace baton

@@ -32,6 +32,7 @@ class Attention : public Block {
       sinks_[h * size + width_] = weights_.sinks[h], sinks_[h * size + width_ + 1] = 1;
   }
 
+  bool paged() const override { return true; }
   int window() const override { return shape_.window; }
 
   void reserve(CacheSizes counts, size_t stagger) override {

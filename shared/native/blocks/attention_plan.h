@@ -58,6 +58,8 @@ class AttentionPlan {
   size_t partials = 0;
 
   void make(std::span<const Span> spans, const AttentionShape& shape, bool only_wanted);
+  // The first part of `make`: it appends to `rows` and `sparse_rows`.
+  void list_rows(std::span<const Span> spans, const AttentionShape& shape, bool only_wanted);
 
  private:
   // A few rows of one span. Each of their segments is a task of its own, which others may join.
@@ -67,7 +69,6 @@ class AttentionPlan {
     int common = 0;  // leading pages that it shares with the piece before
   };
 
-  void list_rows(std::span<const Span> spans, const AttentionShape& shape, bool only_wanted);
   void add_task(int row, int count, int segment, int segments);
   void share_segments(int most);
 

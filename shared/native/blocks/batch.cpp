@@ -5,7 +5,13 @@
 namespace baton {
 
 void Batch::add(Engine& engine, const ResidualPath& path, const Matrix& m, const Prepared& in) {
-  if (!path.after.size && path.scale == 1) return engine.multiply(m, in, residual.added_to(path.gain));
+  if (!path.after.size && path.scale == 1) {
+    engine.multiply(m, in, residual.added_to(path.gain));
+    if (!path.sum.size) return;
+    return engine.each(Phase::rows, rows, 4, [&](int begin, int end, int) {
+      for (int r = begin; r < end; ++r) engine.normalise(path.sum, residual[r], residual[r]);
+    });
+  }
   const Rows result(branch, rows, hidden);
   engine.multiply(m, in, result.overwritten());
   engine.each(Phase::rows, rows, 4, [&](int begin, int end, int) {
@@ -19,6 +25,7 @@ void Batch::add_row(const Engine& engine, const ResidualPath& path, float* resul
   engine.kernels.add_scaled(result, path.gain, padded(hidden), x);
   if (const float scale = path.scale; scale != 1)
     std::for_each_n(x, hidden, [=](float& each) { each *= scale; });
+  if (path.sum.size) engine.normalise(path.sum, x, x);
 }
 
 void Batch::drop_unwanted() {
@@ -26,7 +33,8 @@ void Batch::drop_unwanted() {
   int kept = 0, end = 0;
   for (const Span& span : spans) {
     end += span.count;
-    for (int row = end - span.wanted; row < end; ++row, ++kept) {
+    const int first = end - (bidirectional ? span.count : span.wanted);
+    for (int row = first; row < first + span.wanted; ++row, ++kept) {
       if (row == kept) continue;
       std::copy_n(residual[row], residual.stride, residual[kept]);
       if (tokens.empty()) continue;

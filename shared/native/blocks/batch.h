@@ -33,13 +33,14 @@ class StepCache {
   size_t made_ = 0;
 };
 
-// How a block meets the residual stream: x = (x + gain * after(body(before(x)))) * scale.
+// How a block meets the residual stream: x = sum((x + gain * after(body(before(x)))) * scale).
 struct ResidualPath {
   Norm before, after;  // empty where there is none
   float gain = 1, scale = 1;
+  Norm sum = {};
 
   void check(int hidden) const {
-    for (const Norm* norm : {&before, &after})
+    for (const Norm* norm : {&before, &after, &sum})
       require(norm->size == 0 || norm->size == hidden, "a norm does not fit the hidden size");
   }
 };
@@ -62,8 +63,10 @@ struct Batch {
   std::vector<StateSpan> states;   // the same rows again, if any block is recurrent; until rows are dropped
   int rows = 0;
   int hidden = 0;
-  bool only_wanted = false;  // the other rows have been dropped
+  bool only_wanted = false;    // the other rows have been dropped
+  bool bidirectional = false;  // each span is a whole sequence, and wants its first rows
   Rows residual;
+  std::span<const int32_t> entries;  // for an input embedding: each row's entry in each of its tables
   // Only where layers have embeddings of their own: each row's token, and its residual before the first
   // layer.
   std::vector<int32_t> tokens;
@@ -83,6 +86,14 @@ struct Batch {
   const AttentionPlan& plan_for(const AttentionShape& shape, bool dropping) {
     return plans.get({shape, dropping},
                      [&](AttentionPlan& plan) { plan.make(spans_for(shape), shape, dropping); });
+  }
+
+  // A plan with no tasks, for `angles_for`.
+  const AttentionPlan& positions() {
+    return plans.get({}, [&](AttentionPlan& plan) {
+      plan.rows.clear();
+      plan.list_rows(spans, {}, false);
+    });
   }
 
   // `plan` has every row.

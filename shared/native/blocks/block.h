@@ -24,7 +24,9 @@ class Block {
   int hidden() const { return hidden_; }
   // How far back it reads the sliding layers' pages, or 0 if it reads none.
   virtual int window() const { return 0; }
+  virtual bool paged() const { return false; }
   virtual bool recurrent() const { return false; }
+  virtual bool bidirectional() const { return false; }
   // `stagger` is for Memory::reset.
   virtual void reserve(CacheSizes, size_t /* stagger */) {}
   virtual void run(Engine& engine, Batch& batch) = 0;
@@ -56,6 +58,19 @@ struct AttentionOptions {
 
 std::unique_ptr<Block> attention_block(ResidualPath path, const AttentionShape& shape, Rope rope,
                                        AttentionWeights weights, const AttentionOptions& options);
+
+struct BidirectionalShape {
+  int heads, kv_heads, head_dim;
+  int radius;  // positions that a row sees on each side; 0 is all
+  float scale;
+};
+
+// It takes no norm of values and no sinks. `last` is as in AttentionOptions.
+std::unique_ptr<Block> bidirectional_attention_block(ResidualPath path, const BidirectionalShape& shape,
+                                                     Rope rope, AttentionWeights weights, bool last);
+
+// Adds the sum of one entry of each table, which the step names for each row.
+std::unique_ptr<Block> input_embedding_block(ResidualPath path, std::vector<Source> tables);
 
 struct LatentShape {
   int heads, kv_rank, query_rank, rope_dim, key_dim, value_dim;
@@ -117,7 +132,7 @@ std::unique_ptr<Block> linear_attention_block(ResidualPath path, const LinearSha
                                               LinearWeights weights, bool last);
 
 struct Gated {
-  Matrix gate_up;  // the gate's outputs, padded, and then up's; relu2 has up's alone
+  Matrix gate_up;  // the gate's outputs, padded, and then up's; one with no gate has up's alone
   Matrix down;
   Activation activation = {};
 };

@@ -12,7 +12,7 @@ constexpr int kSlice = kSuperBlock;
 
 // Where up's outputs begin.
 int up_column(const Gated& weights) {
-  return weights.activation.kind == Activation::Kind::relu2 ? 0 : padded(weights.down.inputs);
+  return weights.activation.reads_up() ? padded(weights.down.inputs) : 0;
 }
 
 // Calls body(group, begin, end, thread) over `count` items of each group.

@@ -39,6 +39,8 @@ class LatentAttention : public Block {
     check();
   }
 
+  bool paged() const override { return true; }
+
   void reserve(CacheSizes counts, size_t stagger) override {
     cache_.reset(counts.full * cache(nullptr).page_stride * sizeof(uint16_t), stagger);
     spoilt_.reserve(counts.full);

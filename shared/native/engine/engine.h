@@ -37,15 +37,18 @@ struct Rows {
   Destination added_to(float gain) const { return {data, stride, true, gain}; }
 };
 
-// An RMS norm's weights, padded with zeros.
+// An RMS norm's weights, or with a bias a LayerNorm's, padded with zeros.
 struct Norm {
-  std::vector<float> weight;
+  std::vector<float> weight, bias;
   int size = 0;
   float eps = 0;
 
   Norm() = default;
-  Norm(std::vector<float> values, float eps) : weight(std::move(values)), size(int(weight.size())), eps(eps) {
+  Norm(std::vector<float> values, float eps, std::vector<float> offsets = {})
+      : weight(std::move(values)), bias(std::move(offsets)), size(int(weight.size())), eps(eps) {
+    require(bias.empty() || bias.size() == weight.size(), "a norm's bias does not fit its weights");
     weight.resize(padded(size));
+    if (!bias.empty()) bias.resize(padded(size));
   }
 };
 
@@ -111,7 +114,8 @@ class Engine {
   }
 
   void normalise(const Norm& norm, const float* x, float* to) const {
-    kernels.rms_norm(x, norm.weight.data(), norm.size, norm.eps, to);
+    if (norm.bias.empty()) return kernels.rms_norm(x, norm.weight.data(), norm.size, norm.eps, to);
+    kernels.layer_norm(x, norm.weight.data(), norm.bias.data(), norm.size, norm.eps, to);
   }
 
   // Panels that a thread takes at least, always an even number: long runs while memory is the limit, and an

@@ -23,6 +23,8 @@ const Block& Stack::add(std::unique_ptr<Block> block) {
   block->reserve(sizes_, blocks_.size() * kStagger);
   window_ = std::max(window_, block->window());
   recurrent_ |= block->recurrent();
+  batch_.bidirectional |= block->bidirectional();
+  paged_ |= block->paged();
   return *blocks_.emplace_back(std::move(block));
 }
 
@@ -49,7 +51,9 @@ void Stack::read_spans(std::span<const int32_t> rest) {
     require(span.count > 0 && span.count <= kMaxRows - batch_.rows,
             "a span has no rows, or its step has over 65,536");
     require(span.wanted >= 0 && span.wanted <= span.count, "a span wants rows that it does not have");
-    require(size_t(span.position + span.count) <= span.pages.size() * kPageTokens,
+    require(!batch_.bidirectional || span.position == 0, "a span is not a whole sequence");
+    require((batch_.bidirectional && !paged_) ||
+                size_t(span.position + span.count) <= span.pages.size() * kPageTokens,
             "a span has too few pages");
     for (int32_t page : span.pages)
       require(page >= 0 && page < sizes_.full, "a page is outside the KV cache");
@@ -160,12 +164,14 @@ void Stack::write_rows(std::span<float> out) const {
 }
 
 void Stack::forward(std::span<const int32_t> spans, std::span<const float> rows, std::span<float> out,
-                    std::span<const int32_t> windows, std::span<const int32_t> states) {
+                    std::span<const int32_t> windows, std::span<const int32_t> states,
+                    std::span<const int32_t> entries) {
   const Pool::Step step(engine_.pool);
   read_spans(spans);
   read_windows(windows);
   read_states(states);
   read_rows(rows);
+  batch_.entries = entries;
   for (auto& block : blocks_) block->run(engine_, batch_);
   write_rows(out);
 }

@@ -18,9 +18,11 @@ class Stack {
   // the sliding layers' pages for each: the first one's index in the sequence, their number, and the pages.
   // If it is empty they use those in `spans`. `states` is for recurrent layers, and has for each span: its
   // slot, a source or -1, kept, tentative, the number of snapshots, and each one's position and slot. `out`
-  // takes the rows that the blocks keep.
+  // takes the rows that the blocks keep. `entries` is for an input embedding. Where attention is
+  // bidirectional, a span is a whole sequence, and needs no pages.
   void forward(std::span<const int32_t> spans, std::span<const float> rows, std::span<float> out,
-               std::span<const int32_t> windows = {}, std::span<const int32_t> states = {});
+               std::span<const int32_t> windows = {}, std::span<const int32_t> states = {},
+               std::span<const int32_t> entries = {});
 
  private:
   void read_spans(std::span<const int32_t> spans);
@@ -33,7 +35,7 @@ class Stack {
   const int hidden_, carried_;
   std::vector<std::unique_ptr<Block>> blocks_;
   int window_ = 0;  // the widest
-  bool recurrent_ = false;
+  bool recurrent_ = false, paged_ = false;
   CacheSizes sizes_;
   Batch batch_;
   std::vector<std::vector<int32_t>> window_tables_;

@@ -2,6 +2,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/attention_int8.h"
+#include "kernels/bidirectional.h"
 #include "kernels/latent.h"
 #include "kernels/limits.h"
 #include "kernels/page_choice.h"
@@ -19,6 +20,7 @@ const KernelSet BATON_SET = {
     .multiply = multiply,
     .quantise = quantise,
     .rms_norm = rms_norm,
+    .layer_norm = layer_norm,
     .activate = activate,
     .sigmoids = sigmoids,
     .soft_cap = soft_cap,
@@ -34,6 +36,7 @@ const KernelSet BATON_SET = {
     .attend_int8 = attend_int8,
     .round_query = round_query,
     .finish = finish,
+    .attend_bidirectional = attend_bidirectional,
     .expand_latents = expand_latents,
     .score_positions = score_positions,
     .take_highest = take_highest,

@@ -20,9 +20,41 @@ void rms_norm(const float* x, const float* weight, int n, float eps, float* to) 
   for (int i = 0; i < width; i += kLanes) store(to + i, mul(mul(load(x + i), gain), load(weight + i)));
 }
 
+void layer_norm(const float* x, const float* weight, const float* bias, int n, float eps, float* to) {
+  const int width = round_up(n, 16);
+  Sum16 sum;
+  for (int i = 0; i < width; i += 16) {
+    BATON_UNROLL for (int c = 0; c < kPanelRegisters; ++c) sum.part[c] =
+        add(sum.part[c], load(x + i + c * kLanes));
+  }
+  const Floats mean = splat(sum.total() / float(n));
+  for (int i = 0; i < width; i += kLanes) store(to + i, sub(load(x + i), mean));
+  for (int i = n; i < width; ++i) to[i] = 0;
+  rms_norm(to, weight, n, eps, to);
+  for (int i = 0; i < width; i += kLanes) store(to + i, add(load(to + i), load(bias + i)));
+}
+
 // x * sigmoid(y)
 BATON_INLINE Floats times_sigmoid(Floats x, Floats y) {
   return divide(x, add(splat(1), exponential(smaller(sub(splat(0), y), splat(80)))));
+}
+
+// (1 + tanh y) / 2 is sigmoid(2y).
+BATON_INLINE Floats gelu_tanh(Floats x) {
+  return times_sigmoid(x, mul(x, mul_add(mul(x, x), splat(0.07135482f), splat(1.5957692f))));
+}
+
+// x * Phi(x) is max(x, 0) - |x| * Phi(-|x|). The polynomial is a minimax fit of log Phi(-a), weighted by what
+// an error does to the result. At 14 it is below -80.
+BATON_INLINE Floats gelu_erf(Floats x) {
+  const Floats a = smaller(magnitude(x), splat(14));
+  Floats y = mul_add(a, splat(2.0539706e-5f), splat(-5.1106274e-4f));
+  y = mul_add(y, a, splat(5.5237375e-3f));
+  y = mul_add(y, a, splat(-0.036893144f));
+  y = mul_add(y, a, splat(-0.3181021f));
+  y = mul_add(y, a, splat(-0.7979129f));
+  y = mul_add(y, a, splat(-0.6931472f));
+  return sub(larger(splat(0), x), mul(a, exponential(y)));  // the operands' order keeps a NaN
 }
 
 void activate(Activation activation, const float* gate, const float* up, int n, float* to) {
@@ -32,10 +64,12 @@ void activate(Activation activation, const float* gate, const float* up, int n, 
   switch (activation.kind) {
     case Activation::Kind::silu:
       return each([](Floats g, Floats u) BATON_LAMBDA { return mul(times_sigmoid(g, g), u); });
-    case Activation::Kind::gelu:  // (1 + tanh y) / 2 is sigmoid(2y)
-      return each([](Floats g, Floats u) BATON_LAMBDA {
-        return mul(times_sigmoid(g, mul(g, mul_add(mul(g, g), splat(0.07135482f), splat(1.5957692f)))), u);
-      });
+    case Activation::Kind::gelu:
+      return each([](Floats g, Floats u) BATON_LAMBDA { return mul(gelu_tanh(g), u); });
+    case Activation::Kind::ungated_gelu:
+      return each([](Floats g, Floats) BATON_LAMBDA { return gelu_erf(g); });
+    case Activation::Kind::ungated_gelu_tanh:
+      return each([](Floats g, Floats) BATON_LAMBDA { return gelu_tanh(g); });
     case Activation::Kind::clamped:  // the operands' order keeps a NaN
       return each([limit = activation.limit](Floats g, Floats u) BATON_LAMBDA {
         g = smaller(splat(limit), g);

@@ -10,6 +10,7 @@ from baton.model.describe import known_families
 from baton.model.errors import ModelError
 from baton.roofline.models import CONFIGS, size_model, size_preset
 from baton.roofline.sizes import Precision
+from tests.support.embedders import ENCODER_TYPES
 from tests.unit.model.families.published import MODELS
 
 LLAMA = CONFIGS["llama-3.1-8b"]
@@ -34,7 +35,7 @@ def test_a_preset_has_its_published_size(name, total, active, within):
         assert shape.active_parameters == pytest.approx(active * 1e9, rel=0.03)
 
 
-@pytest.mark.parametrize("family", sorted(known_families().keys() - {"kimi_k2"}))
+@pytest.mark.parametrize("family", sorted(known_families().keys() - {"kimi_k2", *ENCODER_TYPES}))
 def test_a_family_has_exactly_the_matrices_of_its_reference(family):
     own = {"head_dim": 128} if family in ("glm4_moe", "ministral") else {}  # whose defaults cannot run
     if family == "lfm2_moe":

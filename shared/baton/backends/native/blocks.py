@@ -8,6 +8,7 @@ import numpy as np
 
 from baton.backends.interface import code_for
 from baton.backends.native.builder import BlockBuilder, LayerTarget, Matrices
+from baton.backends.native.packing import held_table
 from baton.backends.native.recurrent import GatedDeltaNetBuilder, Mamba2Builder, ShortConvBuilder
 from baton.kernels import _native
 from baton.model.blocks import (
@@ -24,6 +25,7 @@ from baton.model.blocks import (
     Rope,
     SigmoidRouting,
 )
+from baton.model.encoder import BidirectionalAttention, InputEmbedding
 from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
 from baton.model.sparse import layer_budget
 from baton.model.tensor_views import Transposed
@@ -69,6 +71,28 @@ class AttentionBuilder(BlockBuilder[Attention]):
             gates=self.stored.tensors["gate"].shape[0] if body.gate else 0,
             last=to.is_last,
         )
+
+
+class BidirectionalAttentionBuilder(BlockBuilder[BidirectionalAttention]):
+    def matrices(self) -> list[list[Linear]]:
+        return self.linears("query key value", "output")
+
+    def add(self, to: LayerTarget, packed: Matrices) -> None:
+        body = self.body
+        shape = _native.BidirectionalShape(body.heads, body.kv_heads, body.head_dim, body.radius, body.scale)
+        norms = self.norm("query_norm", body.head_norm), self.norm("key_norm", body.head_norm)
+        to.stack.add_bidirectional_attention(
+            self.path, shape, _rope(body.rope), next(packed), next(packed), *norms, to.is_last
+        )
+
+
+class InputEmbeddingBuilder(BlockBuilder[InputEmbedding]):
+    def matrices(self) -> list[list[Linear]]:
+        return []
+
+    def add(self, to: LayerTarget, packed: Matrices) -> None:
+        tables = [held_table(self.stored.tensors[role]) for role in self.body.weights()]
+        to.stack.add_input_embedding(self.path, tables)
 
 
 class LatentAttentionBuilder(BlockBuilder[LatentAttention]):
@@ -166,6 +190,8 @@ class LayerEmbeddingBuilder(BlockBuilder[LayerEmbedding]):
 
 BUILDERS: Mapping[type[Body], type[BlockBuilder[Any]]] = {
     Attention: AttentionBuilder,
+    BidirectionalAttention: BidirectionalAttentionBuilder,
+    InputEmbedding: InputEmbeddingBuilder,
     LatentAttention: LatentAttentionBuilder,
     ShortConv: ShortConvBuilder,
     GatedDeltaNet: GatedDeltaNetBuilder,

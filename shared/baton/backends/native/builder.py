@@ -21,7 +21,7 @@ class LayerTarget:
     stack: _native.Stack
     packer: Packer
     index: int
-    is_last: bool  # of the model's layers that keep any state, and in its last stage
+    is_last: bool  # of the model's layers that read other rows, and in its last stage
     runtime: Runtime
     attentions: dict[int, _native.Block]  # of the stage's layers so far, for those that borrow from one
 
@@ -37,6 +37,9 @@ class BlockBuilder(ABC, Generic[BodyT]):
         before, after = self.norm("norm", self.block.before), self.norm("after_norm", self.block.after)
         (scale,) = self.vector("residual_scale") or [1.0]
         self.path = _native.ResidualPath(before, after, self.block.gain, scale)
+        if self.block.sum_norm:
+            weight = widen(stored.tensors["sum_norm"].read())
+            self.path.sum = _native.Norm(weight, self.block.sum_norm.eps, self.vector("sum_norm.bias"))
 
     @abstractmethod
     def matrices(self) -> list[list[Linear]]:

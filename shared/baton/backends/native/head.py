@@ -35,9 +35,10 @@ class NativeHead:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, quant: str | None = None) -> None:
         self._spec = spec = checkpoint.spec
         self._engine = start_engine(runtime.threads, runtime.isa)
-        packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed)
+        packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed, keep_plain=runtime.keep_plain)
         quant = quant or head_quant(runtime.quant)
         (matrix,) = packer.pack("head", quant, [[Linear(checkpoint.head())]])
+        assert spec.final_norm is not None
         final_norm = norm(checkpoint.final_norm(), spec.final_norm)
         self._head = _native.Head(self._engine, final_norm, matrix, spec.logit_gain, spec.logit_cap)
 

@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from baton.backends.checks import check_step
+from baton.backends.entries import table_entries
 from baton.backends.interface import Floats, Ints, Runtime, Span
 from baton.backends.native.blocks import add_layer
 from baton.backends.native.builder import LayerTarget
@@ -23,10 +24,12 @@ class NativeLayers:
         self._stack = _native.Stack(self._engine, spec.hidden, spec.carried > spec.hidden)
         self._ends_model = layers.stop == len(spec.layers)
         self._pages = self._window_pages = self._state_slots = 0
-        packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed)
+        packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed, keep_plain=runtime.keep_plain)
         self._embedding = packer.embedding(runtime.quant) if layers.start == 0 else None
         keeping = [
-            each for each in layers if states_of(spec.layers[each]) or recurrent_states_of(spec.layers[each])
+            each
+            for each in layers
+            if not spec.causal or states_of(spec.layers[each]) or recurrent_states_of(spec.layers[each])
         ]
         # The layer that drops the rows which are not wanted. An earlier stage must hand on every row.
         self._last = max(keeping, default=None) if self._ends_model else None
@@ -51,8 +54,9 @@ class NativeLayers:
         windows: list[int] = []
         states: list[int] = []
         for span in spans:
-            flat += (span.position, span.count, span.wanted, len(span.pages))
-            flat += span.pages
+            pages = span.pages if spec.causal else ()
+            flat += (span.position, span.count, span.wanted, len(pages))
+            flat += pages
             if spec.window:
                 pages, start = span.window_table
                 windows += (start, len(pages), *pages)
@@ -67,7 +71,10 @@ class NativeLayers:
         )
         shape = (sum(span.wanted for span in spans), spec.hidden) if self._last is not None else rows.shape
         out = np.empty(shape, np.float32)
-        self._stack.forward(flat, windows, states, rows, out)
+        entries: list[int] = []
+        if embeds and spec.input_embedding:
+            entries = table_entries(spec.input_embedding, spans, inputs).ravel().tolist()
+        self._stack.forward(flat, windows, states, rows, out, entries)
         if self._ends_model and self._last is None:
             wanted = [row >= span.count - span.wanted for span in spans for row in range(span.count)]
             return out[np.array(wanted, bool), : spec.hidden]

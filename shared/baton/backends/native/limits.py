@@ -6,6 +6,7 @@ The engine refuses the same sizes, but only once a layer has been downloaded and
 from collections.abc import Iterator
 
 from baton.model.blocks import Attention, Body, LatentAttention
+from baton.model.encoder import BidirectionalAttention
 from baton.model.errors import ModelError
 from baton.model.spec import ModelSpec
 
@@ -37,15 +38,16 @@ def _excesses(body: Body) -> Iterator[tuple[str, str]]:
 
 def _sizes(body: Body) -> Iterator[tuple[float, str, int]]:
     """Each with what it counts, and its limit."""
-    if isinstance(body, Attention):
+    if isinstance(body, Attention | BidirectionalAttention):
         yield body.head_dim, "channels in an attention head", HEAD_CHANNELS
+    if isinstance(body, Attention):
         yield body.heads // body.kv_heads, "query heads for each KV head", GROUP_HEADS
     if isinstance(body, LatentAttention):
         yield body.kv_rank, "channels in its latent", HEAD_CHANNELS
         yield body.rope_dim, "channels in its rope key", HEAD_CHANNELS
         if body.indexer:
             yield body.indexer.head_dim, "channels in an indexer's head", HEAD_CHANNELS
-    if isinstance(body, Attention | LatentAttention) and body.rope:
+    if isinstance(body, Attention | BidirectionalAttention | LatentAttention) and body.rope:
         yield max(body.rope.frequencies, default=0), "radians of rope a position", ROPE_RADIANS
     if state := body.recurrent_state():
         yield state.taps, "tokens in its convolution", TAPS

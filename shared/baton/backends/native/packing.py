@@ -25,6 +25,12 @@ def norm(weight: Tensor, kind: RmsNorm) -> _native.Norm:
     return _native.Norm(values + np.float32(kind.offset) if kind.offset else values, kind.eps)
 
 
+def held_table(stored: Tensor, gain: float = 1) -> _native.Embedding:
+    vocab, hidden = stored.shape
+    values = stored.read().view(np.uint8)  # a copy: a mapping of the file would change with it
+    return _native.Embedding(values, _native.Format[stored.dtype], vocab, hidden, gain)
+
+
 def _is_plain(format: _native.Format) -> bool:
     return format.name in get_args(DType)
 
@@ -39,10 +45,13 @@ def _with_sizes(pieces: Iterable[Bytes]) -> Iterator[Bytes]:
 
 
 class Packer:
-    def __init__(self, engine: _native.Engine, checkpoint: Checkpoint, *, keep: bool) -> None:
+    def __init__(
+        self, engine: _native.Engine, checkpoint: Checkpoint, *, keep: bool, keep_plain: bool = False
+    ) -> None:
         """Unless it is to `keep` them, it neither reads nor writes the store."""
         self._engine, self._checkpoint = engine, checkpoint
         self._store = PackedStore(checkpoint.fingerprint) if keep else None
+        self._keeps_plain = keep and keep_plain
         self._tables: dict[str, _native.Embedding] = {}
         self._packed_bytes, self._logged_at = 0, time.monotonic()
 
@@ -52,7 +61,7 @@ class Packer:
         """A matrix for each list of projections, side by side in memory.
 
         Quantised ones come from the store, and so do `lazy` ones, which take memory only as they are used.
-        Plain weights pack about as fast as they could be read from there, so they are not stored twice.
+        Plain weights are as large as the checkpoint's own, so they are stored only on request.
         """
         matrices = [fuse(quant, parts) for parts in group]
         packed = self._pack(f"{name}.{quant}", [each for sections in matrices for each in sections], lazy)
@@ -72,9 +81,7 @@ class Packer:
             if is_kept and checkpoint.ties_head:
                 return self.table("head", head_quant(quant), stored, gain)
             return self.table("embedding", quant, stored, gain)
-        vocab, hidden = stored.shape
-        values = stored.read().view(np.uint8)  # a copy: a mapping of the file would change with it
-        return _native.Embedding(values, _native.Format[stored.dtype], vocab, hidden, gain)
+        return held_table(stored, gain)
 
     def table(self, name: str, quant: str, stored: Tensor, gain: float = 1) -> _native.Embedding:
         """It takes memory only for the rows that are looked up, and has the values of `stored`."""
@@ -97,7 +104,7 @@ class Packer:
 
     def _pack(self, name: str, sections: Sequence[FusedMatrix], lazy: bool) -> Iterator[Bytes]:
         most = sum(each.size for each in sections)
-        if not lazy and all(_is_plain(each.format) for each in sections):
+        if not lazy and not self._keeps_plain and all(_is_plain(each.format) for each in sections):
             room, pieces = _native.allocate(most), []
             for each in sections:
                 pieces.append(each.pack(self._engine, room))

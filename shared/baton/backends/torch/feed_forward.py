@@ -29,6 +29,9 @@ class TorchMlp:
         up, down, limit = self._linears["up"](x), self._linears["down"], self._body.limit
         if self._body.activation == "relu2":
             return down(up.relu().square())
+        if "gate" not in self._linears:
+            is_exact = self._body.activation == "ungated_gelu"
+            return down(functional.gelu(up, approximate="none" if is_exact else "tanh"))
         gate = self._linears["gate"](x)
         match self._body.activation:
             case "silu":

@@ -22,6 +22,7 @@ class TorchHead:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self._spec = checkpoint.spec
         self._device = open_device(runtime.device, runtime.threads)
+        assert self._spec.final_norm is not None
         self._norm = TorchNorm(self._spec.final_norm, checkpoint.final_norm(), self._device)
         self._output = TorchLinear(weights.Linear(checkpoint.head()), self._device, head_quant(runtime.quant))
 

@@ -8,21 +8,24 @@ import torch
 from torch import Tensor
 
 from baton.backends.checks import check_step
+from baton.backends.entries import table_entries
 from baton.backends.interface import Floats, Ints, Runtime, Span, code_for
 from baton.backends.torch.attention import TorchAttention
 from baton.backends.torch.cache import TorchCache
+from baton.backends.torch.encoder import TorchBidirectionalAttention, TorchInputEmbedding
 from baton.backends.torch.feed_forward import TorchExperts, TorchMlp
 from baton.backends.torch.latent import TorchLatentAttention
 from baton.backends.torch.layer_embedding import TorchLayerEmbedding, TorchLayerTable
 from baton.backends.torch.linear import TorchMatrix
 from baton.backends.torch.metadata import AnyAttention, AttentionMetadata
-from baton.backends.torch.ops import TorchNorm, load, open_device
+from baton.backends.torch.ops import TorchLayerNorm, TorchNorm, load, open_device
 from baton.backends.torch.recurrent.blocks import TorchGatedDeltaNet, TorchMamba2, TorchShortConv
 from baton.backends.torch.slots.batches import state_batches
 from baton.backends.torch.slots.store import TorchSlots
 from baton.backends.torch.state import BlockOptions, TorchStep
 from baton.model.blocks import Attention, Body, Experts, LatentAttention, LayerEmbedding, Mlp
 from baton.model.checkpoint.base import Checkpoint
+from baton.model.encoder import BidirectionalAttention, InputEmbedding
 from baton.model.errors import ModelError
 from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
 from baton.model.spec import recurrent_states_of, states_of
@@ -32,6 +35,8 @@ TorchBody = Callable[[Tensor, TorchStep], Tensor]
 
 BUILDERS: Mapping[type[Body], Callable[[BlockTensors, BlockOptions], TorchBody]] = {
     Attention: TorchAttention,
+    BidirectionalAttention: TorchBidirectionalAttention,
+    InputEmbedding: TorchInputEmbedding,
     LatentAttention: TorchLatentAttention,
     Mlp: TorchMlp,
     Experts: TorchExperts,
@@ -50,6 +55,7 @@ class TorchBlock:
         self._after = TorchNorm(block.after, stored.tensors["after_norm"], device) if block.after else None
         self._gain = block.gain
         self._scale = load(stored.tensors["residual_scale"], device).float() if block.scaled else None
+        self._sum = block.sum_norm and TorchLayerNorm(block.sum_norm, stored.linear("sum_norm"), device)
 
     def __call__(self, step: TorchStep) -> Tensor:
         """The next residual."""
@@ -57,7 +63,8 @@ class TorchBlock:
         if self._after:
             result = self._after(result)
         residual = step.residual + (result if self._gain == 1 else self._gain * result)
-        return residual if self._scale is None else residual * self._scale
+        residual = residual if self._scale is None else residual * self._scale
+        return self._sum(residual) if self._sum else residual
 
 
 class TorchLayers:
@@ -82,7 +89,9 @@ class TorchLayers:
         embedding = [each for _, each in stored if isinstance(each.block.body, LayerEmbedding)]
         self._table = TorchLayerTable(embedding, device) if embedding else None
         self._attentions = {
-            each.block.body for _, each in stored if isinstance(each.block.body, AnyAttention)
+            each.block.body
+            for _, each in stored
+            if isinstance(each.block.body, AnyAttention | BidirectionalAttention)
         }
         self._ends_model = layers.stop == len(spec.layers)
         self._pages = self._window_pages = self._state_slots = 0
@@ -121,12 +130,16 @@ class TorchLayers:
             entries = self._table.entries(carried[:, -1].int()) if self._table else {}
             residual, beside = carried[:, : spec.hidden], carried[:, spec.hidden :]
             step = TorchStep(metadata, batches, residual, beside[:, : spec.hidden], entries)
+            if embeds and spec.input_embedding:
+                named = table_entries(spec.input_embedding, spans, inputs)
+                step.table_entries = torch.tensor(named, device=self._device)
             for block in self._blocks:
                 step.residual = block(step)
             if not self._ends_model:
                 return torch.cat([step.residual, beside], dim=1).cpu().numpy()
             ends = zip(spans, accumulate(span.count for span in spans), strict=True)
-            wanted = [row for span, end in ends for row in range(end - span.wanted, end)]
+            firsts = ((span, end - (span.wanted if spec.causal else span.count)) for span, end in ends)
+            wanted = [row for span, first in firsts for row in range(first, first + span.wanted)]
             return step.residual[wanted].cpu().numpy()
 
     def _carried(self, inputs: Ints | Floats) -> Tensor:

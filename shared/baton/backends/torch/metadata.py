@@ -15,6 +15,7 @@ from torch import Tensor
 from baton.backends.footprint import GATHERED_KEYS
 from baton.backends.interface import Span
 from baton.model.blocks import Attention, LatentAttention, QueryGrowth, Rope
+from baton.model.encoder import BidirectionalAttention
 from baton.model.spec import PAGE_TOKENS
 
 AnyAttention = Attention | LatentAttention
@@ -32,16 +33,22 @@ class SpanGroup:
 
 class AttentionMetadata:
     def __init__(
-        self, spans: Sequence[Span], bodies: set[AnyAttention], context: int, device: torch.device
+        self,
+        spans: Sequence[Span],
+        attentions: set[AnyAttention | BidirectionalAttention],
+        context: int,
+        device: torch.device,
     ) -> None:
         """All is made before the first layer runs, since a copy to a GPU waits for the work queued there."""
+        bodies = {each for each in attentions if isinstance(each, AnyAttention)}
+        self.counts = [span.count for span in spans]
         self._written = {
             slides: torch.tensor([slot for span in spans for slot in _written(span, slides)], device=device)
             for slides in {each.window > 0 for each in bodies}
         }
         # Float32 angles would be off by 0.01 radians at position 100,000.
         positions = torch.tensor([p for span in spans for p in _positions(span)], dtype=torch.float64)
-        ropes = {each.rope for each in bodies}
+        ropes = {each.rope for each in attentions}
         ropes |= {each.indexer.rope for each in bodies if isinstance(each, LatentAttention) and each.indexer}
         self._angles = {rope: _angles(positions, rope, device) for rope in ropes if rope}
         self._growths = {

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from baton.model import weights
-from baton.model.blocks import RmsNorm
+from baton.model.blocks import LayerNorm, RmsNorm
 from baton.model.errors import ModelError
 
 QUERY_LIMIT = 1e30  # below it no score can overflow
@@ -40,6 +40,16 @@ def move(tensor: Tensor, device: torch.device) -> Tensor:
 def overflows(x: Tensor, limit: float) -> Tensor:
     """For each row, whether it has a NaN or a value that reaches the limit."""
     return ~(x.abs() < limit).flatten(1).all(1)
+
+
+class TorchLayerNorm:
+    def __init__(self, norm: LayerNorm, stored: weights.Linear, device: torch.device) -> None:
+        self._weight, self._eps = load(stored.weight, device).float(), norm.eps
+        self._bias = None if stored.bias is None else load(stored.bias, device).float()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        normed = functional.layer_norm(x, x.shape[-1:], self._weight, self._bias, self._eps)
+        return normed.masked_fill(x.square().sum(-1, keepdim=True).isposinf(), torch.nan)
 
 
 class TorchNorm:

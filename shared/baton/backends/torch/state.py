@@ -30,5 +30,6 @@ class TorchStep:
     residual: Tensor  # as it stands before the block that is running
     embedded: Tensor  # the residual as it entered the first layer, for layers with embeddings of their own
     entries: Mapping[int, Tensor]  # for each of those layers, its table's entry for each row
+    table_entries: Tensor | None = None  # in the first stage of an encoder with an input embedding
     # For each layer with an indexer and each group of spans, the keys that rows chose: [spans, count, keys].
     choices: dict[int, list[Tensor]] = field(default_factory=dict)

@@ -92,6 +92,10 @@ class AdapterCheckpoint(Checkpoint):
                 raise ModelError("It is an adapter too, and Baton merges only one.")
             if not isinstance(base := open_base(path, revision), SafetensorsCheckpoint):
                 raise ModelError("It is a GGUF model, and an adapter needs a safetensors one.")
+            if base.pooling:
+                raise ModelError(
+                    "It embeds or scores, and Baton merges adapters only into models that generate."
+                )
         except ModelError as error:
             reason = str(error)
             if "bitsandbytes" in reason:

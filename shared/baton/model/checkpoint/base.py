@@ -8,12 +8,14 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
-from baton.model.checkpoint.file_names import TEXT_FILES, further_text_files
+from baton.model.checkpoint.file_names import TEXT_FILES, WORD_PIECES, further_text_files
+from baton.model.config.pooling_files import POOLING_FILES
+from baton.model.encoder import Pooling
 from baton.model.errors import ModelError
 from baton.model.fields import parse_object
 from baton.model.spec import ModelSpec, WeightBytes
 from baton.model.tokenizer.declared import CONFIG
-from baton.model.weights import BlockTensors, Tensor
+from baton.model.weights import BlockTensors, Linear, Tensor
 
 
 class Checkpoint(ABC):
@@ -22,6 +24,11 @@ class Checkpoint(ABC):
     spec: ModelSpec
     is_multimodal: bool = False
     keeps_all_tokens: bool = True  # of its original tokenizer, even those past the model's rows
+
+    @property
+    def pooling(self) -> Pooling | None:
+        """None for a model that generates."""
+        return self.spec.pooling
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:
@@ -38,7 +45,10 @@ class Checkpoint(ABC):
     def text_digest(self) -> str:
         """A SHA-256 of the config, the tokenizer, the chat template and the defaults."""
         digests = [hashlib.sha256(self.read(name) or b"").digest() for name in TEXT_FILES]
-        for name in further_text_files(self.read_object(CONFIG) or {}, self.has):
+        further = further_text_files(self.read_object(CONFIG) or {}, self.has)
+        if self.pooling:
+            further += [*POOLING_FILES, *[WORD_PIECES] * (not self.has("tokenizer.json"))]
+        for name in further:
             if data := self.read(name):
                 digests.append(name.encode() + hashlib.sha256(data).digest())
         return hashlib.sha256(b"".join(digests)).hexdigest()
@@ -51,8 +61,12 @@ class Checkpoint(ABC):
         for index in range(len(self.spec.layers)):
             self.layer(index)
         self.embedding()
-        self.final_norm()
-        self.head()
+        if self.spec.final_norm:
+            self.final_norm()
+        if self.pooling:
+            self.dense()
+        else:
+            self.head()
 
     @property
     def is_downloaded(self) -> bool:
@@ -89,3 +103,7 @@ class Checkpoint(ABC):
 
     @abstractmethod
     def head(self) -> Tensor: ...
+
+    def dense(self) -> list[Linear]:
+        """One for each of the pooling's dense layers."""
+        return []

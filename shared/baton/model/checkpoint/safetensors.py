@@ -6,7 +6,7 @@ asked for, and every tensor is checked against the config.
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -28,14 +28,16 @@ from baton.model.checkpoint.storage import storage_of
 from baton.model.checkpoint.text_names import text_names, text_shards
 from baton.model.config.family import Family
 from baton.model.config.identity import identity
+from baton.model.config.pooling_files import PoolingFiles
 from baton.model.config.quantization import check_modelopt
 from baton.model.config.tensor_names import find_tensors
 from baton.model.describe import describe, is_multimodal
+from baton.model.encoder import Dense
 from baton.model.errors import ModelChanged, ModelError
 from baton.model.fields import BadField, JsonFields, read_bytes, reading
 from baton.model.gguf.names import models_among
 from baton.model.spec import Storage, WeightBytes
-from baton.model.weights import BlockTensors, Tensor, same_values
+from baton.model.weights import BlockTensors, Linear, Tensor, same_values
 
 
 class ShardIndex(JsonFields):
@@ -52,12 +54,16 @@ class SafetensorsCheckpoint(Checkpoint):
         config = self.read_object("config.json")
         if config is None:
             raise self._lacking("config.json")
-        self._family, self.spec = describe(config, f"{name}: config.json")
+        files = PoolingFiles(name, self.read)
+        self._family, self.spec = describe(config, f"{name}: config.json", files.pools)
+        if files.pools or self.spec.pooling:
+            self.spec = self.spec.pooled(files.pooling(self.spec))
+        self._dense_shards = files.dense_weights() if files.pools else []
         check_modelopt(self.read_object(QUANT_CONFIG) or {}, self.spec.coding, f"{name}: {QUANT_CONFIG}")
         self.is_multimodal = is_multimodal(config)
         # Unless its outer config says no, transformers ties a multimodal model that stores no head.
         self._may_tie = self.spec.tied_head or (
-            self.is_multimodal and config.get("tie_word_embeddings") is None
+            self.is_multimodal and config.get("tie_word_embeddings") is None and not self.pooling
         )
         self._index = self._read_index()
 
@@ -80,9 +86,8 @@ class SafetensorsCheckpoint(Checkpoint):
 
     @property
     def is_downloaded(self) -> bool:
-        return all(
-            map(self._source.is_downloaded, text_shards(self._index) if self._index else [SINGLE_SHARD])
-        )
+        shards = text_shards(self._index) if self._index else [SINGLE_SHARD]
+        return all(map(self._source.is_downloaded, (*shards, *self._dense_shards)))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -92,7 +97,7 @@ class SafetensorsCheckpoint(Checkpoint):
         if self.commit is None:  # a folder may be in the middle of a copy, which the headers show
             for name in sorted(shards):
                 self._shard(name)
-        digests = sorted(map(self._digest, shards))
+        digests = [*sorted(map(self._digest, shards)), *map(self._digest, self._dense_shards)]
         spec = replace(self.spec, tied_head=self.ties_head)
         self.check_unchanged()  # hashing takes long enough for another model to arrive
         hashed = json.dumps([*identity(self._family, spec), digests], sort_keys=True)
@@ -212,6 +217,18 @@ class SafetensorsCheckpoint(Checkpoint):
     def head(self) -> Tensor:
         return self.embedding() if self.ties_head else self._table(self._family.HEAD)
 
+    def dense(self) -> list[Linear]:
+        def linear(index: int, layer: Dense) -> Linear:
+            def take(part: str, *shape: int) -> Tensor:
+                if self._dense_shards:
+                    return self._shard(self._dense_shards[index]).tensor(f"linear.{part}", shape)
+                return self._tensor(f"{self._family.DENSE[index]}.{part}", shape)
+
+            weight = take("weight", layer.outputs, layer.inputs)
+            return Linear(weight, take("bias", layer.outputs) if layer.biased else None)
+
+        return [linear(*each) for each in enumerate(self.pooling.dense if self.pooling else ())]
+
     def _table(self, name: str) -> Tensor:
         return self._tensor(name, (self.spec.vocab, self.spec.hidden))
 
@@ -232,12 +249,18 @@ class SafetensorsCheckpoint(Checkpoint):
     @cached_property
     def _names(self) -> dict[str, str]:
         """The stored name of each of the text model's tensors."""
-        return text_names(self._index or self._shard(SINGLE_SHARD).entries)
+        return self._usual_names(self._index or self._shard(SINGLE_SHARD).entries)
+
+    def _usual_names(self, stored: Collection[str]) -> dict[str, str]:
+        names = text_names(stored)
+        return (
+            {self._family.usual_name(name): each for name, each in names.items()} if self.pooling else names
+        )
 
     def listed_names(self) -> dict[str, str]:
         """As `_names`, but of a shard that is not downloaded it fetches only the header."""
         remote = None if self._index else self._source.remote_tensors(SINGLE_SHARD)
-        return text_names(remote) if remote else self._names
+        return self._usual_names(remote) if remote else self._names
 
     def _locate(self, name: str) -> tuple[Shard, str]:
         stored_name = self._names.get(name, name)
@@ -264,6 +287,8 @@ class SafetensorsCheckpoint(Checkpoint):
         return digest
 
     def _missing_shard(self, name: str) -> ModelError:
+        if name in self._dense_shards:
+            return ModelError(f"{self.name}: {name} is missing. Baton reads no pickle file in its place.")
         return ModelError(f"{self.name}: the shard {name} is missing. Download the model again.")
 
     def _lacking(self, what: str) -> ModelError:

@@ -129,12 +129,15 @@ class Family(DecoderFields, RopeConfig):
     # `model_type` and `architectures` in the config.
     TYPE: ClassVar[str]
     ARCHITECTURE: ClassVar[str]
+    OTHER_ARCHITECTURES: ClassVar[tuple[str, ...]] = ()
+    KNOWN_CODE: ClassVar[tuple[str, ...]] = ()  # classes in an `auto_map` that do just what the family does
     DEFAULTS: ClassVar[dict[str, Any]]  # transformers' values for keys that are left out, rather than null
 
     LAYER_PREFIX: ClassVar[str] = "model.layers.{}."
     EMBEDDING: ClassVar[str] = "model.embed_tokens.weight"
     FINAL_NORM: ClassVar[str] = "model.norm.weight"
     HEAD: ClassVar[str] = "lm_head.weight"
+    DENSE: ClassVar[tuple[str, ...]] = ()  # the layers after the pooling, in a cross-encoder
     # For each kind of body, the namings that checkpoints use, the published one first.
     NAMINGS: ClassVar[dict[type[Body], Sequence[tensor_names.Naming]]] = {
         Attention: [tensor_names.ATTENTION],
@@ -157,6 +160,11 @@ class Family(DecoderFields, RopeConfig):
         "dual_chunk_attention_config": (({},), "Baton has no dual-chunk attention."),
         "clip_qkv": ((), "Baton does not clip queries, keys or values."),
     }
+
+    @classmethod
+    def for_pooling(cls, values: dict[str, Any]) -> type["Family"]:
+        """The family that reads this config, where the model pools."""
+        return cls
 
     def spec(self) -> ModelSpec:
         for key, (implemented, advice) in self.FIXED_OPTIONS.items():
@@ -181,6 +189,10 @@ class Family(DecoderFields, RopeConfig):
 
     def feed_forward(self, layer: int) -> Body:
         return Mlp(self.hidden_size, self.intermediate_size)
+
+    def usual_name(self, name: str) -> str:
+        """Of a stored tensor in a model that pools. A decoder with no head has its tensors at the top."""
+        return name if name.startswith(("model.", "lm_head.")) else f"model.{name}"
 
     def ignored_tensors(self, layer: int) -> tuple[str, ...]:
         return self.IGNORED_TENSORS

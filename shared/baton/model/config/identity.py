@@ -38,6 +38,8 @@ def identity(family: Family, spec: ModelSpec) -> list[Any]:
     They do not say which weights share a scale.
     """
     described = _flat(family, spec) if family.TYPE in FLAT else [named_identity(spec)]
+    if spec.pooling and family.TYPE in FLAT:
+        described.append(_by_name(spec.pooling))
     return [*described, {"tile": spec.coding.tile}] if spec.coding and spec.coding.tile else described
 
 
@@ -71,7 +73,7 @@ def _flat(family: Family, spec: ModelSpec) -> list[Any]:
         "ffn": family.intermediate_size,  # even where no block has that width
         "vocab": spec.vocab,
         "context": spec.context,
-        "norm_eps": spec.final_norm.eps,
+        "norm_eps": spec.final_norm and spec.final_norm.eps,
         "rope": rope and {"frequencies": rope.frequencies, "magnitude": rope.magnitude},
         "attention_scale": attention.scale,
         "windows": [each.window for each in attentions],

@@ -1,4 +1,7 @@
-"""Gemma 3: norms on both sides of each block, GELU gates, and sliding layers with a rope of their own."""
+"""Gemma 3: norms on both sides of each block, GELU gates, and sliding layers with a rope of their own.
+
+EmbeddingGemma is the same, with attention in both directions.
+"""
 
 import math
 from dataclasses import replace
@@ -9,7 +12,8 @@ from baton.model.blocks import Attention, Block, Body, Mlp, RmsNorm, Rope
 from baton.model.config.family import QKV, Family, Multimodal, WindowFields, rope_width
 from baton.model.config.rope import FULL, SLIDING, RopeFields, attention_scale, read_rope
 from baton.model.config.tensor_names import ATTENTION, projections
-from baton.model.fields import Count, Positive
+from baton.model.encoder import BidirectionalAttention
+from baton.model.fields import BadField, Count, Positive
 from baton.model.spec import Layer, ModelSpec
 
 GEMMA_ATTENTION = ATTENTION | {"post_attention_layernorm.weight": "after_norm"}
@@ -44,7 +48,7 @@ class Gemma(Family, WindowFields):
         return replace(super().spec(), embedding_gain=gain, logit_cap=cap)
 
     def layer(self, layer: int) -> Layer:
-        bodies = self.attention(layer), self.feed_forward(layer)
+        bodies = self.mixer(layer), self.feed_forward(layer)
         return tuple(Block(body, self.norm, after=self.norm) for body in bodies)
 
     def feed_forward(self, layer: int) -> Body:
@@ -62,6 +66,10 @@ class Gemma3(Gemma):
     query_pre_attn_scalar: Positive = 256.0
     sliding_window_pattern: Count = 6
     rope_local_base_freq: Any = 10000.0
+
+    @classmethod
+    def for_pooling(cls, values: dict[str, Any]) -> type[Family]:
+        return EmbeddingGemma if values.get("use_bidirectional_attention") is True else cls
 
     @property
     def norm(self) -> RmsNorm:
@@ -87,6 +95,18 @@ class Gemma3(Gemma):
     def _sliding_rope(self) -> Rope:
         fields = self.rope_fields({"rope_theta": self.rope_local_base_freq} | self.rope_table(SLIDING))
         return read_rope(fields, self.max_position_embeddings, rope_width(self.head_size))[0]
+
+
+class EmbeddingGemma(Gemma3):
+    NAMINGS = {BidirectionalAttention: [GEMMA_ATTENTION], Mlp: [GEMMA_MLP]}
+    FIXED_OPTIONS = Gemma3.FIXED_OPTIONS | {"use_bidirectional_attention": ((True,), "")}
+
+    def mixer(self, layer: int) -> Body:
+        own = self.attention(layer)
+        if own.window == 1:
+            raise BadField.wrong("sliding_window", 1, "at least 2, since half of it lies on each side")
+        sizes = own.hidden, own.heads, own.kv_heads, own.head_dim
+        return BidirectionalAttention(*sizes, own.scale, own.rope, own.window // 2, own.head_norm, own.biased)
 
 
 GEMMA3 = Multimodal("gemma3", "Gemma3ForConditionalGeneration", (Gemma3.TYPE,))

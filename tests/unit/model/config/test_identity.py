@@ -2,15 +2,16 @@
 
 from dataclasses import fields
 
-from baton.model import blocks, recurrent
+from baton.model import blocks, encoder, recurrent
 from baton.model.quants import Coding
 from baton.model.spec import ModelSpec
 
 REVIEWED = {
     ModelSpec: "architecture hidden vocab context layers final_norm tied_head embedding_gain logit_gain "
-    "stored_bytes logit_cap coding",
+    "stored_bytes logit_cap coding pooling",
     Coding: "kind tile by_output",
-    blocks.Block: "body before gain after scaled",
+    blocks.Block: "body before gain after scaled sum_norm",
+    blocks.LayerNorm: "size eps",
     blocks.RmsNorm: "size eps offset",
     blocks.Rope: "frequencies magnitude interleaved",
     blocks.QueryGrowth: "beta period",
@@ -24,6 +25,11 @@ REVIEWED = {
     blocks.Experts: "expert count chosen renormalise sigmoid router_bias router_gain routed_gain "
     "expert_gains shared branch_norm shared_gate outer",
     blocks.LayerEmbedding: "hidden width vocab layer eps",
+    encoder.InputEmbedding: "hidden positions types padding_token",
+    encoder.BidirectionalAttention: "hidden heads kv_heads head_dim scale rope radius head_norm biased",
+    encoder.Dense: "inputs outputs biased activation",
+    encoder.Pooling: "kind modes max_tokens dense normalises include_prompt lower_case prompts "
+    "default_prompt default_dimensions",
     recurrent.ShortConv: "hidden taps biased",
     recurrent.GatedDeltaNet: "hidden key_heads value_heads key_dim value_dim taps norm tiled",
     recurrent.Mamba2: "hidden key_heads value_heads key_dim value_dim taps norm biased step_limits",

@@ -5,6 +5,7 @@ import pytest
 from baton.model.describe import describe, known_families, known_multimodal
 from baton.model.errors import ModelError
 from tests.support.checkpoints.configs import ARCHITECTURES, MULTIMODAL, multimodal_config, text_config
+from tests.support.embedders import ENCODER_TYPES
 
 EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 8}
 LONG = {"type": "longrope", "short_factor": [1] * 6, "long_factor": [2] * 6}
@@ -26,7 +27,7 @@ def compressed(**changes):
 
 
 def test_every_family_has_a_tiny_model():
-    assert {*known_families(), *known_multimodal()} == set(ARCHITECTURES)
+    assert {*known_families(), *known_multimodal()} == {*ARCHITECTURES, *ENCODER_TYPES}
 
 
 @pytest.mark.parametrize(
