@@ -6,11 +6,13 @@ import pty
 import sys
 from contextlib import suppress
 
+import psutil
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.support.servers import BATON, environment
+from tests.support.servers import BATON, SMOL, Endpoint, environment, free_port, is_alive
+from tests.support.tiny import tiny_checkpoint
 
 # As a shell starts a foreground job: the terminal is the child's controlling one, or Ctrl-C would send it no
 # signal, and SIGINT is not ignored, as it is when the tests themselves run in the background.
@@ -19,6 +21,13 @@ import os, signal, sys
 os.login_tty(0)
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 os.execv(sys.argv[1], sys.argv[1:])
+"""
+# The default port is the developer's, so this makes another the default.
+ON_PORT = """
+import sys, baton.gateway.options
+baton.gateway.options.DEFAULT_PORT = int(sys.argv.pop(1))
+from baton.cli.main import main
+main()
 """
 USAGE = {"prompt_tokens": 40, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 32}}
 
@@ -185,3 +194,36 @@ async def test_reasoning_is_shown_apart_from_the_reply_and_is_not_sent_back(serv
     assert errors.startswith(b"Thinking: let me[5m see\n\n[1 token")
     assert errors.count(b"Thinking") == 1
     assert not any("let me" in text for text in server.said("submit")[-1])
+
+
+@pytest.mark.parametrize("ending", ["the input ends", "it is killed"])
+async def test_with_no_server_it_starts_its_own_which_needs_a_key_and_ends_with_it(
+    ending, tmp_path, smol_folder
+):
+    model = SMOL if ending == "the input ends" else tiny_checkpoint(tmp_path)
+    argv = [
+        sys.executable,
+        "-c",
+        ON_PORT,
+        str(free_port()),
+        "chat",
+        model,
+        "--temperature=0",
+        "--max-tokens=12",
+    ]
+    pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(*argv, env=environment({"BATON_DRAFT": "off"}), **pipes)
+    process.stdin.write(b"What is the capital of France?\n")
+    reply = await process.stdout.readline()
+    family = psutil.Process(process.pid).children(recursive=True)
+    [port] = {
+        each.laddr.port for child in family for each in child.net_connections() if each.status == "LISTEN"
+    }
+    assert Endpoint(port, model).request("/v1/models")[0] == 401
+    if ending == "the input ends":
+        assert b"Paris" in reply
+        process.stdin.close()
+    else:
+        process.kill()
+    await until(lambda: not any(map(is_alive, family)))
+    assert await process.wait() == (0 if ending == "the input ends" else -9)

@@ -20,6 +20,8 @@ from baton.cli.client.settings import ChatSettings
 from baton.cli.config.address import check_port
 from baton.cli.config.settings import variable
 from baton.cli.serve.children import ChildCommand, ChildProcess, ProcessGroup, open_process_group
+from baton.model.checkpoint.model_name import ModelName
+from baton.model.checkpoint.stores.local import find_local
 from baton.protocol.errors import SetupError
 
 # These would join it to another deployment, or give it that one's models and keys.
@@ -44,8 +46,14 @@ async def private_server(settings: ChatSettings) -> AsyncIterator[ChatSettings]:
     note(f"No server is running, so this chat starts its own for {printable(settings.model)}.")
     key, port = secrets.token_urlsafe(32), check_port(settings.host, 0)
     arguments = ["serve", "--on-demand", "--keep-alive=-1", "--log-level=error", f"--port={port}"]
-    arguments.append(f"--model={settings.model}")
     async with open_process_group() as group:
+        # No request may name a path or a revision.
+        if ModelName.parse(settings.model).path or os.environ.get(variable("revision")):
+            arguments.append(f"--model={settings.model}")
+        elif not find_local(settings.model):
+            pull = await _start(group, ["pull", "--", settings.model], key, sys.stderr.fileno())
+            if await pull.process.wait():
+                raise SetupError("there is no model to chat with.")
         server = await _start(group, arguments, key, PIPE)
         assert server.process.stdout
         if not await server.process.stdout.readline():  # its only line says that it is ready

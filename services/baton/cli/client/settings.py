@@ -22,4 +22,8 @@ class ChatSettings(ClientSettings):
 
 def chat_argument(word: str) -> str:
     """The setting that the argument of `baton chat` gives."""
-    return "url" if SERVER.fullmatch(word) else "model"
+    if not SERVER.fullmatch(word):
+        return "model"
+    from baton.model.checkpoint.stores.local import find_local  # every command imports this module
+
+    return "model" if find_local(word) else "url"  # a tag may look like a port
