@@ -80,6 +80,7 @@ class Conversation:
     date: datetime | None = None  # what the template takes for now; None: the clock
     default_system: bool = True  # messages that begin with no system message get the default one
     context: tuple[int, ...] = ()  # the ids of earlier turns, which go before what the template writes
+    or_bare: bool = False  # a model that has no template gets the last message as it is, after any context
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +89,7 @@ class RawText:
 
     text: str
     add_special_tokens: bool = True
+    context: tuple[int, ...] = ()  # ids that go before it
 
 
 @dataclass(frozen=True, slots=True)

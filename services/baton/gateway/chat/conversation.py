@@ -55,6 +55,12 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
     for name in conversation.options:
         if name in RESERVED_NAMES or name in model.named_tokens:
             raise ApiError(f"`chat_template_kwargs` cannot set {quote(name)}.", param="chat_template_kwargs")
+    if template.always_opens and not (conversation.add_generation_prompt or conversation.continue_final):
+        raise ApiError(
+            "`add_generation_prompt` cannot be false, since this model's Go template always writes one.",
+            param="add_generation_prompt",
+            code="unsupported_parameter",
+        )
     callable_tools(conversation)  # for its errors
     # All of them, whichever may be called, so that narrowing the choice leaves the prompt's cache whole.
     tools = tool_list(vocabulary, conversation.tools)

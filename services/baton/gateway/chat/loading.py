@@ -9,6 +9,8 @@ import structlog
 
 from baton.gateway.chat import generation_config
 from baton.gateway.chat.model import NO_TEMPLATE, ServedModel
+from baton.gateway.chat.ollama.layers import read_layers
+from baton.gateway.chat.ollama.template_choice import choose_template
 from baton.gateway.chat.reasoning_markers import is_marker
 from baton.gateway.chat.template import (
     ChatTemplate,
@@ -84,7 +86,7 @@ def load_model(
     tokenizer = read_tokenizer(files, vocab, declared)
     eos = end_tokens(files, tokenizer, declared, vocab)
     generation = generation_config.read_generation(files, vocab, eos)
-    chosen = template or _own_template(files)
+    chosen = template or _chosen_template(files)
     templates = () if isinstance(chosen, str) else tuple(filter(None, (chosen, chosen.for_tools)))
     if reserves_all_markup(files.read_object("config.json") or {}):
         vocabulary = Vocabulary(tokenizer)
@@ -98,6 +100,11 @@ def load_model(
             model=files.name,
             tokens=list(map(vocabulary.piece, turn_ends)),
         )
+    layers = read_layers(files)
+    # These are no text to look for, and so hold even for a request that has stop strings of its own.
+    stops = {
+        vocabulary.added.get(stop, vocab) for stop in layers.defaults.stop or ()
+    } & vocabulary.control_ids
     model = ServedModel(
         name=usual_name(files.name),
         aliases=tuple(aliases),
@@ -108,9 +115,11 @@ def load_model(
         template=chosen,
         named_tokens=declared.names,
         eos=eos,
-        turn_ends=tuple(turn_ends),
+        turn_ends=tuple(sorted({*turn_ends, *(stop for stop in stops if stop < vocab)} - set(eos))),
         generation=generation,
         chat_bos=_chat_bos(files, vocab),
+        own_defaults=layers.defaults,
+        examples=layers.examples,
     )
     if templates and detect_format(templates[-1].source, vocabulary.added).by_tokens:
         capabilities = model.template_for(with_tools=True)[1]
@@ -198,6 +207,14 @@ def _turn_end(
         if token in vocabulary.control_ids and not is_marker(vocabulary.piece(token)):
             return token
     return None
+
+
+def _chosen_template(files: ModelFiles) -> ChatTemplate | str:
+    try:
+        return choose_template(files, _own_template(files))
+    except SetupError as error:
+        structlog.get_logger().warning("the model cannot chat", model=files.name, reason=str(error))
+        return str(error)
 
 
 def _own_template(files: ModelFiles) -> ChatTemplate | str:

@@ -10,7 +10,7 @@ from baton.gateway.chat.generation_config import GenerationConfig
 from baton.gateway.chat.template import ChatTemplate
 from baton.gateway.chat.tools.capabilities import TemplateCapabilities, find_capabilities
 from baton.gateway.chat.vocabulary import Vocabulary
-from baton.gateway.request import Conversation, Message, Request
+from baton.gateway.request import Conversation, Message, Prompt, RawText, Request
 from baton.protocol.defaults import RequestDefaults
 from baton.protocol.leases import FileVersions
 
@@ -82,6 +82,7 @@ class ServedModel:
 
     def with_own_settings(self, request: Request) -> Request:
         """The request, with its defaults, and the stops and suppressed tokens that the model's files add."""
+        request = replace(request, prompts=tuple(map(self._as_taken, request.prompts)))
         request = with_defaults(request, self.defaults_for(request.asked_as), self.examples)
         stops = not request.ignore_eos
         ends = self.turn_ends if stops and any(isinstance(p, Conversation) for p in request.prompts) else ()
@@ -93,6 +94,11 @@ class ServedModel:
             stop_token_ids=(*request.stop_token_ids, *ends),
             logit_bias={**dict.fromkeys(self.generation.suppressed, SUPPRESSING_BIAS), **request.logit_bias},
         )
+
+    def _as_taken(self, prompt: Prompt) -> Prompt:
+        if isinstance(prompt, Conversation) and prompt.or_bare and self.template == NO_TEMPLATE:
+            return RawText(prompt.messages[-1].content, context=prompt.context)
+        return prompt
 
     def has_alias(self, name: str) -> bool:
         return any(name == alias or fnmatchcase(name, alias) for alias in self.aliases)

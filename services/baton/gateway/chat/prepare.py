@@ -13,7 +13,7 @@ from baton.gateway.access.cost import RequestCost
 from baton.gateway.chat.conversation import parser_config_for, render
 from baton.gateway.chat.defaults import taken_by
 from baton.gateway.chat.model import ServedModel
-from baton.gateway.chat.template import ChatTemplate
+from baton.gateway.chat.template import ChatTemplate, TemplateFailure
 from baton.gateway.chat.tools.parser_config import ParserConfig, ReasoningState
 from baton.gateway.chat.truncation import shortened
 from baton.gateway.errors import ApiError, ContextExceeded
@@ -171,7 +171,9 @@ def _encode(model: ServedModel, prompt: Prompt, limit: int) -> tuple[tuple[int, 
     if isinstance(prompt, RawText):
         if vocabulary.far_exceeds(prompt.text, limit):
             return None, "over"
-        return tuple(vocabulary.encode(prompt.text, prompt.add_special_tokens)), "over"
+        check_ids(model, prompt.context, "context")
+        ids = vocabulary.encode(prompt.text, prompt.add_special_tokens and not prompt.context)
+        return (*prompt.context, *ids), "over"
     if isinstance(prompt, Infill):
         if vocabulary.far_exceeds(prompt.prefix + prompt.suffix, limit):
             return None, "over"
@@ -199,6 +201,13 @@ def _encode_infill(model: ServedModel, prompt: Infill) -> tuple[int, ...]:
     vocabulary = model.vocabulary
     start = [token for token in vocabulary.encode("", True)[:1] if token not in model.eos]
     before, after = vocabulary.shield(prompt.prefix), vocabulary.shield(prompt.suffix)
+    try:
+        if isinstance(model.template, ChatTemplate) and (text := model.template.infill(before, after)):
+            tokens = vocabulary.encode_shielded(text)
+            return (*(start if tokens[:1] != start else ()), *tokens)
+    except TemplateFailure as error:
+        reason = vocabulary.unshield(str(error))
+        raise ApiError(f"The model's template refused the text: {reason}", param="suffix") from error
     for prefix, suffix, middle in _INFILL_TOKENS:
         if all(len(vocabulary.encode(token)) == 1 for token in (prefix, suffix, middle)):
             return (*start, *vocabulary.encode_shielded(prefix + before + suffix + after + middle))

@@ -35,7 +35,14 @@ class _GenerationTag(Extension):
 
 
 class ChatTemplate:
+    always_opens = False  # it cannot be told to leave out the generation prompt
+
     def __init__(self, source: str, origin: str) -> None:
+        self.source = source
+        self.for_tools: ChatTemplate | None = None  # one that writes the conversations that have tools
+        self._compile(origin)
+
+    def _compile(self, origin: str) -> None:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
@@ -43,18 +50,16 @@ class ChatTemplate:
         environment.globals["raise_exception"] = _refuse
         environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
         try:
-            tree = environment.parse(source)
+            tree = environment.parse(self.source)
             variables = meta.find_undeclared_variables(tree)
             if "messages" not in variables:
                 raise StartError(f"The chat template in {origin} never reads `messages`.")
-            self._template = environment.from_string(source)
+            self._template = environment.from_string(self.source)
         except TemplateSyntaxError as error:
             raise StartError(
                 f"The chat template in {origin} is not valid Jinja: line {error.lineno}: {error.message}"
             ) from error
-        self.source = source
-        self.for_tools: ChatTemplate | None = None  # the one named `tool_use` that came with it
-        self._reads_tools = "tools" in variables
+        self.reads_tools = "tools" in variables
         self.reads_thinking = bool(variables & {"enable_thinking", "thinking"})
         names = {name.name for name in tree.find_all(nodes.Name)}
         self.reads_effort, self.reads_date = "reasoning_effort" in names, "strftime_now" in names
@@ -80,12 +85,16 @@ class ChatTemplate:
         closed, opened = (self.render(asked, opens, tokens, variables) for opens in (False, True))
         return opened[len(closed) :] if opened.startswith(closed) else ""
 
+    def infill(self, prefix: str, suffix: str) -> str | None:
+        """The prompt for filling a gap, if it has one. Raises `TemplateFailure`."""
+        return None
+
     def _render(self, names: Mapping[str, Any]) -> str:
         """With the tools as transformers passes them, or else as a list that more templates can take."""
         try:
             return self._template.render(names)
         except Exception:
-            if not self._reads_tools:
+            if not self.reads_tools:
                 raise
             return self._template.render(names, tools=with_plain_schemas(names["tools"] or ()))
 
