@@ -8,9 +8,9 @@ const ollama = new Ollama({ host, headers: key ? { Authorization: `Bearer ${key}
 const options = { temperature: 0, num_predict: 32 };
 const question = "What is the capital of France?";
 const messages = [{ role: "user", content: question }];
-const city = { type: "object", properties: { city: { type: "string" } }, required: ["city"] };
+const schema = { type: "object", properties: { city: { type: "string" } }, required: ["city"] };
 const tools = [
-  { type: "function", function: { name: "get_weather", description: "Get a city's weather", parameters: city } },
+  { type: "function", function: { name: "get_weather", description: "Get a city's weather", parameters: schema } },
 ];
 
 async function gathered(stream) {
@@ -19,14 +19,14 @@ async function gathered(stream) {
   return parts;
 }
 
-// A small model calls a tool only once it has seen a call.
-const shown = [
-  { role: "user", content: "What is the weather in Oslo?" },
-  { role: "assistant", content: "", tool_calls: [{ function: { name: "get_weather", arguments: { city: "Oslo" } } }] },
-  { role: "tool", tool_name: "get_weather", content: "Rain" },
-  { role: "assistant", content: "It is raining in Oslo." },
-  { role: "user", content: "What is the weather in Paris?" },
-];
+// A small model calls a tool only once it has seen some calls.
+const shown = Object.entries({ Oslo: "Rain", Rome: "Sun" }).flatMap(([city, sky]) => [
+  { role: "user", content: `What is the weather in ${city}?` },
+  { role: "assistant", content: "", tool_calls: [{ function: { name: "get_weather", arguments: { city } } }] },
+  { role: "tool", tool_name: "get_weather", content: sky },
+  { role: "assistant", content: `${sky} in ${city}.` },
+]);
+shown.push({ role: "user", content: "What is the weather in Paris?" });
 
 const results = {
   version: await ollama.version(),
@@ -36,7 +36,7 @@ const results = {
   chat: await ollama.chat({ model, messages, options }),
   stream: await gathered(ollama.chat({ model, messages, options, stream: true })),
   generate: await ollama.generate({ model, prompt: question, options }),
-  typed: await ollama.chat({ model, messages, options, format: city }),
+  typed: await ollama.chat({ model, messages, options, format: schema }),
   call: await ollama.chat({ model, messages: shown, tools, options: { ...options, num_predict: 64 } }),
   embed: await ollama.embed({ model: embedder, input: [question, "Paris"] }),
   embeddings: await ollama.embeddings({ model: embedder, prompt: question }),

@@ -14,6 +14,8 @@ from baton.gateway.api.live import handshake
 from baton.gateway.api.live.session import LiveRoute
 from baton.gateway.api.metrics import scrape
 from baton.gateway.api.models import ModelRoutes
+from baton.gateway.api.ollama.library import OllamaLibraryRoutes
+from baton.gateway.api.ollama.models import OllamaModelRoutes
 from baton.gateway.api.ollama.routes import OllamaRoutes
 from baton.gateway.api.openai.routes import OpenAiRoutes
 from baton.gateway.api.responses.routes import ResponsesRoutes
@@ -44,6 +46,7 @@ def build_app(
     guard: CrossSiteGuard | None = None,
     counters: GatewayCounters | None = None,
     storage: StorageOptions | None = None,
+    allow_pull: bool = False,
 ) -> web.Application:
     guard = guard or CrossSiteGuard()
     cors = Cors(guard.origins)
@@ -127,6 +130,8 @@ def build_app(
     app.add_routes(AnthropicRoutes(engine, queue).table())
     app.add_routes(OpenAiRoutes(engine, queue).table())
     app.add_routes(OllamaRoutes(engine, queue).table())
+    app.add_routes(OllamaModelRoutes(engine.catalog, queue).table())
+    app.add_routes(OllamaLibraryRoutes(engine.catalog, queue, keyring, allow_pull).table())
     app.add_routes(ModelRoutes(engine.catalog).table())
     ResponsesRoutes(engine, queue, active, storage or StorageOptions()).install(app)
     app.add_routes(TokenizeRoutes(engine.catalog, queue).table())

@@ -12,7 +12,9 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from baton.gateway.api.anthropic.requests import CountBody, MessagesBody
 from baton.gateway.api.ollama.errors import speaks_ollama
+from baton.gateway.api.ollama.library import PullBody
 from baton.gateway.api.ollama.lines import LINES
+from baton.gateway.api.ollama.models import NamingBody
 from baton.gateway.api.ollama.requests import GenerateBody, OllamaChatBody
 from baton.gateway.api.openai.requests import ChatBody, CompletionBody
 from baton.gateway.api.responses.requests import ResponseBody
@@ -74,6 +76,12 @@ OPERATIONS = {
     "POST /detokenize": Operation("Tokens to text", DetokenizeBody),
     "POST /api/chat": Operation("Ollama's chat", OllamaChatBody, (LINES, JSON)),
     "POST /api/generate": Operation("Ollama's completion", GenerateBody, (LINES, JSON)),
+    "GET /api/tags": Operation("List the models, as Ollama does"),
+    "GET /api/ps": Operation("List the models that are loaded"),
+    "POST /api/show": Operation("Describe a model, as Ollama does", NamingBody),
+    "GET /api/version": Operation("The release of Ollama whose API this is"),
+    "POST /api/pull": Operation("Download a model, with --allow-pull", PullBody, (LINES, JSON)),
+    "DELETE /api/delete": Operation("Delete a model, with --allow-pull", NamingBody),
     "GET /v1/mesh": Operation("The pipelines and their services"),
     "GET /metrics": Operation("Prometheus metrics, for an admin key", None, ("text/plain",)),
     "GET /health": Operation("Whether a pipeline can generate", needs_key=False),

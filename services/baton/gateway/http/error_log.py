@@ -25,6 +25,7 @@ OWN_WORDS = frozenset(
         "model_unavailable",
         "not_finite",
         "overloaded",
+        "pull_not_allowed",
         "queue_full",
         "rate_limit_exceeded",
         "reader_stalled",
