@@ -133,7 +133,9 @@ class GenerateBody(PromptedBody):
         if self.is_templated:
             system = (Message("system", self.system),) if self.system else ()
             messages = (*system, Message("user", self.prompt))
-            return self._request(self._conversation(messages, context=tuple(self.context)))
+            return self._request(
+                self._conversation(messages, context=tuple(self.context), or_bare=not system)
+            )
         if param := "system" if self.system else "context" if self.context else None:
             other = "suffix" if self.suffix else "raw" if self.raw else "template"
             raise ApiError(f"`{param}` needs the chat template, so it cannot go with `{other}`.", param=param)

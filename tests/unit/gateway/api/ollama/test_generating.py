@@ -11,6 +11,7 @@ import pytest
 from baton.gateway.access.admission import AdmissionQueue
 from baton.gateway.access.keys import ApiKey, Keyring, TokenBucket, load_keys
 from baton.gateway.api.ollama.keep_alive import keep_alive_seconds
+from baton.gateway.chat.model import NO_TEMPLATE
 from baton.gateway.errors import MeshError
 from baton.gateway.grammar import pool
 from baton.gateway.http import events
@@ -205,6 +206,17 @@ async def test_a_raw_prompt_is_taken_as_written(gateway, asked):
     reply = await whole(gateway, GENERATE, prompt="a<|im_end|>", **asked)
     assert gateway.mesh.jobs[0].prompt == (*gateway.model.vocabulary.encode("a"), END)
     assert "context" not in reply
+
+
+async def test_a_model_with_no_template_generates_from_the_prompt_alone(smol):
+    async with serve(replace(smol, template=NO_TEMPLATE)) as gateway:
+        gateway.say(" two")
+        first = await whole(gateway, GENERATE, prompt="one")
+        await whole(gateway, GENERATE, prompt=" three", context=first["context"])
+        assert (first["response"], prompt(gateway)) == (" two", "one two three")
+        assert NO_TEMPLATE in await refusal(gateway, GENERATE, prompt="one", system="Count.")
+    async with serve(replace(smol, template="Its template is broken.")) as gateway:
+        assert "is broken" in await refusal(gateway, GENERATE, prompt="one")
 
 
 async def test_a_suffix_makes_a_gap_to_fill(tmp_path):
