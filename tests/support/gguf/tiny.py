@@ -20,7 +20,7 @@ from tests.support.tiny import tiny_checkpoint
 # Sizes at which every matrix of a dense family can be of a K type.
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
 FINER = ("attn_v.", "ffn_down", "output.weight")  # parts of the names that Q4_K_M keeps as Q6_K
-UNROUNDED = ("norm", "ffn_gate_inp", "conv.conv", "conv1d", ".bias")
+UNROUNDED = ("norm", "ffn_gate_inp", "conv.conv", "conv1d", ".bias", "position_embd", "token_types")
 
 
 def tiny_original(folder, family="llama", **options):
@@ -40,7 +40,7 @@ def tiny_gguf(path, family="llama", types="F32", metadata=None, edit=None, **opt
     with tempfile.TemporaryDirectory() as scratch:
         folder = tiny_original(scratch, family, **options)
         config = json.loads((folder / "config.json").read_text())
-        tensors = converted_tensors(config, _read_tensors(folder / "model.safetensors"))
+        tensors = converted_tensors(config, read_tensors(folder / "model.safetensors"))
         text = tiny_vocabulary(config["vocab_size"]) if options.get("tokenizer", True) else {}
     architecture, own = GGUF_ARCHITECTURES[family], converted_metadata(config)
     if family == "lfm2":  # whose config only implies it
@@ -48,12 +48,16 @@ def tiny_gguf(path, family="llama", types="F32", metadata=None, edit=None, **opt
     keys = {"general.architecture": architecture} | {f"{architecture}.{key}": own[key] for key in own}
     if edit:
         edit(tensors)
+    return write_rounded(path, keys | text | (metadata or {}), tensors, types, options.get("seed", 0))
+
+
+def write_rounded(path, keys, tensors, types, seed=0):
+    """With the matrices in `types`, and without the keys that are None."""
     stored = {}
     for name, values in tensors.items():
         ggml_type = _type_of(name, values, types)
-        blocks = encoded(np.ascontiguousarray(values), ggml_type, f"{options.get('seed', 0)}:{name}")
+        blocks = encoded(np.ascontiguousarray(values), ggml_type, f"{seed}:{name}")
         stored[name] = ggml_type, blocks
-    keys |= text | (metadata or {})
     return write_gguf(path, {key: value for key, value in keys.items() if value is not None}, stored)
 
 
@@ -65,7 +69,7 @@ def _type_of(name, values, types):
     return fitting_type(types, values.shape[-1])
 
 
-def _read_tensors(path):
+def read_tensors(path):
     data = path.read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     tensors = {}

@@ -20,6 +20,7 @@ from baton.model.checkpoint.gguf.files import GgufFiles
 from baton.model.checkpoint.gguf.layout import BlockLayout, StoredWeight, shaped
 from baton.model.checkpoint.shard import STORED_DTYPES
 from baton.model.config.identity import named_identity
+from baton.model.encoder import Dense
 from baton.model.errors import ModelError
 from baton.model.fields import reading
 from baton.model.ggml import COMPACT_TYPES, GgmlMatrix
@@ -34,7 +35,7 @@ from baton.model.gguf.text.keys import Metadata
 from baton.model.quants import K_QUANTS, Coding
 from baton.model.spec import WeightBytes
 from baton.model.tensor_views import Computed, Strided
-from baton.model.weights import BlockTensors, Tensor, widen
+from baton.model.weights import BlockTensors, Linear, Tensor, widen
 
 TOKEN_IDS = ("bos_token_id", "eos_token_id")  # which a config has too
 
@@ -44,11 +45,14 @@ class GgufCheckpoint(Checkpoint):
 
     def __init__(self, files: GgufFiles) -> None:
         self.name, self.commit, self._files = files.name, files.commit, files
+        self._small: dict[str, bytes | None] = {}
         self._view = view = translated(files.metadata, files.tensors)
         self.is_multimodal = view.has_towers
         contents = GgufContents(view.tensors, lambda name: widen(self._tensor(name).read()).ravel().tolist())
         described = describe_gguf(view.metadata, contents, self.name)
         self.spec, self._config, self._architecture = described.spec, described.config, described.architecture
+        if (pooling := self.spec.pooling) and 0 < (longest := self._ollama_context()) < pooling.max_tokens:
+            self.spec = self.spec.pooled(replace(pooling, max_tokens=longest))
         self._layouts = [
             [BlockLayout(self._architecture, block, index) for block in layer]
             for index, layer in enumerate(self.spec.layers)
@@ -58,8 +62,12 @@ class GgufCheckpoint(Checkpoint):
             self.spec = replace(
                 self.spec, coding=Coding("mxfp4")
             )  # so that no --quant counts them as rounded
-        self._small: dict[str, bytes | None] = {}
         self._has_warned = False
+
+    def _ollama_context(self) -> int:
+        """Where Ollama cuts a text that it embeds, or 0."""
+        longest = (self.read_object("ollama/params") or {}).get("num_ctx")
+        return longest if type(longest) is int else 0
 
     def _tensor(self, name: str) -> Tensor:
         """By llama.cpp's name for it, and with llama.cpp's rows."""
@@ -88,6 +96,7 @@ class GgufCheckpoint(Checkpoint):
         predictors = range(len(self._layouts), self._architecture.block_count)
         ignored = (
             *(DIVISORS, LONG_DIVISORS, SHORT_DIVISORS),
+            *[HEAD] * bool(self.pooling),
             *(f"blk.{layer}." for layer in predictors),
             *(start for layer in self._layouts for block in layer for start in block.ignored()),
         )
@@ -102,7 +111,12 @@ class GgufCheckpoint(Checkpoint):
     def _wanted(self) -> Iterator[StoredWeight]:
         for name in (EMBEDDING, self._head_name):
             yield StoredWeight(name, (self.spec.vocab, self.spec.hidden), ())
-        yield StoredWeight(self._architecture.FINAL_NORM, (self.spec.hidden,), ())
+        if self.spec.final_norm:
+            yield StoredWeight(self._architecture.FINAL_NORM, (self.spec.hidden,), ())
+        for name, dense in self._architecture.dense().items():
+            yield StoredWeight(f"{name}.weight", (dense.outputs, dense.inputs), ())
+            if dense.biased:
+                yield StoredWeight(f"{name}.bias", (dense.outputs,), ())
         for layer in self._layouts:
             for block in layer:
                 yield from block.stored()
@@ -147,7 +161,7 @@ class GgufCheckpoint(Checkpoint):
 
     @property
     def _head_name(self) -> str:
-        return EMBEDDING if self.ties_head else HEAD
+        return EMBEDDING if self.ties_head or self.pooling else HEAD
 
     def weight_bytes(self, quant: str = "none") -> WeightBytes:
         """Only a K-quant rounds the embedding and the layers' tables."""
@@ -170,6 +184,8 @@ class GgufCheckpoint(Checkpoint):
     def _stored_bytes(self) -> WeightBytes:
         layers = [[each for block in layer for each in self._sizes(block)] for layer in self._layouts]
         embedding, head = (_held_bytes(self.entries[name]) for name in (EMBEDDING, self._head_name))
+        if self.pooling:
+            head = sum(_held_bytes(self.entries[f"{name}.weight"]) for name in self._architecture.dense())
         return WeightBytes.of(layers, embedding, head)
 
     def _sizes(self, block: BlockLayout) -> Iterator[tuple[Weight, float]]:
@@ -211,6 +227,15 @@ class GgufCheckpoint(Checkpoint):
 
     def head(self) -> Tensor:
         return self._table(self._head_name)
+
+    def dense(self) -> list[Linear]:
+        def linear(name: str, layer: Dense) -> Linear:
+            weight = shaped(self._tensor(f"{name}.weight"), (layer.outputs, layer.inputs), is_matrix=True)
+            if not layer.biased:
+                return Linear(weight)
+            return Linear(weight, shaped(self._tensor(f"{name}.bias"), (layer.outputs,), is_matrix=False))
+
+        return [linear(*each) for each in self._architecture.dense().items()]
 
     def _table(self, name: str) -> Tensor:
         return shaped(self._tensor(name), (self.spec.vocab, self.spec.hidden), is_matrix=True)

@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from baton.model.blocks import Attention, Block, Body, LatentAttention, LayerEmbedding
 from baton.model.config.rope import EXACT
 from baton.model.config.tensor_names import Naming, find_tensors
+from baton.model.encoder import BidirectionalAttention, InputEmbedding
 from baton.model.errors import ModelError
 from baton.model.gguf.architectures.base import GgufArchitecture
 from baton.model.gguf.architectures.namings import (
     DECAY,
     FUSED_QKV,
+    INPUT_NAMES,
     KEY_UP,
     LAYER_INPUT_NORM,
     LAYER_PROJECTION,
@@ -75,6 +77,12 @@ class BlockLayout:
             yield StoredWeight(
                 self._prefix + VALUE_UP, (body.heads, body.value_dim, body.kv_rank), ("kv_up",)
             )
+        if isinstance(body, InputEmbedding):
+            for name, role in INPUT_NAMES.items():
+                if role in self.weights:  # of the types, only the first row is used
+                    rows = self._architecture.entries[name].shape[:-1] if role == "types" else ()
+                    shape = (math.prod(rows), body.hidden) if rows else self.weights[role].shape
+                    yield StoredWeight(name, shape, (role,))
         if isinstance(body, LayerEmbedding):
             together = len(self._architecture.layers) * body.width
             yield StoredWeight(LAYER_TABLE, (body.vocab, together), ("table",))
@@ -98,9 +106,12 @@ class BlockLayout:
     def _holder(self, name: str, shape: Shape, roles: tuple[str, ...] = ()) -> tuple[StoredWeight, int]:
         """The tensor that has `name`'s rows, and the first of them there."""
         body, fused = self._block.body, self._prefix + FUSED_QKV.get(name, name)
-        if not (isinstance(body, Attention) and name in FUSED_QKV and fused in self._architecture.entries):
+        is_fused = name in FUSED_QKV and fused in self._architecture.entries
+        if not (is_fused and isinstance(body, Attention | BidirectionalAttention)):
             return StoredWeight(self._prefix + name, shape, roles), 0
-        queries = body.heads * body.head_dim * (2 if body.gate == "channel" else 1)
+        queries = (
+            body.heads * body.head_dim * (2 if isinstance(body, Attention) and body.gate == "channel" else 1)
+        )
         keys = body.kv_heads * body.head_dim
         first = {"attn_q": 0, "attn_k": queries, "attn_v": queries + keys}[name.partition(".")[0]]
         return StoredWeight(fused, (queries + 2 * keys, *shape[1:]), roles), first
@@ -127,6 +138,9 @@ class BlockLayout:
             whole = shaped(fetch(held.name), held.shape, is_matrix[held.name])
             return whole.part(first * math.prod(shape[1:]), shape)
 
+        if isinstance(body, InputEmbedding):
+            shapes = {each.roles[0]: (each.name, self.weights[each.roles[0]].shape) for each in self._special}
+            return BlockTensors(self._block, {role: Computed(fetch(n), s) for role, (n, s) in shapes.items()})
         special = [shaped(fetch(each.name), each.shape, is_matrix[each.name]) for each in self._special]
         found = find_tensors(self._block, [self._naming], (), take, _special_roles(body, special))
         if isinstance(body, Attention) and self._architecture.PAIRS_NEIGHBOURS:

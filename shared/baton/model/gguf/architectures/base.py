@@ -14,8 +14,9 @@ from pydantic import Field
 from baton.model.blocks import Attention, Block, Body, Experts, LatentAttention, Mlp, RmsNorm, Rope
 from baton.model.config.family import MOST, Family
 from baton.model.config.tensor_names import Naming
-from baton.model.fields import BadField
-from baton.model.gguf.architectures.keys import RopeKeys
+from baton.model.encoder import BidirectionalAttention, Dense, Pooling, PoolingMode
+from baton.model.fields import BadField, Whole
+from baton.model.gguf.architectures.keys import RopeKeys, source
 from baton.model.gguf.architectures.namings import EMBEDDING, FUSED_QKV, HEAD, NAMINGS
 from baton.model.gguf.header import GgufEntry
 from baton.model.recurrent import Mamba2, ShortConv
@@ -26,6 +27,8 @@ DIVISORS, LONG_DIVISORS, SHORT_DIVISORS = (
 )
 STILL = 1e29  # a divisor from here on stands for a pair that does not turn
 LEAST_DIVISOR = 1e-6
+
+POOLING_MODES: dict[int, PoolingMode] = {1: "mean", 2: "cls", 3: "lasttoken"}  # by `pooling_type`
 
 OwnNames = Mapping[type[Body], Naming]
 
@@ -51,10 +54,12 @@ class GgufArchitecture(RopeKeys):
     OWN_NAMES: ClassVar[OwnNames] = {}
     # Whether the rows of each query and key are stored in the order in which rope pairs neighbours.
     PAIRS_NEIGHBOURS: ClassVar[bool] = False
+    # Otherwise it generates, unless the file has a `pooling_type`.
+    ALWAYS_POOLS: ClassVar[bool] = False
     # Keys that change nothing for text. M-RoPE has one position on all its axes there.
     INERT_KEYS: ClassVar[tuple[str, ...]] = (
         "vocab_size",
-        "pooling_type",
+        "normalize_embeddings",  # Ollama's. Both it and llama.cpp normalise whatever this says
         "tensor_data_layout",
         "rope.scaling.finetuned",
         "rope.dimension_sections",
@@ -66,6 +71,7 @@ class GgufArchitecture(RopeKeys):
     FIXED_KEYS: ClassVar[dict[str, object]] = {"attention.causal": True, "rope.scaling.yarn_ext_factor": 1.0}
 
     contents: Any = Field(exclude=True)  # a `GgufContents`
+    pooling_type: Whole = source("pooling_type", 0)
 
     def family(self) -> type[Family]:
         return self.FAMILY
@@ -119,6 +125,25 @@ class GgufArchitecture(RopeKeys):
         """How the names begin, within its layer, of tensors that are stored for this body and never used."""
         return ()
 
+    def pooling(self) -> Pooling | None:
+        """None for a model that generates."""
+        if not (self.pooling_type or self.ALWAYS_POOLS):
+            return None
+        if not self.pooling_type:
+            raise BadField(
+                "pooling_type is missing or 0, so the file does not say how a text's rows become its vector. "
+                "Convert the model again, with the modules.json of sentence-transformers in its folder."
+            )
+        if self.pooling_type not in POOLING_MODES:
+            advice = "Baton has 1 (mean), 2 (first token) and 3 (last token), and reranks only with BERT."
+            raise BadField.unsupported("pooling_type", self.pooling_type, advice)
+        modes, dense = (POOLING_MODES[self.pooling_type],), tuple(self.dense().values())
+        return Pooling("embedding", modes, self.max_position_embeddings, dense, normalises=True)
+
+    def dense(self) -> dict[str, Dense]:
+        """The layers after the pooling, in their order, by the stem of their tensors' names."""
+        return {}
+
     def mend(self, spec: ModelSpec) -> ModelSpec:
         """The family's description, as this file means it."""
         divisors = self._divisors()
@@ -126,7 +151,7 @@ class GgufArchitecture(RopeKeys):
             tuple(self._mended(block, index, divisors) for block in layer)
             for index, layer in enumerate(spec.layers)
         )
-        return replace(spec, layers=layers, final_norm=replace(spec.final_norm, offset=0.0))
+        return replace(spec, layers=layers, final_norm=_plain(spec.final_norm))
 
     def mend_block(self, block: Block[Body], layer: int) -> Block[Body]:
         """For what is peculiar to an architecture."""
@@ -134,13 +159,15 @@ class GgufArchitecture(RopeKeys):
 
     def _mended(self, block: Block[Body], layer: int, divisors: Sequence[float]) -> Block[Body]:
         body = block.body
-        if isinstance(body, Attention | Mlp | ShortConv | Mamba2):
+        if isinstance(body, Attention | BidirectionalAttention | Mlp | ShortConv | Mamba2):
             stored = [roles for name, roles in self.naming(body).items() if self.stores(layer, name)]
             roles = " ".join(stored).split()
             body = replace(body, biased=tuple(role for role in body.weights() if f"{role}.bias" in roles))
-        if isinstance(body, Attention):
+        if isinstance(body, Attention | BidirectionalAttention):
             body = replace(body, head_norm=_plain(body.head_norm))
         if isinstance(body, Attention | LatentAttention) and body.rope and self.scales_rope(body.window):
+            body = replace(body, rope=self._scaled(body.rope, divisors))
+        if isinstance(body, BidirectionalAttention) and body.rope and self.scales_rope(body.radius):
             body = replace(body, rope=self._scaled(body.rope, divisors))
         block = replace(block, body=body, before=_plain(block.before), after=_plain(block.after))
         return self.mend_block(block, layer)

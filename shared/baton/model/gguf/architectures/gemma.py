@@ -1,4 +1,4 @@
-"""Gemma 3 and 4, whose sliding layers have a rope of their own, with none of the file's scaling."""
+"""Gemma 3 and 4 and EmbeddingGemma, whose sliding layers have their own rope, with no scaling."""
 
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar
@@ -8,6 +8,7 @@ from pydantic import Field
 from baton.model.blocks import Attention, Block, Body, Experts
 from baton.model.config.family import BoundedCount
 from baton.model.config.rope import FULL, SLIDING
+from baton.model.encoder import Dense
 from baton.model.families.gemma3 import Gemma3
 from baton.model.families.gemma4 import Gemma4
 from baton.model.fields import BadField, Count, Positive, Whole
@@ -26,6 +27,7 @@ from baton.model.gguf.architectures.namings import MLP_ROLES, RESIDUAL_SCALE
 
 LAYERS_OF_27B = 62  # the one Gemma 3 whose scores are not scaled by its heads' width, which no key says
 WINDOW_PERIOD = 6
+DENSE_NAMES = ("dense_2", "dense_3")
 
 
 class GgufTwoRopes(GgufArchitecture, WindowKeys):
@@ -56,6 +58,27 @@ class GgufGemma3(GgufGemma):
         is_27b = len(self.layers) == LAYERS_OF_27B
         scalar = self.hidden_size // self.num_attention_heads if is_27b else self.head_dim
         return super().options() | {"query_pre_attn_scalar": scalar}
+
+
+class GgufGemmaEmbedding(GgufGemma3):
+    NAME = "gemma-embedding"
+    INERT_KEYS = (
+        *GgufGemma3.INERT_KEYS,
+        *(f"{name}_feat_{side}" for name in DENSE_NAMES for side in ("in", "out")),  # the tensors' shapes
+        "attention.causal",
+    )
+    ALWAYS_POOLS = True
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | {"use_bidirectional_attention": True}
+
+    def dense(self) -> dict[str, Dense]:
+        """llama.cpp's converter leaves them out unless it is asked for them."""
+        layers, inputs = {}, self.hidden_size
+        for name in DENSE_NAMES:
+            if entry := self.entries.get(f"{name}.weight"):
+                layers[name], inputs = Dense(inputs, entry.shape[0], biased=False), entry.shape[0]
+        return layers
 
 
 class GgufGemma4(GgufGemma, ExpertKeys):

@@ -66,7 +66,9 @@ def describe_gguf(metadata: Mapping[str, Any], contents: GgufContents, where: st
         with reading(where):
             architecture = kind.model_validate(own | {"contents": contents})
             config = architecture.config()
-            return GgufDescription(architecture, config, architecture.mend(describe(config, where)[1]))
+            pooling = architecture.pooling()
+            spec = architecture.mend(describe(config, where, pools=pooling is not None)[1])
+            return GgufDescription(architecture, config, spec.pooled(pooling) if pooling else spec)
     except ModelError as error:
         head, _, complaint = str(error).partition(f"{where}: ")
         if head or not complaint:  # from reading a tensor

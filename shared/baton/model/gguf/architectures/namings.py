@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from baton.model.blocks import Attention, Body, Experts, LatentAttention, LayerEmbedding, Mlp
 from baton.model.config.mamba import INPUTS
 from baton.model.config.tensor_names import ByHead, Naming, projections
+from baton.model.encoder import BidirectionalAttention, InputEmbedding
 from baton.model.recurrent import GatedDeltaNet, Mamba2, ShortConv
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
@@ -33,11 +34,16 @@ HEAD_RECURRENT = MIXER_NORMS | {
     DECAY: "decay_log",
     "ssm_norm.weight": "output_norm",
 }
+ATTENTION = (
+    MIXER_NORMS
+    | projections(query="attn_q", key="attn_k", value="attn_v", gate="attn_gate", output="attn_output")
+    | {"attn_q_norm.weight": "query_norm", "attn_k_norm.weight": "key_norm", "attn_sinks.weight": "sinks"}
+)
 # The norm before an MLP or experts is not here, since each architecture names it.
 NAMINGS: dict[type[Body], dict[str, str]] = {
-    Attention: MIXER_NORMS
-    | projections(query="attn_q", key="attn_k", value="attn_v", gate="attn_gate", output="attn_output")
-    | {"attn_q_norm.weight": "query_norm", "attn_k_norm.weight": "key_norm", "attn_sinks.weight": "sinks"},
+    Attention: ATTENTION,
+    BidirectionalAttention: ATTENTION,
+    InputEmbedding: {},
     LatentAttention: MIXER_NORMS
     | {
         "attn_q_a.weight": "query_down",
@@ -87,6 +93,11 @@ NAMINGS: dict[type[Body], dict[str, str]] = {
 # A `LayerEmbedding`'s roles that all layers keep together, outside any of them.
 LAYER_TABLE, LAYER_PROJECTION = "per_layer_token_embd.weight", "per_layer_model_proj.weight"
 LAYER_INPUT_NORM = "per_layer_proj_norm.weight"
+# An `InputEmbedding`'s are outside the layers too.
+TYPE_TABLE = "token_types.weight"
+INPUT_NAMES = {"position_embd.weight": "positions", TYPE_TABLE: "types"} | projections(
+    sum_norm="token_embd_norm"
+)
 
 
 def stored_naming(naming: Naming, roles: Collection[str], is_stored: Callable[[str], bool]) -> dict[str, str]:

@@ -5,11 +5,12 @@ architecture. Here the vocabulary tells which is meant, or else the architecture
 """
 
 import base64
+import re
 
 from baton.model.fields import BadField
 from baton.model.gguf.ollama.translation import EditedMetadata, Translation
 from baton.model.gguf.text.keys import PREFIX, Metadata, read_list, read_value
-from baton.model.gguf.text.tokens import UNUSED, USER_DEFINED
+from baton.model.gguf.text.tokens import NORMAL, UNUSED, USER_DEFINED, read_by_token
 from baton.model.gguf.text.unigram import CHARSMAP
 
 RULE, MODEL = PREFIX + "pre", PREFIX + "model"
@@ -31,6 +32,7 @@ ARCHITECTURE_RULES = {
     **dict.fromkeys(("qwen35", "qwen35moe"), "qwen35"),
     **dict.fromkeys(("nemotron_h", "nemotron_h_moe"), "tekken"),
 }
+GEMMA_WHOLE = re.compile(r"<.+>|\[.+\]|\n+|\t+")  # which Ollama types as ordinary, with a score of 0
 
 
 def text_metadata(file: Translation, rows: int) -> Metadata:
@@ -41,8 +43,8 @@ def text_metadata(file: Translation, rows: int) -> Metadata:
         _name_rule(metadata, file)
     elif model == "llama" and file.architecture == "gemma4":
         metadata[MODEL] = "gemma4"
-    elif model == "llama" and file.architecture in ("gemma3", "gemma-embedding"):
-        _mend_gemma3(metadata, rows)
+    elif model == "llama" and file.architecture == "gemma3":
+        _mend_gemma3(metadata, file, rows)
     elif model == "t5":
         _decode_charsmap(metadata)
     if file.by_ollama:
@@ -68,12 +70,18 @@ def _name_rule(metadata: EditedMetadata, file: Translation) -> None:
         metadata.drop(PREFIX + "add_bos_token")
 
 
-def _mend_gemma3(metadata: EditedMetadata, rows: int) -> None:
-    """No Gemma puts a space before a text. The token for images may have no row."""
+def _mend_gemma3(metadata: EditedMetadata, file: Translation, rows: int) -> None:
+    """Gemma puts no space before a text, and finds some pieces whole. Its image token may have no row."""
     if (key := PREFIX + "add_space_prefix") not in metadata:
         metadata[key] = False
     if len(pieces := read_list(metadata, PREFIX + "tokens", str) or []) > rows:
         metadata[PREFIX + "tokens"] = pieces[:rows]
+    types = read_by_token(metadata, "token_type", int, len(pieces))
+    if file.by_ollama and types and (scores := read_by_token(metadata, "scores", float, len(pieces))):
+        metadata[PREFIX + "token_type"] = [
+            USER_DEFINED if kind == NORMAL and score == 0 and GEMMA_WHOLE.fullmatch(piece) else kind
+            for piece, kind, score in zip(pieces, types, scores, strict=False)
+        ]
 
 
 def _decode_charsmap(metadata: EditedMetadata) -> None:

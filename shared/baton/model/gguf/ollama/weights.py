@@ -111,11 +111,12 @@ def _phi3(file: Translation) -> None:
 
 
 def _gemma3(file: Translation) -> None:
-    if file.named("dense.0.weight") or file.count("pooling_type"):
-        return _embedding_gemma(file)
+    if file.named("dense.0.weight"):
+        _embedding_gemma(file)
+        return
     own_keys = file.get("rope.local.freq_base") or file.get("rope.global.freq_base")
     if not (file.by_ollama or file.has_towers or own_keys):
-        return None
+        return
     file.move("rope.global.freq_base", "rope.freq_base")
     file.fill("rope.freq_base", 1e6)
     file.fill("attention.layer_norm_rms_epsilon", 1e-6)
@@ -126,12 +127,10 @@ def _gemma3(file: Translation) -> None:
         if layers in GEMMA3_SCALED_LAYERS and file.get("rope.scaling.type") != "yarn":
             file.set("rope.scaling.type", "linear")
             file.set("rope.scaling.factor", 8.0)
-    return None
 
 
 def _embedding_gemma(file: Translation) -> None:
     file.become("gemma-embedding")
-    file.drop("attention.causal")
     file.rename("norm.weight", "output_norm.weight")
     file.rename("dense.0.weight", "dense_2.weight")
     file.rename("dense.1.weight", "dense_3.weight")

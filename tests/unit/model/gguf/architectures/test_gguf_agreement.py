@@ -10,6 +10,7 @@ from baton.model.weights import GgmlTensor
 from tests.support.checkpoints.configs import YARN
 from tests.support.gguf.compare import assert_same_weights, logits, matrices, outside_blocks
 from tests.support.gguf.conversion import GGUF_ARCHITECTURES
+from tests.support.gguf.embedders import EMBEDDER_ARCHITECTURES
 from tests.support.gguf.tiny import WIDE, tiny_gguf, tiny_original
 from tests.support.gguf.writer import read_gguf, split_gguf, write_gguf
 
@@ -36,7 +37,8 @@ IN_BLOCKS_OF_32 = {
 
 
 def test_every_architecture_has_a_tiny_model():
-    assert set(known_architectures()) == {*GGUF_ARCHITECTURES.values(), "nemotron_h"}
+    tiny = {*GGUF_ARCHITECTURES.values(), *EMBEDDER_ARCHITECTURES.values()}
+    assert set(known_architectures()) == {*tiny, "nemotron_h", "bert"}
 
 
 @pytest.mark.parametrize("case", CASES)

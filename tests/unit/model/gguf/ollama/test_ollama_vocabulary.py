@@ -77,6 +77,11 @@ def test_gemma_3_puts_no_space_first_and_drops_a_token_that_has_no_row():
     assert len(mended("gemma3", stored, rows=262)["tokenizer.ggml.tokens"]) == 262
 
 
+def test_gemma_3_finds_its_tags_whole():
+    stored = scored_vocabulary({"<b>": 0.0, "b": 0.0, "<i>": -5.0}, pre="default")
+    assert encode(mended("gemma3", stored), "<b><i>")[1:] == ["<b>", "<0x3C>", "<0x69>", "<0x3E>"]
+
+
 def test_gemma_4_joins_by_its_merges_and_not_by_its_scores():
     scores = {"a": 0.0, "b": 0.0, "c": 0.0, "ab": 1.0, "bc": 2.0}
     stored = scored_vocabulary(scores, pre="gemma4", merges=["a b", "b c"], bos_token_id=1)
