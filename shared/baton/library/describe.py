@@ -54,8 +54,8 @@ def servable_models() -> list[ModelSummary]:
 def summarise(model: LocalModel) -> ModelSummary:
     if model.problem:
         return ModelSummary(model, refusal=model.problem)
-    key = f"{model.name}:{model.digest}:{_code_version()}"
-    if known := recall("summaries", key):
+    key, state = os.fspath(model.path), f"{model.name}:{model.digest}:{_code_version()}"
+    if (known := recall("summaries", key)) and known["state"] == state:
         return ModelSummary(model, **json.loads(known["facts"]))
     facts: dict[str, Any] = {}
     lasts = not _is_adapter(model)  # whose base may come and go
@@ -68,7 +68,7 @@ def summarise(model: LocalModel) -> ModelSummary:
         facts["refusal"] = reason.replace(model.address, model.name).replace(model.unchecked, model.name)
         lasts = lasts and isinstance(error, ModelError) and not isinstance(error.__cause__, OSError)
     if lasts:
-        remember("summaries", key, {"facts": json.dumps(facts)})
+        remember("summaries", key, {"state": state, "facts": json.dumps(facts)})
     return ModelSummary(model, **facts)
 
 

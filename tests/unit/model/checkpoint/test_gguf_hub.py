@@ -5,7 +5,7 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import pytest
-from huggingface_hub import constants, hf_api
+from huggingface_hub import constants
 
 from baton.cli.plan.models import find_model
 from baton.cli.verify.command import _local_model
@@ -18,7 +18,7 @@ from baton.worker.reopening import open_like, versions_of
 from tests.support.adapters import factors, write_adapter
 from tests.support.gguf.tiny import tiny_gguf
 from tests.support.gguf.writer import split_gguf
-from tests.support.hub import NEWER, REVISION, digest, small_hub
+from tests.support.hub import NEWER, REVISION, digest, small_hub, use_hub
 from tests.support.tiny import tiny_checkpoint
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -43,22 +43,8 @@ def server():
 
 @pytest.fixture
 def hub(server, published, tmp_path, monkeypatch):
-    address = f"http://127.0.0.1:{server.server_port}"
-    settings = {
-        "ENDPOINT": address,
-        "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "hub"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        "HF_HUB_DISABLE_TELEMETRY": True,
-    }
-    for name, value in settings.items():
-        monkeypatch.setattr(constants, name, value)
-    monkeypatch.setattr(hf_api.api, "endpoint", address)
-    huggingface_hub.HfFileSystem.clear_instance_cache()
+    use_hub(monkeypatch, server, tmp_path / "hub")
     server.files, server.newer_files = dict(published), published | {Q4: published[Q8]}
-    server.main, server.requests = REVISION, []
-    server.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     yield server
     huggingface_hub.HfFileSystem.clear_instance_cache()
 

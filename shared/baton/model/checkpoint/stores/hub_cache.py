@@ -56,15 +56,17 @@ def hub_models(folders: Folders, wanted: Callable[[str], bool] = bool) -> Iterat
                 yield from _repository(entry, tuple(_states(entry)))
 
 
-def _states(folder: Path | str) -> Iterator[tuple[str, int]]:
-    """The change times of all its folders, and of the files that are written in place."""
-    yield os.fspath(folder), os.stat(folder).st_ctime_ns
+def _states(folder: Path | str) -> Iterator[tuple[str, int, int]]:
+    """Each name in it, with a change time and a size. Links are never written, so their folder's time does."""
+    yield os.fspath(folder), os.stat(folder).st_ctime_ns, 0
     with contextlib.suppress(PermissionError), os.scandir(folder) as entries:
         for each in entries:
             if each.is_dir(follow_symlinks=False):
                 yield from _states(each.path)
-            elif not each.is_symlink():
-                yield each.name, each.stat().st_ctime_ns
+            elif each.is_symlink():
+                yield each.name, 0, 0
+            else:
+                yield each.name, each.stat().st_ctime_ns, each.stat().st_size
 
 
 @lru_cache(maxsize=4096)
