@@ -23,8 +23,6 @@ from baton.model.checkpoint.stores.local import local_models
 from baton.model.errors import ModelError
 from baton.model.spec import weights_of
 
-DTYPES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
-
 
 @dataclass(frozen=True)
 class ModelSummary:
@@ -63,6 +61,8 @@ def summarise(model: LocalModel) -> ModelSummary:
         facts |= _format_facts(model)
         checkpoint = look_at(model)
         facts = _checkpoint_facts(checkpoint) | facts
+        if "precision" not in facts:
+            facts["precision"] = "LoRA" if _is_adapter(model) else _stored_precision(checkpoint)
     except Exception as error:  # whatever is wrong with one model's files must leave the others listed
         reason = str(error) if isinstance(error, ModelError) else f"{model.name} cannot be read: {error!r}."
         facts["refusal"] = reason.replace(model.address, model.name).replace(model.unchecked, model.name)
@@ -101,15 +101,19 @@ def _file_type(metadata: Mapping[str, Any]) -> str | None:
     return next((name.partition("_")[2] for name in named), None)  # which begins ALL_ or MOSTLY_
 
 
+def _stored_precision(checkpoint: Checkpoint) -> str:
+    """By a shard's header, since a config need not say, and may be wrong."""
+    coding = checkpoint.spec.coding
+    return (coding.kind if coding else checkpoint.embedding().dtype).upper()
+
+
 def _checkpoint_facts(checkpoint: Checkpoint) -> dict[str, Any]:
-    spec, pooling = checkpoint.spec, getattr(checkpoint, "pooling", None)
+    spec, pooling = checkpoint.spec, checkpoint.pooling
     config = checkpoint.read_object("config.json") or {}
-    dtype = DTYPES.get(str(config.get("dtype") or config.get("torch_dtype")), "")
     weights = weights_of(block for layer in spec.layers for block in layer)
     tables = 1 if spec.tied_head or pooling else 2
     return {
         "family": str(config.get("model_type") or spec.architecture)[:80],
-        "precision": spec.coding.kind.upper() if spec.coding else dtype,
         "parameters": tables * spec.vocab * spec.hidden
         + sum(math.prod(each.shape) * (each.experts or 1) for each in weights),
         "context": pooling.max_tokens if pooling else spec.context,

@@ -4,7 +4,6 @@ A name here is never a path, and never another host's.
 """
 
 import contextlib
-import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,12 +86,15 @@ class _Pull:
         is_addition = not self._is_gguf and is_adapter(self._files)
         if is_addition and as_base:
             raise ModelError(f"{self._name} is an adapter too, and Baton merges only one.")
-        if is_addition:
-            self._pull_base()
-        else:
-            self._report(PullProgress(self._verdict(weights[0])))
+        checkpoint = None if is_addition else self._preview(weights[0])
         if absent := [name for name in weights if name not in self._files]:
-            raise ModelError(f"{self._name} has no {absent[0]} on the hub.")
+            raise ModelError(
+                f"{self._name} has no {absent[0]} on the hub, so it is not whole, or is in another format."
+            )
+        if checkpoint:
+            self._report(PullProgress(self._verdict(checkpoint)))
+        else:
+            self._pull_base()
         self._fetch_weights([name for name in weights if not snapshot.is_downloaded(name)])
         self._repository.adopt(self._revision, snapshot.commit)
         tag = f":{weights[0]}" if self._is_gguf else ""
@@ -122,9 +124,8 @@ class _Pull:
         self._report(PullProgress(f"{self._name} is an adapter of {base}, which comes first."))
         _Pull(HubRepository(base), str(revision), self._report).run(as_base=True)
 
-    def _verdict(self, first: str) -> str:
+    def _verdict(self, checkpoint: Checkpoint) -> str:
         """Raises `ModelError` where Baton does not run the model."""
-        checkpoint = self._preview(first)
         read_tokenizer(checkpoint, checkpoint.spec.vocab)
         remarks = [f"Baton runs {self._name}.", _fit(checkpoint)]
         try:
@@ -173,8 +174,7 @@ class _Pull:
 
 
 def _is_weights(name: str) -> bool:
-    """Those of sentence-transformers' dense layers are small, and the model does not open without them."""
-    return name.lower().endswith(WEIGHTS) and not re.fullmatch(r"\d+_\w+/model\.safetensors", name)
+    return name.lower().endswith(WEIGHTS)
 
 
 def _fit(checkpoint: Checkpoint) -> str:

@@ -1,6 +1,5 @@
 import pytest
 
-from baton.cli.main import run
 from tests.support.gguf.tiny import tiny_gguf
 from tests.support.hub import published, small_hub, use_hub
 from tests.support.stores import use_stores
@@ -30,16 +29,3 @@ def hub(server, folder, tmp_path, monkeypatch, empty_cache):
     use_hub(monkeypatch, server, tmp_path / "hub")
     server.files, server.newer_files = published(folder), published(folder)
     return server
-
-
-@pytest.fixture
-def command(capsys, monkeypatch):
-    """Runs `baton` in this process, and gives its status and all that it printed."""
-    monkeypatch.setattr("baton.cli.main.configure_logs", lambda _: None)
-
-    def command(*words):
-        capsys.readouterr()
-        status = run(list(map(str, words)))
-        return status, "".join(capsys.readouterr())
-
-    return command

@@ -1,18 +1,20 @@
 """`baton pull`, through the real client library, from a small hub on loopback."""
 
 import json
-import shutil
 from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import scan_cache_dir
 
 from baton.library import pull
+from baton.library.describe import describe_model
 from baton.library.pull import pull_model
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.checkpoint.stores.local import local_models
 from baton.model.errors import ModelError
 from tests.support.adapters import factors, stored_tensors, write_adapter
+from tests.support.commands import command
+from tests.support.embedders import tiny_embedder
 from tests.support.hub import NEWER, REVISION, break_off, published
 from tests.support.stores import hub_model, ollama_model
 from tests.support.tiny import tiny_checkpoint
@@ -41,7 +43,18 @@ def test_only_the_files_that_baton_reads_come_and_the_verdict_comes_before_the_w
     assert (hub.requests, scan_cache_dir(tmp_path / "hub").warnings) == ([], [])
 
 
-def test_a_tag_brings_one_gguf_file(hub, weights, command):
+@pytest.mark.parametrize("kind", ["bert", "gemma"])
+def test_an_embedding_model_comes_with_its_sentence_transformers_files(hub, tmp_path, kind):
+    original = open_checkpoint(folder := tiny_embedder(tmp_path / kind, kind))
+    hub.files = published(folder) | {"2_Dense/pytorch_model.bin": b"x"}
+    pulled = open_checkpoint(f"local://{pull_model('o/m')}")
+    pulled.find_tensors()
+    assert (pulled.fingerprint, pulled.text_digest) == (original.fingerprint, original.text_digest)
+    assert (describe_model("o/m").kind, pulled.pooling) == ("embedding", original.pooling)
+    assert "2_Dense/pytorch_model.bin" not in fetched(hub)
+
+
+def test_a_tag_brings_one_gguf_file(hub, weights):
     hub.files = {weights.name: weights.read_bytes(), "Tiny-Q4_K_M.gguf": b"GGUF", "mmproj-Q8_0.gguf": b"GGUF"}
     status, said = command("pull", "hf.co/o/m:q8_0")
     assert (status, fetched(hub)) == (0, {weights.name})
@@ -50,7 +63,7 @@ def test_a_tag_brings_one_gguf_file(hub, weights, command):
     assert open_checkpoint("local://o/m:Q8_0").fingerprint == open_checkpoint(weights).fingerprint
 
 
-def test_a_model_that_baton_does_not_run_is_refused_before_its_weights(hub, command):
+def test_a_model_that_baton_does_not_run_is_refused_before_its_weights(hub):
     config = json.loads(hub.files["config.json"]) | {"architectures": ["Whisper"], "model_type": "whisper"}
     hub.files["config.json"] = json.dumps(config).encode()
     status, said = command("pull", "o/m")
@@ -59,14 +72,14 @@ def test_a_model_that_baton_does_not_run_is_refused_before_its_weights(hub, comm
 
 
 @pytest.mark.parametrize(("share", "words"), [(0.9, "only with --quant int8"), (0.1, "does not fit")])
-def test_it_says_when_a_model_will_not_fit_in_memory(folder, command, monkeypatch, share, words):
+def test_it_says_when_a_model_will_not_fit_in_memory(folder, monkeypatch, share, words):
     memory = round(share * open_checkpoint(folder).weight_bytes().total)
     monkeypatch.setattr(pull.psutil, "virtual_memory", lambda: SimpleNamespace(total=memory))
     assert words in command("pull", "o/m")[1]
 
 
 def test_too_little_disk_stops_it_before_the_weights(hub, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    monkeypatch.setattr(pull, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=1000)))
     with pytest.raises(ModelError, match=r"more of disk, .* has 1\.0 KB free"):
         pull_model("o/m")
     assert not any(name.endswith(".safetensors") for name in fetched(hub))
@@ -133,7 +146,7 @@ def test_an_adapter_brings_its_base_but_never_from_a_path(hub, tmp_path):
         pull_model("o/other")
 
 
-def test_only_a_hub_name_is_pulled(hub, folder, weights, tmp_path, monkeypatch, command):
+def test_only_a_hub_name_is_pulled(hub, folder, weights, tmp_path, monkeypatch):
     others = [
         "llama3.2",
         "llama3.2:3b",

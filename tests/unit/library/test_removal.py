@@ -15,6 +15,7 @@ from baton.library.pull import pull_model
 from baton.library.usage import in_use, note_use
 from baton.model.checkpoint.downloads.ledger import own
 from baton.model.checkpoint.reader import open_checkpoint
+from tests.support.commands import command
 from tests.support.hub import NEWER, break_off, published
 from tests.support.stores import hub_model, lm_studio_model, ollama_model, state_of
 
@@ -29,7 +30,7 @@ def pack(name):
 
 
 @pytest.fixture
-def listed(command):
+def listed():
     return lambda: {row["name"]: row for row in json.loads(command("list", "--output", "json")[1])}
 
 
@@ -37,9 +38,7 @@ def files_under(folder):
     return {path for path in folder.rglob("*") if not path.is_dir() and ".locks" not in path.parts}
 
 
-def test_the_list_has_each_models_precision_size_and_last_use(
-    tmp_path, folder, weights, command, listed, hub
-):
+def test_the_list_has_each_models_precision_size_and_last_use(tmp_path, folder, weights, listed, hub):
     assert listed() == {}
     hub_model(tmp_path / "hub", "o/m", folder)
     ollama_model(tmp_path / "ollama", "tiny", weights)
@@ -70,7 +69,7 @@ def test_listing_hashes_no_model(tmp_path, weights, folder, listed, monkeypatch)
 
 
 @pytest.mark.parametrize("download", [pull_model, lambda name: open_checkpoint(name).text_digest])
-def test_what_baton_downloaded_goes_with_its_packed_copies(tmp_path, command, listed, download):
+def test_what_baton_downloaded_goes_with_its_packed_copies(tmp_path, listed, download):
     download("o/m")
     pack("o/m")
     assert listed()["o/m"]["packed_bytes"] == PACKED
@@ -84,9 +83,7 @@ def test_what_baton_downloaded_goes_with_its_packed_copies(tmp_path, command, li
     assert "There is no model 'o/m'" in command("rm", "o/m")[1]
 
 
-def test_other_programs_files_and_the_users_own_stay_and_their_packed_copies_go(
-    tmp_path, folder, weights, command
-):
+def test_other_programs_files_and_the_users_own_stay_and_their_packed_copies_go(tmp_path, folder, weights):
     stores = [
         ("tiny", "`ollama rm tiny:latest`", lambda: ollama_model(tmp_path / "ollama", "tiny", weights)),
         (
@@ -109,7 +106,7 @@ def test_other_programs_files_and_the_users_own_stay_and_their_packed_copies_go(
         shutil.rmtree(root)
 
 
-def test_a_file_that_another_program_fetched_stays(tmp_path, hub, command):
+def test_a_file_that_another_program_fetched_stays(tmp_path, hub):
     hub.files["README.md"] = b"text"
     theirs = [hf_hub_download("o/m", "tokenizer.json")]
     pull_model("o/m")
@@ -124,7 +121,7 @@ def test_a_file_that_another_program_fetched_stays(tmp_path, hub, command):
     assert scan_cache_dir(tmp_path / "hub").warnings == []
 
 
-def test_a_blob_that_repositories_share_goes_with_the_last_link_to_it(tmp_path, command):
+def test_a_blob_that_repositories_share_goes_with_the_last_link_to_it(tmp_path):
     pull_model("o/m")
     first, second = (link.resolve() for link in sorted((tmp_path / "hub").rglob("*.safetensors")))
     shared = tmp_path / "hub/blobs/ab"
@@ -139,7 +136,7 @@ def test_a_blob_that_repositories_share_goes_with_the_last_link_to_it(tmp_path, 
     assert os.listdir(shared) == [first.name]
 
 
-def test_one_revision_goes_and_what_it_shares_with_another_stays(hub, tmp_path, command, listed):
+def test_one_revision_goes_and_what_it_shares_with_another_stays(hub, tmp_path, listed):
     hub.newer_files["generation_config.json"] = b'{"temperature": 0.5}'
     pull_model("o/m")
     pull_model("o/m", "v2")
@@ -151,7 +148,7 @@ def test_one_revision_goes_and_what_it_shares_with_another_stays(hub, tmp_path, 
     assert (command("rm", "o/m")[0], listed(), list((tmp_path / "hub").glob("models--*"))) == (0, {}, [])
 
 
-def test_a_pull_that_broke_off_is_listed_and_can_be_removed(hub, weights, command, listed):
+def test_a_pull_that_broke_off_is_listed_and_can_be_removed(hub, weights, listed):
     hub.files = {"Tiny-Q8_0.gguf": weights.read_bytes(), "Tiny-Q4_0.gguf": weights.read_bytes() + b"0"}
     pull_model("o/m:Q8_0")
     break_off(hub, "o/m:Q4_0")
@@ -159,13 +156,13 @@ def test_a_pull_that_broke_off_is_listed_and_can_be_removed(hub, weights, comman
     assert (command("rm", "o/m:partial")[0], list(listed())) == (0, ["o/m:Q8_0"])
 
 
-def test_all_of_a_half_pulled_model_goes(hub, tmp_path, command, listed):
+def test_all_of_a_half_pulled_model_goes(hub, tmp_path, listed):
     break_off(hub)
     assert "baton pull o/m" in listed()["o/m"]["refusal"]
     assert (command("rm", "o/m")[0], list((tmp_path / "hub").glob("models--*"))) == (0, [])
 
 
-def test_packed_copies_that_another_model_shares_stay(tmp_path, weights, command, listed):
+def test_packed_copies_that_another_model_shares_stay(tmp_path, weights, listed):
     for name in ("one", "two"):
         ollama_model(tmp_path / "ollama", name, weights, system=name)
     pack("one")
@@ -179,7 +176,7 @@ def test_packed_copies_that_another_model_shares_stay(tmp_path, weights, command
     assert listed()["one:latest"]["packed_bytes"] == 0
 
 
-def test_a_running_model_and_packed_copies_that_are_mapped_come_to_no_harm(tmp_path, command, listed):
+def test_a_running_model_and_packed_copies_that_are_mapped_come_to_no_harm(tmp_path, listed):
     with in_use("o/m"):  # before it is downloaded, as when a server starts
         open_checkpoint("o/m").text_digest  # noqa: B018
         mapped = pack("o/m")
@@ -195,9 +192,7 @@ def test_a_running_model_and_packed_copies_that_are_mapped_come_to_no_harm(tmp_p
     assert (command("rm", name)[0], listed()) == (0, {})
 
 
-def test_a_folder_is_listed_once_served_and_its_copies_are_found_after_a_move(
-    tmp_path, folder, command, listed
-):
+def test_a_folder_is_listed_once_served_and_its_copies_are_found_after_a_move(tmp_path, folder, listed):
     mine = shutil.copytree(folder, tmp_path / "mine")
     pack(mine)
     note_use(str(mine))
@@ -207,6 +202,6 @@ def test_a_folder_is_listed_once_served_and_its_copies_are_found_after_a_move(
     assert (command("rm", moved)[0], listed(), published(moved)) == (0, {}, published(folder))
 
 
-def test_rm_never_takes_its_model_from_the_servers_variable(command, monkeypatch):
+def test_rm_never_takes_its_model_from_the_servers_variable(monkeypatch):
     monkeypatch.setenv("BATON_MODEL", pull_model("o/m"))
     assert command("rm")[0] == 2

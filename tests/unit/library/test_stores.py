@@ -17,6 +17,8 @@ from baton.model.checkpoint.stores.local import find_local, local_models
 from baton.model.errors import ModelError
 from baton.sampler.drafting import siblings
 from tests.support.adapters import factors, stored_tensors, write_adapter
+from tests.support.commands import command
+from tests.support.embedders import tiny_embedder
 from tests.support.gguf.writer import split_gguf
 from tests.support.hub import REVISION
 from tests.support.stores import hub_model, lm_studio_model, ollama_model, state_of
@@ -100,6 +102,15 @@ def test_the_hubs_cache_lists_whole_models_and_other_commits(tmp_path, folder, w
     assert hub.requests == []
 
 
+@pytest.mark.parametrize("lost", ["modules.json", "1_Pooling/config.json"])
+def test_with_no_list_of_its_files_an_encoder_is_whole_only_if_its_pooling_is_known(tmp_path, lost):
+    snapshot = hub_model(tmp_path / "hub", "o/m", tiny_embedder(tmp_path / "encoder"))
+    shutil.rmtree(snapshot.parents[1] / "trees")
+    assert describe_model("local://o/m").kind == "embedding"
+    (snapshot / lost).unlink()
+    assert names() == []
+
+
 def test_a_path_and_the_hubs_cache_keep_their_names_before_other_programs(
     tmp_path, folder, weights, monkeypatch
 ):
@@ -122,7 +133,8 @@ def test_an_address_is_never_a_path_and_never_asks_the_hub(tmp_path, folder, wei
     lm_studio_model(tmp_path / "lmstudio", Q4, weights)
     hub_model(tmp_path / "hub", "o/model", weights.parent)
     monkeypatch.chdir(tmp_path)
-    assert len(models := local_models()) == 3
+    models = local_models()
+    assert len(models) == 3
     for model in models:
         for decoy in (model.name, model.address):
             shutil.copytree(folder, decoy)
@@ -200,7 +212,7 @@ def test_an_ollama_model_that_cannot_be_served_says_why_and_harms_no_other(tmp_p
     assert describe_model("bad").refusal
 
 
-def test_a_folder_that_cannot_be_read_is_named_and_harms_no_other(tmp_path, weights, command, monkeypatch):
+def test_a_folder_that_cannot_be_read_is_named_and_harms_no_other(tmp_path, weights, monkeypatch):
     ollama_model(tmp_path / "ollama", "good", weights)
     closed, listdir = ollama_model(tmp_path / "ollama", "user/bad", weights).parents[1], os.listdir
 

@@ -19,8 +19,9 @@ PLAIN = {"F32": "f32", "F16": "bf16", "BF16": "bf16"}  # as the planner names fo
 
 def size_gguf(name: str, source: Source, first: str) -> SizedModel:
     files = GgufFiles(name, source if isinstance(source, FolderSource) else HubPreview(source), first)
-    spec = GgufCheckpoint(files).spec
-    matrices = [each for each in files.tensors.values() if len(each.shape) > 1]
+    checkpoint = GgufCheckpoint(files)
+    spec = checkpoint.spec
+    matrices = [each for each in checkpoint.entries.values() if len(each.shape) > 1]
     tables = [each for each in matrices if EMBEDDING in each.name]  # with any of the layers' own
     head = [each for each in matrices if each.name == HEAD]
     experts = [each for each in matrices if "_exps." in each.name]

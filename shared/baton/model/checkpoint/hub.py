@@ -19,12 +19,13 @@ from huggingface_hub import constants, errors, hf_hub_download, scan_cache_dir, 
 from baton.host.cache import recall, remember, remembered
 from baton.model.checkpoint.downloads.failures import NoSuchHubFile, explained
 from baton.model.checkpoint.downloads.ledger import recorded
-from baton.model.checkpoint.downloads.needed import generates, needed_files
+from baton.model.checkpoint.downloads.needed import TELLING_FILES, lacks_by_kind, needed_files
 from baton.model.checkpoint.downloads.progress import progress_class
 from baton.model.checkpoint.downloads.transfer import transfer
-from baton.model.checkpoint.file_names import ADAPTER_CONFIG, TEMPLATE, TEXT_FILES
+from baton.model.checkpoint.file_names import ADAPTER_CONFIG, TEMPLATE, WORD_PIECES
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.pinned import PinnedFile
+from baton.model.config.pooling_files import MODULES
 from baton.model.errors import ModelError
 from baton.model.fields import read_object
 from baton.model.gguf.names import choose, gguf_names, is_gguf_model, models_among, part_names, tags_of
@@ -119,7 +120,7 @@ class HubSnapshot:
             return path
         if self._listing is not None:
             return self._repository.download(name, self.commit) if name in self._listing else None
-        if name in TEXT_FILES and not self._may_lack(name):
+        if name in TELLING_FILES and not self._may_lack(name):
             raise ModelError(
                 f"The cached copy of {self._repository.name} has no {name}, and the hub cannot be reached to "
                 f"say whether the model has one. Start once with the network, or, if it has none, create the "
@@ -179,11 +180,12 @@ class HubSnapshot:
             return True
         if name == "special_tokens_map.json":  # of which tokenizer_config.json is the later form
             with contextlib.suppress(ModelError):
-                return "eos_token" in read_object(self._folder.path / CONFIG)
-        if name == "generation_config.json":
-            return not generates(self._folder)
+                ending = "sep_token" if lacks_by_kind(self._folder, "generation_config.json") else "eos_token"
+                return bool({"eos_token", ending} & read_object(self._folder.path / CONFIG).keys())
+        if name in ("generation_config.json", MODULES):
+            return lacks_by_kind(self._folder, name)
         if name == "tokenizer.json":
-            return bool(self._folder.file(RANKS))
+            return self._folder.has(RANKS) or self._folder.has(WORD_PIECES)
         return name == TEMPLATE  # the template is then in that file too, or chats are refused
 
     def _has_only_tekken(self) -> bool:

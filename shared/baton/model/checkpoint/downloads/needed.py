@@ -1,9 +1,7 @@
 """The files of a safetensors repository that Baton reads. Some name others, such as an index its shards."""
 
 import contextlib
-import json
-from collections.abc import Callable, Collection, Iterator
-from pathlib import PurePosixPath
+from collections.abc import Callable, Collection
 from typing import Any
 
 from baton.model.checkpoint.file_names import (
@@ -13,17 +11,19 @@ from baton.model.checkpoint.file_names import (
     QUANT_CONFIG,
     SINGLE_SHARD,
     TEXT_FILES,
+    WORD_PIECES,
     further_text_files,
     is_adapter,
 )
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.text_names import text_shards
+from baton.model.config.pooling_files import MODULES, POOLING_FILES, PoolingFiles
 from baton.model.errors import ModelError
 from baton.model.fields import read_bytes, read_object
 from baton.model.tokenizer.declared import CONFIG
 
-MODULES = "modules.json"
-SENTENCE_FILES = (MODULES, "sentence_bert_config.json", "config_sentence_transformers.json")
+# With no list of the hub's, that one of these is not cached does not show that the model has none.
+TELLING_FILES = (*TEXT_FILES, MODULES)
 
 
 def needed_files(
@@ -38,8 +38,9 @@ def needed_files(
     further = further_text_files(_object(folder, CONFIG), exists)
     if is_adapter(names):
         return [ADAPTER_CONFIG, *filter(exists, (*TEXT_FILES, *further)), ADAPTER_WEIGHTS]
-    text = [name for name in TEXT_FILES if exists(name) or not (listing or may_lack(name))]
-    others = filter(exists, (QUANT_CONFIG, *further, *SENTENCE_FILES, *_module_files(folder)))
+    text = [name for name in TELLING_FILES if exists(name) or not (listing or may_lack(name))]
+    further += [WORD_PIECES] * (not exists("tokenizer.json"))
+    others = [*filter(exists, (QUANT_CONFIG, *further, *POOLING_FILES)), *_module_files(folder)]
     weights = [SINGLE_SHARD]
     if not folder.has(SINGLE_SHARD) and SINGLE_SHARD not in names and INDEX in names:
         weights = [INDEX]
@@ -48,19 +49,18 @@ def needed_files(
     return list(dict.fromkeys([*text, *others, *weights]))
 
 
-def generates(folder: FolderSource) -> bool:
-    """As far as the name of its architecture tells. An encoder has no settings for generation."""
+def lacks_by_kind(folder: FolderSource, name: str) -> bool:
+    """Whether models of its architecture do without `generation_config.json`, or without `modules.json`."""
     named = str(_object(folder, "config.json").get("architectures") or "CausalLM")
-    return "CausalLM" in named or "Generation" in named
+    generates = "CausalLM" in named or "Generation" in named
+    return (generates or "SequenceClassification" in named) if name == MODULES else not generates
 
 
-def _module_files(folder: FolderSource) -> Iterator[str]:
+def _module_files(folder: FolderSource) -> list[str]:
     """Those of sentence-transformers' pooling and dense layers."""
-    with contextlib.suppress(ModelError, ValueError, KeyError, TypeError, RecursionError):
-        for module in json.loads(read_bytes(folder.path / MODULES)):
-            path = PurePosixPath(module["path"])
-            if path.parts and not path.is_absolute() and ".." not in path.parts:
-                yield from (f"{path}/config.json", f"{path}/{SINGLE_SHARD}")
+    with contextlib.suppress(ModelError):
+        return PoolingFiles("", lambda name: (path := folder.file(name)) and read_bytes(path)).names()
+    return []
 
 
 def _object(folder: FolderSource, name: str) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def hub_models(folders: Folders, wanted: Callable[[str], bool] = bool) -> Iterat
 
 
 def _states(folder: Path | str) -> Iterator[tuple[str, int, int]]:
-    """Each name in it, with a change time and a size. Links are never written, so their folder's time does."""
+    """Each name in it, with a change time and a size. A link is never written, so it needs neither."""
     yield os.fspath(folder), os.stat(folder).st_ctime_ns, 0
     with contextlib.suppress(PermissionError), os.scandir(folder) as entries:
         for each in entries:
@@ -82,7 +82,7 @@ def _repository(entry: Path, states: object) -> tuple[LocalModel, ...]:
     distinct: dict[str, LocalModel] = {}
     for model in sorted(found, key=lambda each: "@" in each.name):
         if (same := distinct.setdefault(model.digest, model)) is not model:
-            distinct[model.digest] = replace(same, aliases=(*same.aliases, *model.aliases))
+            distinct[model.digest] = replace(same, aliases=(*same.aliases, model.name, *model.aliases))
     return (*distinct.values(), *_partial(repository)) if distinct else tuple(_unusable(repository))
 
 
