@@ -92,7 +92,7 @@ class FakeLayers:
     def _recur(self, spans):
         limits, rows = self.limits, sum(span.count for span in spans)
         spec = SimpleNamespace(
-            context=limits.context, window=self.window, recurrent=True, carried=1, hidden=1
+            context=limits.context, window=self.window, recurrent=True, causal=True, carried=1, hidden=1
         )
         pools = limits.pages, limits.window_pages, limits.state_slots
         check_step(spec, spans, np.zeros((rows, 1), np.float32), False, *pools)

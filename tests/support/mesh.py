@@ -64,6 +64,7 @@ class LocalMesh:
         options = {"model": self.model, "namespace": self.namespace, **options}
         compute = asdict(runtime or self.runtime)
         compute["sparse_attention"] = compute.pop("sparse")
+        del compute["keep_plain"]
         compute["packed_cache"] = "on" if compute.pop("keep_packed") else "off"
         if depth:
             self.patches.enter_context(patch.object(placement, "depth", return_value=depth))

@@ -41,6 +41,8 @@ GRAMMAR = "allows anything"
 
 
 class World:
+    gatherer = None  # of the last stage, if the model pools
+
     def __init__(self, seed, running=RunningSet, *, slides=False, recurs=False):
         self.random = rng = random.Random(seed)
         pages = rng.choice([2, 4, 5, 6, 10, 40])
@@ -253,7 +255,8 @@ class World:
     def _start(self, step):
         self.numbered += 1
         assert step.number == self.numbered, "two steps have one number, or one was left out"
-        assert sum(len(chunk.tokens) for chunk in step.chunks) <= self.limits.step_rows
+        is_whole = not self.limits.causal and len(step.chunks) == 1
+        assert is_whole or sum(len(chunk.tokens) for chunk in step.chunks) <= self.limits.step_rows
         for chunk in step.chunks:
             scope, text = self.texts[chunk.slot]
             self.texts[chunk.slot] = scope, (*text[: chunk.position], *chunk.tokens)
@@ -284,7 +287,8 @@ class World:
             if piece.pieces > 1 and piece.chunks:
                 (chunk,), (own,) = piece.chunks, self.stamps[step.number]
                 self.stages[hop].stamps = [own[: chunk.position + len(chunk.tokens)]]
-            residual = forward(self.stages[hop], self.tables[hop], piece, first=hop == 0, carried=2)
+            own = {"first": hop == 0, "gatherer": self.gatherer if self.stages[hop].last else None}
+            residual = forward(self.stages[hop], self.tables[hop], piece, carried=2, **own)
             self.links[hop + 1].append(piece.model_copy(update={"residual": residual}))
         return True
 

@@ -265,6 +265,8 @@ class _Batcher:
             window_pages=placement.window_pages,
             window_lead=PagePools(spec, placement.context).lead(options.max_step_rows),
             state_slots=placement.state_slots,
+            pools=spec.pooling is not None,
+            causal=spec.causal,
         )
         scheduler = Scheduler(limits, self._cost, self._accounts)
         driver = EpochDriver(

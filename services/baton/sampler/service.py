@@ -21,6 +21,7 @@ from baton.sampler.drafting.weights import DraftWeights
 from baton.sampler.follow_ups import FollowUpPlanner
 from baton.sampler.grammar.compiler import GrammarCache
 from baton.sampler.options import SamplerOptions
+from baton.sampler.vectors import VectorRouter
 from baton.worker.pieces import PieceJoiner
 from baton.worker.reopening import open_like, versions_of
 from baton.worker.runtime import measure_hardware, runtime_of
@@ -63,15 +64,18 @@ class _SamplerWorker:
             self._head = None
             log.info("the model has other weights", checkpoint=self.identity.checkpoint[:12])
 
-    def begin(self, placement: Placement, hop: int, keys: BusKeys) -> Handler:
+    def _load(self, placement: Placement) -> Sampler | VectorRouter:
+        spec = self._source.spec
+        if spec.pooling:
+            return VectorRouter(spec.pooling.dimensions(spec.hidden))
         if self._head is None:  # not sooner: the stages start to load only once this worker is announced
             self._head = load_head(self._source, self._runtime)
-        spec = self._source.spec
         draft = self._draft.begin(placement)
         self.identity = replace(self.identity, hardware=self._draft.offer(self._hardware))
-        sampler = Sampler(
-            self._head, spec.hidden, placement.context, time.perf_counter, draft, self._grammars
-        )
+        return Sampler(self._head, spec.hidden, placement.context, time.perf_counter, draft, self._grammars)
+
+    def begin(self, placement: Placement, hop: int, keys: BusKeys) -> Handler:
+        sampler = self._load(placement)
         first_stage, results = keys.steps(placement.epoch, 0), keys.results(placement.epoch)
         planner, result_ids, stopwatch = FollowUpPlanner(), count(1), Stopwatch(self._head)
         joiner = PieceJoiner()

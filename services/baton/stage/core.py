@@ -4,12 +4,26 @@ import numpy as np
 
 from baton.backends.interface import FIRST_SLOT, Floats, Ints, Layers, Span
 from baton.protocol.messages import Step
+from baton.stage.pooling import RowGatherer
 from baton.worker.page_tables import WorkerPageTables
 
 
-def forward(layers: Layers, tables: WorkerPageTables, step: Step, *, first: bool, carried: int) -> bytes:
-    """The residual to hand on. Raises `ValueError` for a step that does not fit the model."""
+def forward(
+    layers: Layers,
+    tables: WorkerPageTables,
+    step: Step,
+    *,
+    first: bool,
+    carried: int,
+    gatherer: RowGatherer | None = None,
+) -> bytes:
+    """The residual to hand on, or with a `gatherer` the vectors.
+
+    Raises `ValueError` for a step that does not fit the model.
+    """
     tables.apply(step)
+    if gatherer is not None:
+        gatherer.release(step.released)
     if not step.chunks:
         return b""
     spans: list[Span] = []
@@ -17,11 +31,23 @@ def forward(layers: Layers, tables: WorkerPageTables, step: Step, *, first: bool
     for each in step.chunks:
         pages, window, start = tables[each.slot]
         state = each.state or FIRST_SLOT
-        spans.append(Span(each.position, len(each.tokens), pages, each.wanted, window or None, start, state))
+        spans.append(
+            Span(
+                each.position,
+                len(each.tokens),
+                pages,
+                each.wanted,
+                window or None,
+                start,
+                state,
+                second_text=each.second,
+            )
+        )
         tokens += each.tokens
     inputs: Ints | Floats
     if first:
         inputs = np.array(tokens, np.int32)
     else:
         inputs = np.frombuffer(step.residual, np.float32).reshape(len(tokens), carried).copy()  # writable
-    return layers.forward(spans, inputs).tobytes()
+    rows = layers.forward(spans, inputs)
+    return rows.tobytes() if gatherer is None else gatherer.vectors(step.chunks, rows)

@@ -6,7 +6,7 @@ from itertools import count
 import structlog
 
 from baton.backends.interface import Layers
-from baton.backends.load import check_kv_quant, fingerprint, load_layers
+from baton.backends.load import check_kv_quant, fingerprint, load_layers, load_pooler
 from baton.bus.interface import Bus, StreamWrite
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.reader import open_checkpoint
@@ -17,6 +17,7 @@ from baton.protocol.leases import FileVersions, Placement, Role
 from baton.protocol.messages import Step
 from baton.stage.core import forward
 from baton.stage.options import StageOptions
+from baton.stage.pooling import RowGatherer
 from baton.worker.page_tables import WorkerPageTables
 from baton.worker.reopening import open_like
 from baton.worker.runtime import measure_hardware, runtime_of
@@ -65,10 +66,14 @@ class _StageWorker:
         self._held[assigned].reserve(placement.pages, placement.window_pages or None, placement.state_slots)
         onward, carried = keys.steps(placement.epoch, hop + 1), self._source.spec.carried
         tables, entry_ids, stopwatch = WorkerPageTables(), count(1), Stopwatch(self._held[assigned])
+        pools = self._source.spec.pooling is not None and hop == len(placement.stages) - 1
+        gatherer = RowGatherer(load_pooler(self._source, self._runtime)) if pools else None
 
         def handle(step: Step) -> list[StreamWrite]:
             stopwatch.start()
-            residual = forward(self._held[assigned], tables, step, first=hop == 0, carried=carried)
+            residual = forward(
+                self._held[assigned], tables, step, first=hop == 0, carried=carried, gatherer=gatherer
+            )
             busy, kernels = stopwatch.stop(step)
             handed = encode(step, residual=residual, busy=busy, kernels=kernels)
             return [StreamWrite(onward, handed, next(entry_ids))]

@@ -13,9 +13,7 @@ from functools import cached_property, lru_cache, partial
 import orjson
 from pydantic_core import from_json
 
-from baton import kernels
-from baton.backends.interface import Runtime
-from baton.backends.load import fingerprint, resolve
+from baton.backends.load import fingerprint
 from baton.gateway.access.admission import AdmissionQueue, Reservation
 from baton.gateway.access.keys import ApiKey
 from baton.gateway.chat.loading import load_model
@@ -26,12 +24,12 @@ from baton.gateway.errors import ApiError, ContextExceeded, quote
 from baton.gateway.grammar.client import constrained
 from baton.gateway.mesh.interface import Job, JobUpdate
 from baton.gateway.run.engine import RequestOutput
-from baton.host.hardware import usable_cores
 from baton.model.checkpoint.base import Checkpoint
 from baton.protocol.receipt import Receipt
 from baton.verify.exchange import SavedExchange
 from baton.verify.options import VerifyOptions
 from baton.verify.recompute import Recomputer
+from baton.verify.runtime import runtime_for
 from baton.verify.verdicts import CannotTell, Mismatch, require_same
 from baton.verify.version1 import grammar as version1
 from baton.verify.version1.model import as_version1
@@ -42,6 +40,8 @@ class Verifier:
     """Loads the weights when a reply first needs them, and keeps them for the next."""
 
     def __init__(self, checkpoint: Checkpoint, options: VerifyOptions) -> None:
+        if checkpoint.spec.pooling:
+            raise CannotTell(f"{quote(checkpoint.name)} generates no text. Give the model that was served.")
         self._checkpoint = checkpoint
         self._options = options
         self._recomputer = lru_cache(1)(partial(Recomputer, checkpoint))  # for a runtime
@@ -59,7 +59,7 @@ class Verifier:
     async def check(self, exchange: SavedExchange) -> None:
         """Raises `Mismatch` or `CannotTell` unless the response is what its request gives."""
         receipt, dialect = exchange.receipt, exchange.dialect
-        runtime = self._runtime(receipt)
+        runtime = runtime_for(receipt, self._checkpoint, self._options)
         stamp = dialect.stamp.model_copy(update={"fingerprint": fingerprint(self._checkpoint, runtime)})
         queue = AdmissionQueue()
         with queue.occupy(ApiKey(), queue.arrivals) as reservation:
@@ -105,42 +105,6 @@ class Verifier:
     def _with_defaults(self, receipt: Receipt) -> ServedModel:
         defaults = self._options.defaults or receipt.defaults
         return replace(self._model, defaults=defaults) if defaults else self._model
-
-    def _runtime(self, receipt: Receipt) -> Runtime:
-        options, checkpoint = self._options, self._checkpoint
-        insisted = {
-            "precision": options.quant,
-            "sparse_attention": options.sparse_attention,
-            "kv_quant": options.kv_quant,
-        }
-        for name, wanted in insisted.items():
-            if wanted is not None:
-                require_same(f"receipt.{name}", getattr(receipt, name), wanted)
-        if receipt.backend != "native":
-            raise CannotTell(f"The {receipt.backend} back end made this reply, and it is not bit-exact.")
-        if not kernels.available():
-            raise CannotTell(f"The native kernels were not built here. {kernels.remedy()}")
-        if receipt.arithmetic != kernels.ARITHMETIC_VERSION:
-            raise CannotTell(
-                f"The receipt has arithmetic version {receipt.arithmetic}, and this Baton has "
-                f"{kernels.ARITHMETIC_VERSION}. Use the server's release."
-            )
-        threads = options.threads or usable_cores()
-        runtime = resolve(
-            Runtime(
-                threads=threads,
-                quant=receipt.precision,
-                isa=options.isa,
-                sparse=receipt.sparse_attention,
-                kv_quant=receipt.kv_quant,
-            )
-        )
-        if receipt.checkpoint != (own := fingerprint(checkpoint, runtime).rpartition("-")[2]):
-            raise CannotTell(
-                f"The receipt's checkpoint is {receipt.checkpoint}, and {quote(checkpoint.name)} is "
-                f"{own}: another model or another revision. Give the one that was served with --model."
-            )
-        return runtime
 
     async def _prepare(
         self, model: ServedModel, exchange: SavedExchange, reservation: Reservation

@@ -2,6 +2,8 @@
 
 A gateway names each submission of a sequence with a *ticket*; a batcher names each admission with a *slot*.
 Neither number is ever used twice by its owner, so a late message about an earlier try matches nothing.
+
+A *pooled* sequence generates nothing, and ends in one vector: an embedding, or a pair's score.
 """
 
 from typing import Annotated, Literal, NamedTuple
@@ -33,6 +35,9 @@ class Submit(SequenceRecord):
     scope: Tenant = ""  # pages are shared only within one
     alone: bool = False  # it is suspected of ending epochs, so it runs with no other until its next token
     tier: Lane = "standard"
+    pooled: bool = False  # then its rows from `report_from - 1` on are wanted
+    skipped: Count = 0  # the first of those, which are a prompt's, and left out of its vector
+    second: Count = 0  # the position at which a pair's second segment begins
 
 
 class BatcherOrders(BusRecord):
@@ -69,7 +74,7 @@ class Chunk(BusRecord):
     tokens: Annotated[Many[TokenId], Field(min_length=1)]
     pages: Many[Count] = ()  # the table is from position 0, and also has room for `propose` more positions
     pages_kept: Count = 0
-    wanted: Count  # how many of the last rows need a token
+    wanted: Count  # how many of the last rows need a token, or are pooled
     drafted: Count = 0  # how many of the last tokens are drafts; the row before them is the chunk's first
     propose: Count = 0  # the most draft tokens that the sampler may offer for the next step
     until: Count = 0  # a follow-up may have a chunk that starts before this, with up to `propose` drafts
@@ -77,6 +82,9 @@ class Chunk(BusRecord):
     window_kept: Count = 0
     window_start: Count = 0
     state: StateUse | None = None  # if any layer is recurrent
+    skipped: Count = 0  # these two as in `Submit`
+    second: Count = 0
+    pools: bool = False  # it ends a pooled sequence, whose vector the last stage hands on in place of rows
 
 
 class Step(BusRecord):
@@ -160,11 +168,12 @@ class SequenceProgress(BusRecord):
     finish: Finish | None = None
     refusal: str | None = None  # why the batcher will not run the sequence
     fault: str | None = None  # why its grammar cannot go on
-    not_finite: bool = False  # the model gave a value that is not finite for its next token
+    not_finite: bool = False  # the model gave a value that is not finite for its next token or its vector
     isolated: bool | None = None  # whether it now runs alone, so that if the epoch fails, it is to blame
     tier: Tier | None = None  # the one that it runs in, where that is not the one asked for
     cached: Count = 0  # tokens of its prompt that it did not have to compute
     drafted: Count = 0  # draft tokens that the step checked; if any, they include all `tokens` but the last
+    vector: bytes = b""  # little-endian float32, not normalised; it finishes a pooled sequence
 
 
 class Delivery(BusRecord):

@@ -31,6 +31,7 @@ from baton.protocol.errors import SetupError
 from baton.protocol.leases import BatcherLease, FileVersions, Placement, Roster, StageAssignment, WorkerLease
 
 PAGED_CONTEXT = 16384  # the limit while experts are paged, unless --max-context or --kv-memory sets it
+POOLED_STEPS = 8  # whose rows a model that pools has pages for, beside its longest text
 
 
 class PipelineIncomplete(Exception):
@@ -241,7 +242,8 @@ def _usable_memory(
 ) -> list[int]:
     torch, context = _is_torch(sampler), full_context(options, model.spec)
     gpu = any(each.hardware.device != "cpu" for each in (*stages, sampler))
-    activations = partial(activation_bytes, model.spec, options.max_step_rows, torch=torch, gpu=gpu)
+    rows = options.max_step_rows if model.spec.causal else max(options.max_step_rows, context)
+    activations = partial(activation_bytes, model.spec, rows, torch=torch, gpu=gpu)
     sampling = activations(context if sampler.hardware.draft else 0)
     return usable_memory(
         [stage.hardware for stage in stages],
@@ -300,6 +302,8 @@ def _try_placement(
 
     wanted, share = (pools.context_pages, PAGED_KV_SHARE) if attempt.paged else (pools.wanted_pages, KV_SHARE)
     pages = pages or pages_that_fit(spares, pages_in, wanted, share)
+    if spec.pooling and spec.causal and not options.kv_memory:  # it caches nothing
+        pages = min(pages, pools.context_pages + POOLED_STEPS * pages_for(options.max_step_rows))
     for stage, own in enumerate(hardware):
         if own.cgroups or own.device != "cpu":  # a hard limit, which --kv-memory cannot lift
             pages = min(pages, pages_in(stage, spares[stage]))
@@ -317,6 +321,9 @@ def _try_placement(
         window_pages=pools.window_pages(pages),
         state_slots=pools.state_slots(pages),
         paged=attempt.paged,
+        weight_bytes=sizes.total,
+        task=spec.pooling.kind if spec.pooling else "generate",
+        causal=spec.causal,
         one_host=len({(each.host, each.hardware.machine) for each in (*stages, sampler)}) == 1,
     )
 

@@ -15,7 +15,7 @@ class ScheduledRows:
     rows: int  # of tokens that it has
     decoding: bool
     drafted: int = 0  # draft tokens, which follow those
-    wanted: int = 0  # once it has been made a chunk
+    wanted: int = 0  # tokens or vectors, once it has been made a chunk
     until: int = 0  # likewise
 
 

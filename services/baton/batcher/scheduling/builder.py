@@ -4,6 +4,9 @@ The most urgent tier that has work leads. Its decodes go first; its prefill fill
 and always gets some rows. Lower tiers follow, in rotation, in the rows that stretch the step only a little,
 or in those that their minimum share has earned them. `paced_rows` says how many standard streams decode.
 Idle work never follows.
+
+Where the model is not causal, a sequence's rows cannot be parted. A step's first sequence is then taken
+whatever its length, and a lower tier saves its share up until that buys it a step of its own.
 """
 
 from bisect import bisect_right
@@ -78,11 +81,33 @@ class BatchBuilder:
         self._owed = {tier: self._owed.get(tier, 0) for tier in followers}
         if leader == "fast":
             self._fast_recent_until = self._cost.seconds + FAST_RECENT_SECONDS
+        if not self._limits.causal:
+            self._take_turn(batch, tiers, prefill_in_flight)
+            return
         self._add_leader(batch, tiers[leader], prefill_in_flight, others_wait)
         batch.size_by_tier[leader] = batch.size
         for tier in followers:
             self._add_follower(batch, tier, tiers[tier])
             batch.size_by_tier[tier] = batch.size
+
+    def _take_turn(
+        self, batch: ScheduledBatch, tiers: dict[Lane, list[ScheduledSequence]], prefill_in_flight: int
+    ) -> None:
+        """Give the whole step to one tier."""
+        ready = {tier: own for tier in LANES if (own := [each for each in tiers.get(tier, ()) if each.ready])}
+        if not ready:
+            return
+        due = [tier for tier, own in ready.items() if self._owed.get(tier, 0) >= own[0].pending]
+        tier = due[-1] if due else next(iter(ready))
+        if due:
+            most = min(int(self._owed[tier]), self._limits.step_rows)
+            self._add_prefill(batch, ready[tier], 0, most, self._prefill_seconds(tier, decoding=False))
+            self._owed[tier] -= batch.size.rows
+        else:
+            self._add_leader(batch, ready[tier], prefill_in_flight, others_wait=False)
+        batch.size_by_tier[tier] = batch.size
+        for lower in ready.keys() & self._owed.keys() & set(LANES[LANES.index(tier) + 1 :]):
+            self._owed[lower] += batch.size.rows * self._shares[lower] / (1 - self._shares[lower])
 
     def _add_leader(
         self,
@@ -97,18 +122,25 @@ class BatchBuilder:
         for sequence in [each for each in decoding if each.ready][:share]:
             batch.add(sequence, 1)
         decodes = list(batch.parts)
-        most = limits.step_rows - min(int(sum(self._owed.values())), limits.step_rows // 2)
+        owed = int(sum(self._owed.values())) if limits.causal else 0
+        most = limits.step_rows - min(owed, limits.step_rows // 2)
         if prefilling := [each for each in sequences if each.ready and not each.decoding]:
             # Even one prompt is cut so that all the stages of a deep pipeline can work on it together.
             outstanding = _unshared_rows(prefilling) + prefill_in_flight
             rows = min(max(PREFILL_SHARE, -(-outstanding // limits.depth)), most - batch.size.rows)
-            seconds = limits.busy_seconds if decoding or others_wait else limits.quiet_seconds
-            fast_recent = self._cost.seconds < self._fast_recent_until and (decoding or tier != "fast")
-            if fast_recent or tier == "idle":
-                seconds = min(seconds, SHORT_STEPS * self._cost.predict(SHORT_PROMPT) / limits.depth)
+            seconds = self._prefill_seconds(tier, decoding=bool(decoding), others_wait=others_wait)
             seconds = max(seconds, DECODE_SLOWDOWN * self._cost.predict(batch.size) if decodes else 0)
             self._add_prefill(batch, prefilling, PREFILL_SHARE, rows, seconds)
         add_draft_tokens(batch, decodes, self._cost, most, inf)
+
+    def _prefill_seconds(self, tier: Lane, *, decoding: bool, others_wait: bool = False) -> float:
+        """The cap on a step that `tier` leads."""
+        limits = self._limits
+        seconds = limits.busy_seconds if decoding or others_wait else limits.quiet_seconds
+        fast_recent = self._cost.seconds < self._fast_recent_until and (decoding or tier != "fast")
+        if fast_recent or tier == "idle":
+            return min(seconds, SHORT_STEPS * self._cost.predict(SHORT_PROMPT) / limits.depth)
+        return seconds
 
     def _add_follower(self, batch: ScheduledBatch, tier: Lane, sequences: list[ScheduledSequence]) -> None:
         above, share = batch.size, self._shares[tier]
@@ -172,10 +204,12 @@ class BatchBuilder:
             offered = sequence.step_rows
             limit = min(offered, most)
             rows = sequence.trim(min(limit, max(least, self._rows_within(batch, sequence, limit, seconds))))
+            if rows < offered and not self._limits.causal:
+                rows = 0 if batch.parts else offered
             if rows > 0:
                 batch.add(sequence, rows)
                 rotation.served(sequence.tenant)
-            if rows < offered:
+            if rows < offered or rows > most:
                 return
             least, most = least - rows, most - rows
 

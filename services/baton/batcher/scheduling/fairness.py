@@ -3,7 +3,7 @@ first served."""
 
 from bisect import insort
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from baton.batcher.scheduling.sequence import ScheduledSequence
 
@@ -14,6 +14,9 @@ class WaitingQueue:
     def __init__(self) -> None:
         self._queues: dict[str, list[ScheduledSequence]] = {}  # by tenant, in order of arrival; none is empty
 
+    def __bool__(self) -> bool:
+        return bool(self._queues)
+
     def add(self, sequence: ScheduledSequence) -> None:
         insort(self._queues.setdefault(sequence.tenant, []), sequence, key=lambda each: each.arrival)
 
@@ -22,13 +25,13 @@ class WaitingQueue:
         if not self._queues[sequence.tenant]:
             del self._queues[sequence.tenant]
 
-    def next(self, running: Iterable[ScheduledSequence]) -> ScheduledSequence | None:
-        """The first of the tenant that has the fewest running."""
-        if not self._queues:
-            return None
+    def next(
+        self, running: Iterable[ScheduledSequence], passed: Container[str] = ()
+    ) -> ScheduledSequence | None:
+        """The first of the tenant that has the fewest running, but for the `passed` tenants."""
         held = Counter(each.tenant for each in running)
-        heads = (queue[0] for queue in self._queues.values())
-        return min(heads, key=lambda each: (held[each.tenant], each.arrival))
+        heads = (queue[0] for tenant, queue in self._queues.items() if tenant not in passed)
+        return min(heads, key=lambda each: (held[each.tenant], each.arrival), default=None)
 
 
 class PrefillRotation:

@@ -21,6 +21,8 @@ class SchedulerLimits:
     window_pages: int = 0
     window_lead: int = 256  # rows of one sequence in a step, once its window is full
     state_slots: int = 0  # of the recurrent layers; 0 if there are none
+    pools: bool = False  # the model gives vectors, and no tokens
+    causal: bool = True  # if not, a row sees later ones, so a sequence is whole in one step of any size
 
     @property
     def sequences(self) -> int:

@@ -10,8 +10,11 @@
   which slides along before each step. Whoever displaces it may evict that run too, which sends it back to an
   earlier row. Once it has lost more than a window of rows so, it keeps its pages.
 - Recurrent layers have a pool of slots, which bounds how many sequences run. Snapshots count as free.
+- Pooled sequences share no pages, and never grow. In each tier a tenant has only as many admitted as fill the
+  next steps, so a request of any size touches the same few pages.
 """
 
+from collections import Counter
 from itertools import count
 
 from baton.batcher.cache.kinds import StateCache, common_hit
@@ -34,6 +37,7 @@ class RunningSet:
         self.windows = WindowCache(limits.window_pages, limits.window, limits.window_lead)
         self.states = SlotCache(limits.state_slots)
         self._slides, self._recurs = limits.window > 0, limits.state_slots > 0
+        self._backlog_rows = limits.step_rows * limits.depth if limits.pools else 0
         self._kinds: list[StateCache] = [self.windows] if self._slides else []
         self._max_running, self._step_cost = limits.sequences, limits.step_cost
         if self._recurs:
@@ -110,7 +114,7 @@ class RunningSet:
 
     def publish(self, sequence: ScheduledSequence) -> None:
         """Offer others the full pages that a sequence has computed."""
-        if not sequence.in_flight:
+        if not (sequence.in_flight or sequence.pooled):
             first = len(sequence.page_table.nodes)
             self.cache.publish(sequence.page_table, sequence.tokens, sequence.scheduled)
             for table in sequence.tables:
@@ -153,9 +157,9 @@ class RunningSet:
         self.cache.extend(table, pages_for(len(tokens)) - len(sequence.pages))
         if self._kinds:
             self._open_tables(sequence, known)
-            cached = min(known, sequence.reached // PAGE_TOKENS) * PAGE_TOKENS
-            sequence.set_back += max(0, cached - sequence.scheduled)
-            sequence.starved |= sequence.set_back > self._most_set_back and sequence.tier != "idle"
+        cached = min(known, sequence.reached // PAGE_TOKENS) * PAGE_TOKENS
+        sequence.set_back += sequence.reached if sequence.pooled else max(0, cached - sequence.scheduled)
+        sequence.starved |= sequence.set_back > self._most_set_back and sequence.tier != "idle"
 
     def _open_tables(self, sequence: ScheduledSequence, known: int) -> None:
         nodes, prompt = sequence.page_table.nodes, sequence.prompt_length
@@ -201,7 +205,11 @@ class RunningSet:
         return True
 
     def _next(self, step: int) -> ScheduledSequence | None:
-        heads = [head for queue in self._waiting.values() if (head := queue.next(self.sequences.values()))]
+        heads = [
+            head
+            for tier, queue in self._waiting.items()
+            if queue and (head := queue.next(self.sequences.values(), self._supplied(tier)))
+        ]
         if not heads:
             self._starved_since.clear()
             return None
@@ -213,6 +221,14 @@ class RunningSet:
         for head in heads:
             head.starved |= step - since.get(head.tier, step) > STARVATION_STEPS
         return min(heads, key=lambda each: (not each.starved, each.priority, each.arrival))
+
+    def _supplied(self, tier: Lane) -> list[str]:
+        """The tenants whose pooled sequences already fill the tier's next steps."""
+        rows: Counter[str] = Counter()
+        for each in self.sequences.values() if self._backlog_rows else ():
+            if each.tier == tier:
+                rows[each.tenant] += each.pending
+        return [tenant for tenant, pending in rows.items() if pending >= self._backlog_rows]
 
     def _make_room(self, sequence: ScheduledSequence) -> bool:
         while True:
@@ -233,7 +249,8 @@ class RunningSet:
                 return False
 
     def _has_pages_for(self, sequence: ScheduledSequence) -> bool:
-        tokens, spare = sequence.tokens, len(self.sequences)  # a page each, to grow into
+        tokens = sequence.tokens
+        spare = 0 if sequence.pooled else len(self.sequences)  # a page each, to grow into
         if self._asked and self._asked[0] is sequence and self._asked[1] + spare > self.windows.free:
             return False  # to ask again would walk its whole prefix, in every step
         shared = self.cache.in_use(sequence.page_table.scope, tokens, sequence.reusable)

@@ -72,8 +72,8 @@ class Scheduler:
 
     def validate(self, orders: BatcherOrders) -> tuple[list[Submit], list[Notice]]:
         """The submits that may be queued, and notices that refuse the rest. Any thread may call this."""
-        valid, refusals = [], []
-        reasons = refusal_reasons(orders.submits, self.limits.vocab, self.limits.context)
+        limits, valid, refusals = self.limits, [], []
+        reasons = refusal_reasons(orders.submits, limits.vocab, limits.context, pools=limits.pools)
         for submit, reason in zip(orders.submits, reasons, strict=True):
             if reason:
                 refusals.append((orders.gateway, SequenceProgress(ticket=submit.ticket, refusal=reason)))
@@ -167,7 +167,7 @@ class Scheduler:
         new = (part.sequence for part in batch.parts if not part.sequence.announced)
         admitted = tuple(each.announce() for each in sorted(new, key=lambda each: each.arrival))  # by request
         decodes = self._next_decodes(batch)
-        drafts = self.limits.speculate and decodes.rows
+        drafts = self.limits.speculate and not self.limits.pools and decodes.rows
         min_acceptance, token_rate = draft_terms(decodes, self.cost) if drafts else (1.0, 0.0)
         ahead = self.limits.plan_ahead if self._is_steady(batch) else 0
         chunks = tuple(self._chunk(part, ahead, proposes=min_acceptance < 1) for part in batch.parts)
@@ -291,7 +291,7 @@ class Scheduler:
             covered = self.running.reserve_ahead(sequence, min(end + ahead + propose, last))
             until = covered if covered == last else max(0, covered - propose)
         chunk = sequence.advance(part.rows, part.drafted, propose, until)
-        part.wanted, part.until = chunk.wanted, chunk.until
+        part.wanted, part.until = chunk.pools if sequence.pooled else chunk.wanted, chunk.until
         prefilled = not part.decoding and sequence.scheduled == len(sequence.tokens) == sequence.prompt_length
         if prefilled and sequence.prompt_length > sequence.computed:
             cached = sequence.prompt_length - sequence.computed

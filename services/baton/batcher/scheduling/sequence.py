@@ -14,20 +14,33 @@ from baton.protocol.state import MAX_TENTATIVE_ROWS
 from baton.protocol.tokens import TOKEN_BYTES, unpack
 
 
-def refusal_reasons(submits: Iterable[Submit], vocab: int, context: int) -> Iterator[str | None]:
+def _has_work(submit: Submit) -> bool:
+    length, prompt = len(submit.tokens) // TOKEN_BYTES, submit.prompt_length
+    end = prompt + submit.sampling.max_tokens
+    if submit.pooled:
+        is_inside = submit.report_from + submit.skipped <= length and submit.second < length
+        return submit.report_from >= 1 and is_inside and prompt == length == end
+    return 1 <= prompt <= length <= end and 1 <= submit.report_from <= min(length, end - 1)
+
+
+def refusal_reasons(
+    submits: Iterable[Submit], vocab: int, context: int, *, pools: bool = False
+) -> Iterator[str | None]:
     """For each submit, why it must not reach the workers, if there is a reason."""
     highest_in = cache(lambda data: max(unpack(data), default=0))
     bias: tuple[tuple[int, float], ...] = ()
     highest_bias = 0
     for submit in submits:
-        sampling, length, prompt = submit.sampling, len(submit.tokens) // TOKEN_BYTES, submit.prompt_length
+        sampling = submit.sampling
         if sampling.logit_bias is not bias:
             bias = sampling.logit_bias
             highest_bias = max((token for token, _ in bias), default=0)
-        end = prompt + sampling.max_tokens
-        if end > context:
+        end = submit.prompt_length + sampling.max_tokens
+        if submit.pooled != pools:
+            yield f"this model gives {'vectors, not tokens' if pools else 'tokens, not vectors'}"
+        elif end > context:
             yield f"the prompt and max_tokens come to {end} tokens, and the context holds {context}"
-        elif not (1 <= prompt <= length <= end and 1 <= submit.report_from <= min(length, end - 1)):
+        elif not _has_work(submit):
             yield "the sequence has nothing left to compute"
         elif (
             highest := max(highest_in(submit.tokens), highest_in(submit.prediction), highest_bias)
@@ -45,6 +58,8 @@ class ScheduledSequence:
         self.tokens = unpack(submit.tokens)
         self.prompt_length = submit.prompt_length
         self.prediction = submit.prediction  # packed
+        self.pooled, self.skipped, self.second = submit.pooled, submit.skipped, submit.second
+        self._unrun = int(not submit.pooled and submit.sampling.max_tokens == 0)  # last tokens with no row
         self.page_table = PageTable(submit.scope)
         self.window: WindowTable | None = None  # while it runs, if any layer slides
         self.state: SlotTable | None = None  # likewise, if any layer is recurrent
@@ -72,13 +87,13 @@ class ScheduledSequence:
 
     @property
     def reusable(self) -> int:
-        """The first rows, which give no token that is still to be reported."""
-        return self.report_from - 1
+        """The first rows, which give no token that is still to be reported. A pooled one shares none."""
+        return 0 if self.pooled else self.report_from - 1
 
     @property
     def pending(self) -> int:
-        """Rows that could go into a step now. Where nothing is generated, the last token needs no row."""
-        return 0 if self.evicting else len(self.tokens) - self.scheduled - (self.sampling.max_tokens == 0)
+        """Rows that could go into a step now. Where a prompt is only scored, its last token needs none."""
+        return 0 if self.evicting else len(self.tokens) - self.scheduled - self._unrun
 
     @property
     def capacity(self) -> int:
@@ -133,7 +148,7 @@ class ScheduledSequence:
         return 0 if self.starved else LANES.index(self.tier)
 
     def wanted(self, rows: int) -> int:
-        """How many of its next `rows` rows give a token that has not been asked for."""
+        """How many of its next `rows` rows give a token that has not been asked for, or are pooled."""
         return max(0, min(rows, self.scheduled + rows + 1 - self.report_from))
 
     def skip_cached(self) -> None:
@@ -163,7 +178,7 @@ class ScheduledSequence:
             gateway=self.gateway,
             ticket=self.ticket,
             sampling=self.sampling,
-            tokens=self.tokens.tobytes(),
+            tokens=b"" if self.pooled else self.tokens.tobytes(),
             prompt_length=self.prompt_length,
             prediction=self.prediction,
             request=self.request,
@@ -199,10 +214,14 @@ class ScheduledSequence:
             window_kept=window_kept,
             window_start=self.window.start if self.window else 0,
             state=state,
+            skipped=self.skipped,
+            second=self.second,
+            pools=self.pooled and end == len(self.tokens),
         )
         self.scheduled, self.draft = end, ()
         self.computed += rows
-        self.report_from = max(self.report_from, end + 1)
+        if not self.pooled:  # whose rows so far are lost if it is preempted
+            self.report_from = max(self.report_from, end + 1)
         self.in_flight += 1
         return chunk
 

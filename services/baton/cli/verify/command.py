@@ -15,8 +15,11 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.checkpoint.sources import stored_model
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
+from baton.protocol.receipt import Receipt
 from baton.verify.check import Verifier
 from baton.verify.exchange import SavedExchange, parse_exchange, read_file
+from baton.verify.runtime import ClaimedFingerprint
+from baton.verify.vectors import SavedVectors
 from baton.verify.verdicts import CannotTell, Mismatch
 
 MATCHES, DIFFERS, CANNOT_TELL = 0, 1, 2
@@ -26,9 +29,15 @@ def verify(settings: VerifySettings) -> int:
     if settings.file is None:
         raise UsageError("name the file to check. See `baton verify --help`.")
     try:
-        exchange = parse_exchange(read_file(settings.file))
+        saved = read_file(settings.file)
+        exchange = SavedVectors.parse(saved) or parse_exchange(saved)
         name = settings.model or _local_model(exchange.model, settings.revision)
-        asyncio.run(Verifier(open_checkpoint(name, settings.revision), settings).check(exchange))
+        checkpoint = open_checkpoint(name, settings.revision)
+        if isinstance(exchange, SavedVectors):
+            count = exchange.check(checkpoint, settings)
+            verdict = f"Verified. {count} of {count} results match, bit for bit."
+            return _say(MATCHES, verdict, *_computed(exchange.claim, name))
+        asyncio.run(Verifier(checkpoint, settings).check(exchange))
     except Mismatch as difference:
         return _say(DIFFERS, f"Mismatch. {difference}")
     except (CannotTell, ModelError, SetupError) as reason:
@@ -65,20 +74,26 @@ def _is_here(name: ModelName, revision: str | None) -> bool:
     return bool(cached_commit(name.place, revision or "main") or (revision and name.place in cached_models()))
 
 
+def _computed(claim: Receipt | ClaimedFingerprint, model: str) -> list[str]:
+    precision = "as stored, not rounded" if claim.precision == "none" else claim.precision
+    attention = f"sparse, {claim.sparse_attention} tokens" if claim.sparse_attention else "dense"
+    if claim.kv_quant != "none":
+        attention += f", over an {claim.kv_quant} KV cache"
+    return [
+        f"  model      {usual_name(model)} (checkpoint {claim.checkpoint})",
+        f"  precision  {precision}",
+        f"  attention  {attention}",
+    ]
+
+
 def _findings(exchange: SavedExchange, model: str) -> list[str]:
     """What was confirmed, with all that was the server's choice."""
     receipt = exchange.receipt
     count = sum(len(choice.tokens) for choice in receipt.choices)
     chosen = exchange.dialect.request.seed in (None, RANDOM_SEED) and receipt.sampling.temperature > 0
-    precision = "as stored, not rounded" if receipt.precision == "none" else receipt.precision
-    attention = f"sparse, {receipt.sparse_attention} tokens" if receipt.sparse_attention else "dense"
-    if receipt.kv_quant != "none":
-        attention += f", over an {receipt.kv_quant} KV cache"
     return [
         f"Verified. {count} of {count} tokens match, and the response says what they say.",
-        f"  model      {usual_name(model)} (checkpoint {receipt.checkpoint})",
-        f"  precision  {precision}",
-        f"  attention  {attention}",
+        *_computed(receipt, model),
         f"  seed       {receipt.seed}{', which the server chose' if chosen else ''}",
         *([f"  date       {receipt.date}, by the server's clock"] if receipt.date else []),
         *(

@@ -9,7 +9,6 @@ and its reply until that is sent.
 """
 
 import asyncio
-import ctypes
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +22,7 @@ from baton.gateway.access.token_account import TokenAccount
 from baton.gateway.errors import ApiError
 from baton.gateway.limits import MAX_REQUEST_TOKENS, MAX_SEQUENCES
 from baton.gateway.mesh.interface import Job
+from baton.host.heap import trim_heap
 from baton.protocol.sampling import TIERS, Tier
 
 MAX_QUEUED_BYTES = 64 * 2**20
@@ -35,9 +35,6 @@ BULK_BYTES = 2**18  # above this, one piece of work at a time: each holds the GI
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-
-# glibc keeps what a thread has freed, and tokenizing takes hundreds of bytes for each token.
-_trim_heap: Callable[[int], object] = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)
 
 
 class AdmissionQueue:
@@ -168,7 +165,7 @@ class Reservation:
         try:
             return await run(self._lane.bulk_thread, work, *args)
         finally:
-            self._lane.bulk_thread.submit(_trim_heap, 0)
+            self._lane.bulk_thread.submit(trim_heap, 0)  # tokenizing takes many bytes for each token
 
     async def process(self, work: Callable[[*Args], T], *args: *Args) -> T:
         """As `off_loop`, for work on all the bytes that are held, such as the request's body."""

@@ -45,6 +45,7 @@ def callable_tools(conversation: Conversation) -> tuple[Tool, ...]:
 
 def render(model: ServedModel, conversation: Conversation) -> tuple[str, ReasoningState]:
     """The text, and where it leaves the model's reasoning."""
+    model.require_generating()
     if isinstance(model.template, str):
         raise ApiError(
             f"{model.template} Use /v1/completions, or start the server with --chat-template FILE.",

@@ -26,6 +26,7 @@ from baton.model.checkpoint.file_names import NAMED_TEMPLATES, TEMPLATE, TEMPLAT
 from baton.model.checkpoint.model_name import usual_name
 from baton.model.describe import reserves_all_markup
 from baton.model.errors import ModelError
+from baton.model.spec import ModelSpec
 from baton.model.tokenizer.declared import CHAT_BOS, CONFIG, DeclaredTokens, read_declared
 from baton.model.tokenizer.reader import ModelFiles, Tokenizer, declared_tokens, read_tokenizer
 from baton.protocol.defaults import RequestDefaults
@@ -51,14 +52,12 @@ def open_model(options: ServedModelOptions, wanted: FileVersions | None = None) 
         raise ModelError(
             "its config, tokenizer or template here is not the batcher's. Give both the same files."
         )
-    model = load_model(
-        checkpoint,
-        vocab=checkpoint.spec.vocab,
-        context=min(checkpoint.spec.context, options.max_context or checkpoint.spec.context),
-        aliases=options.aliases,
-        quant=options.quant,
-        template=template,
-    )
+    spec = checkpoint.spec
+    context = min(spec.context, options.max_context or spec.context)
+    if spec.pooling:
+        model = load_pooling_model(checkpoint, spec, context)
+    else:
+        model = load_model(checkpoint, vocab=spec.vocab, context=context, template=template)
     checkpoint.check_unchanged()
     if checkpoint.is_multimodal:
         structlog.get_logger().info(
@@ -66,9 +65,36 @@ def open_model(options: ServedModelOptions, wanted: FileVersions | None = None) 
         )
     return replace(
         model,
+        aliases=tuple(options.aliases),
+        quant=options.quant,
         versions=wanted or versions,
         defaults=options.model_defaults or RequestDefaults(),
         alias_defaults=options.alias_defaults or {},
+    )
+
+
+def load_pooling_model(files: ModelFiles, spec: ModelSpec, context: int) -> ServedModel:
+    """Of a model that gives vectors. Any chat template or sampling defaults that it has are left unread."""
+    assert spec.pooling
+    declared = declared_tokens(files)
+    tokenizer = read_tokenizer(files, spec.vocab, declared, lower_case=spec.pooling.lower_case)
+    return ServedModel(
+        name=files.name,
+        aliases=(),
+        quant="none",
+        vocab=spec.vocab,
+        context=context,
+        vocabulary=Vocabulary(tokenizer),
+        template=NO_TEMPLATE,
+        named_tokens=declared.names,
+        eos=(),
+        turn_ends=(),
+        generation=generation_config.GenerationConfig(
+            generation_config.SamplingDefaults.model_validate({}), (), ()
+        ),
+        pooling=spec.pooling,
+        dimensions=spec.pooling.dimensions(spec.hidden),
+        causal=spec.causal,
     )
 
 

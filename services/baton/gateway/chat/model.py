@@ -10,12 +10,19 @@ from baton.gateway.chat.generation_config import GenerationConfig
 from baton.gateway.chat.template import ChatTemplate
 from baton.gateway.chat.tools.capabilities import TemplateCapabilities, find_capabilities
 from baton.gateway.chat.vocabulary import Vocabulary
+from baton.gateway.errors import ApiError, quote
 from baton.gateway.request import Conversation, Message, Prompt, RawText, Request
+from baton.model.encoder import Pooling
 from baton.protocol.defaults import RequestDefaults
 from baton.protocol.leases import FileVersions
 
 SUPPRESSING_BIAS = -1e9
 NO_TEMPLATE = "This model has no chat template."
+KINDS = {
+    None: "a model that generates text. Use /v1/chat/completions",
+    "embedding": "an embedding model. Use /v1/embeddings",
+    "score": "a reranking model. Use /v1/rerank",
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,19 @@ class ServedModel:
     defaults: RequestDefaults = field(default_factory=RequestDefaults)  # the operator's
     alias_defaults: Mapping[str, RequestDefaults] = field(default_factory=dict)
     examples: tuple[Message, ...] = ()  # turns that begin every conversation
+    pooling: Pooling | None = None  # of a model that gives vectors or scores, and no text
+    dimensions: int = 0  # of those vectors
+    causal: bool = True
+
+    def wrong_task(self, asked: str) -> ApiError:
+        """The refusal of a request that is for another kind of model."""
+        kind = KINDS[self.pooling.kind if self.pooling else None]
+        message = f"{quote(self.name)} cannot {asked}: it is {kind}, or name another model."
+        return ApiError(message, param="model", code="wrong_model_task")
+
+    def require_generating(self) -> None:
+        if self.pooling:
+            raise self.wrong_task("chat or generate text")
 
     @property
     def tool_template(self) -> ChatTemplate | None:

@@ -85,6 +85,7 @@ def prepare_request(
     model: ServedModel, request: Request, context: int, spare_seed: int, now: datetime | None = None
 ) -> PreparedRequest:
     """`now` is the date that a template reads and a receipt records."""
+    model.require_generating()
     configured = taken_by(request, model.configured_for(request.asked_as))
     request = model.with_own_settings(request)
     sequences = len(request.prompts) * request.n

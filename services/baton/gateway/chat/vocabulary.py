@@ -33,7 +33,7 @@ _CLOSING = re.compile(r"[>\]]")
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer, used: str | None = None) -> None:
         """With `used`, markup that is not special is a control token only if that text holds it."""
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._added = tokenizer.added
         self.added: dict[str, int] = {t.content: i for i, t in self._added.items()}
         self.special: dict[str, int] = {t.content: i for i, t in self._added.items() if t.special}
@@ -68,7 +68,7 @@ class Vocabulary:
         self._from_twin = {self._twin.id_of(t.content): i for i, t in renamed.items()}
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens)
+        return self.tokenizer.encode(text, add_special_tokens)
 
     def far_exceeds(self, text: str, limit: int) -> bool:
         """Whether `text` is well past `limit` tokens, at a cost bounded by the limit and not the text."""
@@ -139,15 +139,15 @@ class Vocabulary:
 
     def _spell_out(self, character: str) -> list[int]:
         """As one token, or else as its bytes, or else as the unknown token."""
-        for pieces in ([character], [f"<0x{b:02X}>" for b in character.encode()], [self._tokenizer.unknown]):
-            ids = [i for i in map(self._tokenizer.id_of, pieces) if i is not None]
+        for pieces in ([character], [f"<0x{b:02X}>" for b in character.encode()], [self.tokenizer.unknown]):
+            ids = [i for i in map(self.tokenizer.id_of, pieces) if i is not None]
             if len(ids) == len(pieces):
                 return ids
         return []
 
     def piece(self, token: int) -> str:
         """The token as the tokenizer's file writes it; empty for an id that only the model has."""
-        return self._tokenizer.piece(token)
+        return self.tokenizer.piece(token)
 
     def bytes_of(self, token: int) -> bytes:
         """The bytes that a token adds in the middle of a text."""

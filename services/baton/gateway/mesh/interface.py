@@ -10,13 +10,23 @@ from baton.protocol.sampling import Finish, Sampling, Tier, Token
 
 
 @dataclass(frozen=True, slots=True)
+class PooledRows:
+    """Which of a prompt's rows make its vector."""
+
+    wanted: int  # how many the model's pooling reads
+    skipped: int = 0  # the first of those, which it leaves out
+    second: int = 0  # where a pair's second segment begins
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
-    """One sequence to generate. Prompt and `max_tokens` together fit the context."""
+    """One sequence to generate, or to pool. Prompt and `max_tokens` together fit the context."""
 
     prompt: tuple[int, ...]
     sampling: Sampling
     generated: tuple[int, ...] = ()  # tokens that the client has already; updates begin after them
     prediction: tuple[int, ...] = ()  # what the client expects the output to be
+    pooled: PooledRows | None = None  # it generates nothing, and its one update has a vector
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +47,7 @@ class JobUpdate:
     job: int  # index into the request's jobs
     tokens: tuple[Token, ...]
     finish: Finish | None  # set on the job's last update
+    vector: bytes = b""  # of a pooled job: little-endian float32, not normalised
 
 
 @dataclass(frozen=True, slots=True)

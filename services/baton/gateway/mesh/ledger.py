@@ -28,7 +28,7 @@ TOO_SLOW = (
     "and this request held the most."
 )
 NOT_FINITE = (
-    "The model computed a value that is not finite (NaN or infinity), so it has no next token. "
+    "The model computed a value that is not finite (NaN or infinity), so it has no answer. "
     "Its weights may be damaged, or its activations overflow on this input."
 )
 

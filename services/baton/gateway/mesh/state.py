@@ -52,6 +52,8 @@ class JobState:
         self._generated = array("I", spec.generated)
         scores_prompt = spec.sampling.score_prompt and not spec.generated
         self._next = 1 if scores_prompt else len(spec.prompt) + len(spec.generated)  # position
+        if spec.pooled:
+            self._next = len(spec.prompt) - spec.pooled.wanted + 1
         self.ticket: int | None = None  # with `epoch`: where it is submitted, if anywhere
         self.epoch: str | None = None
         # Since its last token: epochs that failed under it, and those of them in which it ran alone.
@@ -65,13 +67,14 @@ class JobState:
         return len(self._spec.prompt) + self._spec.sampling.max_tokens
 
     def opening(self, most: int) -> "array[int]":
-        """Its first tokens."""
+        """Its first tokens, as far as a pipeline may have them cached."""
+        most = 0 if self._spec.pooled else most
         tokens = unpack(self._prompt[: most * TOKEN_BYTES])
         return tokens + self._generated[: most - len(tokens)]
 
     @property
     def has_work(self) -> bool:
-        return self._next < self.length
+        return self._next < self.length or self._spec.pooled is not None
 
     def to_submit(self, ticket: int, epoch: str) -> Submit:
         self.ticket, self.epoch, self.stranded_at = ticket, epoch, None
@@ -81,7 +84,7 @@ class JobState:
         self.was_submitted = True
         if not self._generated:
             self.request.cached_tokens.pop(self.index, None)
-        terms = self.request.terms
+        terms, pooled = self.request.terms, self._spec.pooled
         return Submit(
             ticket=ticket,
             request=self.request.id,
@@ -94,10 +97,16 @@ class JobState:
             tier="idle" if terms.idle else self.request.tier,
             prediction=self._prediction,
             alone=self.failures >= SUSPECT_AFTER,
+            pooled=pooled is not None,
+            skipped=pooled.skipped if pooled else 0,
+            second=pooled.second if pooled else 0,
         )
 
     def accept(self, progress: SequenceProgress) -> bool:
         """Pass on the tokens that are new. False: some before them are missing, and none were taken."""
+        if progress.vector:
+            self.request.deliver_vector(self.index, progress.vector)
+            return True
         tokens = [token for token in progress.tokens if token.position >= self._next]
         if any(token.position != position for position, token in enumerate(tokens, self._next)):
             return False
@@ -145,6 +154,7 @@ class RequestState:
         self._error = MeshError
         self._router = router
         self._unread: dict[int, tuple[deque[Token], Finish | None]] = {}
+        self._vectors: dict[int, bytes] = {}  # unread, by job; their reader has set memory aside for them
         self._wake_reader: Callable[[], None] = lambda: None
 
     @property
@@ -163,6 +173,10 @@ class RequestState:
             del self.unfinished[index]
         self._count(sum(map(_size, tokens)))
         self._wake_reader()
+
+    def deliver_vector(self, index: int, vector: bytes) -> None:
+        self._vectors[index] = vector
+        self.deliver(index, [], "stop")
 
     def suspend(self) -> None:
         """Take its jobs off their pipelines until `resume`."""
@@ -211,7 +225,8 @@ class RequestState:
                 size += _size(tokens[-1])
             if waiting:
                 self._unread[index] = waiting, finish
-            updates.append(JobUpdate(index, tuple(tokens), None if waiting else finish))
+            vector = self._vectors.pop(index, b"")
+            updates.append(JobUpdate(index, tuple(tokens), None if waiting else finish, vector))
         self._count(-size)
         return updates
 

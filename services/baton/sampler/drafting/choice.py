@@ -82,6 +82,8 @@ class _Candidate(NamedTuple):
 
 def choose_draft(target: Checkpoint, options: SamplerOptions, runtime: Runtime) -> DraftChoice | str:
     """The draft model of a sampler with this `runtime`, or why it has none. One that is named is checked."""
+    if target.spec.pooling:  # even if one is named, as a flag for several models may do
+        return "this model generates no tokens"
     if options.speculate == "off" or options.draft == "off":
         return f"--{'draft' if options.draft == 'off' else 'speculate'} is off"
     if options.draft == "auto" and runtime.backend != "native":

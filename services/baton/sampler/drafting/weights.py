@@ -7,6 +7,7 @@ import structlog
 from baton.backends.interface import Head, Layers, Runtime
 from baton.backends.load import load_head, load_layers
 from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.model_name import usual_name
 from baton.model.errors import ModelError
 from baton.protocol.leases import Placement, WorkerHardware
 from baton.sampler.drafting.choice import DraftChoice, choose_draft
@@ -33,7 +34,7 @@ class DraftWeights:
             return hardware
         sizes = {"draft": choice.bytes, "draft_page": choice.page_bytes}
         return hardware.model_copy(
-            update=sizes | {"draft_name": choice.name, "draft_optional": choice.optional}
+            update=sizes | {"draft_name": usual_name(choice.name), "draft_optional": choice.optional}
         )
 
     def begin(self, placement: Placement) -> DraftModel | None:

@@ -8,7 +8,8 @@ releases the GIL and may run on any thread.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, Literal, Protocol
 
 import orjson
 import tokenizers
@@ -16,6 +17,8 @@ from tokenizers import AddedToken
 
 from baton.model.errors import ModelError
 from baton.model.tokenizer.declared import CONFIG, DeclaredTokens, read_declared
+from baton.model.tokenizer.frames import Frame
+from baton.model.tokenizer.overrides import lower_casing, overruled_steps
 from baton.model.tokenizer.ranks import CLASS, RANKS, ranks_document, takes_ranks
 from baton.model.tokenizer.tekken import ROLE_TOKENS, TEKKEN, tekken_document
 
@@ -36,6 +39,7 @@ class Tokenizer:
     def __init__(self, loaded: Any, steps: dict[str, Any], unknown: str) -> None:
         """`loaded` is the library's tokenizer, and `steps` its JSON less the model and the added tokens."""
         self.unknown = unknown  # the token for characters that the vocabulary lacks
+        self.truncation_side: Literal["left", "right"] = "right"  # where its callers cut a text
         self._model, self._steps = loaded.model, steps
         self.added: Mapping[int, AddedToken]
         if hasattr(loaded, "compile"):  # 1.x, where a tokenizer only describes the one that does the work
@@ -52,6 +56,22 @@ class Tokenizer:
         # In 0.x only the batch calls release the GIL.
         ids: list[int] = self._encode([text], add_special_tokens=add_special_tokens)[0].ids
         return ids
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        """With no special tokens."""
+        return [each.ids for each in self._encode(texts, add_special_tokens=False)]
+
+    @cached_property
+    def single_frame(self) -> Frame:
+        return self._frame("a")
+
+    @cached_property
+    def pair_frame(self) -> Frame:
+        return self._frame("a", "b c")
+
+    def _frame(self, *texts: str) -> Frame:
+        (whole,) = self._encode([texts if texts[1:] else texts[0]], add_special_tokens=True)
+        return Frame.found_in(whole.ids, whole.type_ids, self.encode_all(texts))
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._ready.decode(tokens, skip_special_tokens=False))
@@ -89,15 +109,23 @@ def declared_tokens(files: ModelFiles) -> DeclaredTokens:
     return replace(declared, named={**read_declared({CONFIG: ROLE_TOKENS}.get).named, **declared.named})
 
 
-def read_tokenizer(files: ModelFiles, vocab: int, declared: DeclaredTokens | None = None) -> Tokenizer:
+def read_tokenizer(
+    files: ModelFiles, vocab: int, declared: DeclaredTokens | None = None, *, lower_case: bool = False
+) -> Tokenizer:
     """It never truncates or pads. `declared` replaces the tokens that the model's other files declare."""
+    config = files.read_object(CONFIG) or {}
     with _document(files, vocab, declared) as document:
-        document |= {"truncation": None, "padding": None}
+        side = config.get("truncation_side") or (document.get("truncation") or {}).get("direction")
+        document |= {"truncation": None, "padding": None, **overruled_steps(config)}
+        if lower_case:
+            document["normalizer"] = lower_casing(document.get("normalizer"))
         steps = {key: value for key, value in document.items() if key not in ("model", "added_tokens")}
         unknown = document["model"].get("unk_token") or "<unk>"
         text = orjson.dumps(document).decode()
         document.clear()  # so that the library can reuse its memory
-        return Tokenizer(tokenizers.Tokenizer.from_str(text), steps, unknown)
+        tokenizer = Tokenizer(tokenizers.Tokenizer.from_str(text), steps, unknown)
+    tokenizer.truncation_side = "left" if side in ("left", "Left") else "right"
+    return tokenizer
 
 
 def read_pieces(files: ModelFiles, vocab: int) -> dict[int, str]:
