@@ -9,11 +9,13 @@ from baton.gateway.access.admission import AdmissionQueue
 from baton.gateway.access.keys import ApiKey, Keyring
 from baton.gateway.api import openapi, playground
 from baton.gateway.api.anthropic.routes import AnthropicRoutes
+from baton.gateway.api.embeddings.routes import EmbeddingRoutes
 from baton.gateway.api.error_replies import error_reply, explained
 from baton.gateway.api.live import handshake
 from baton.gateway.api.live.session import LiveRoute
 from baton.gateway.api.metrics import scrape
 from baton.gateway.api.models import ModelRoutes
+from baton.gateway.api.ollama.embed import OllamaEmbedRoutes
 from baton.gateway.api.ollama.library import OllamaLibraryRoutes
 from baton.gateway.api.ollama.models import OllamaModelRoutes
 from baton.gateway.api.ollama.routes import OllamaRoutes
@@ -28,6 +30,7 @@ from baton.gateway.http.reply_body import QUEUE, deliver, json_response, limit_u
 from baton.gateway.http.request_body import KEY
 from baton.gateway.mesh.counters import GatewayCounters
 from baton.gateway.mesh.status import without_counts
+from baton.gateway.run.embedding import Embedder
 from baton.gateway.run.engine import Engine
 from baton.gateway.stored.responses.store import StorageOptions
 
@@ -129,7 +132,9 @@ def build_app(
     app.add_routes([web.get("/metrics", metrics), web.get(openapi.PATH, openapi.serve)])
     app.add_routes(AnthropicRoutes(engine, queue).table())
     app.add_routes(OpenAiRoutes(engine, queue).table())
+    app.add_routes(EmbeddingRoutes(Embedder(engine.catalog), queue).table())
     app.add_routes(OllamaRoutes(engine, queue).table())
+    app.add_routes(OllamaEmbedRoutes(Embedder(engine.catalog), queue).table())
     app.add_routes(OllamaModelRoutes(engine.catalog, queue).table())
     app.add_routes(OllamaLibraryRoutes(engine.catalog, queue, keyring, allow_pull).table())
     app.add_routes(ModelRoutes(engine.catalog).table())

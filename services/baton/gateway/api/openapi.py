@@ -11,6 +11,9 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from baton.gateway.api.anthropic.requests import CountBody, MessagesBody
+from baton.gateway.api.embeddings.requests import EmbeddingsBody, RerankBody
+from baton.gateway.api.embeddings.routes import RERANK_PATHS
+from baton.gateway.api.ollama.embed import OllamaEmbedBody, OllamaEmbeddingsBody
 from baton.gateway.api.ollama.errors import speaks_ollama
 from baton.gateway.api.ollama.library import PullBody
 from baton.gateway.api.ollama.lines import LINES
@@ -70,12 +73,16 @@ OPERATIONS = {
     "GET /v1/responses/{id}/input_items": Operation(
         "List a response's input", options=(("query", "order"), ("query", "limit"), ("query", "after"))
     ),
+    "POST /v1/embeddings": Operation("OpenAI's embeddings", EmbeddingsBody),
+    **{f"POST {path}": Operation("Rank documents against a query", RerankBody) for path in RERANK_PATHS},
     "GET /v1/models": Operation("List the models"),
     "GET /v1/models/{name}": Operation("Describe a model"),
     "POST /tokenize": Operation("Text or messages to tokens", TokenizeBody),
     "POST /detokenize": Operation("Tokens to text", DetokenizeBody),
     "POST /api/chat": Operation("Ollama's chat", OllamaChatBody, (LINES, JSON)),
     "POST /api/generate": Operation("Ollama's completion", GenerateBody, (LINES, JSON)),
+    "POST /api/embed": Operation("Ollama's embeddings", OllamaEmbedBody),
+    "POST /api/embeddings": Operation("Ollama's older embedding, of one text", OllamaEmbeddingsBody),
     "GET /api/tags": Operation("List the models, as Ollama does"),
     "GET /api/ps": Operation("List the models that are loaded"),
     "POST /api/show": Operation("Describe a model, as Ollama does", NamingBody),

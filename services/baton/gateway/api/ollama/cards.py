@@ -98,6 +98,9 @@ class ModelCard:
 
 
 def _capabilities(model: ServedModel) -> Iterator[str]:
+    if model.pooling:
+        yield "embedding" if model.pooling.kind == "embedding" else "rerank"
+        return
     yield "completion"
     if isinstance(model.template, ChatTemplate):
         yield "tools"  # a template that knows none gets them in its system message

@@ -1,0 +1,79 @@
+"""`/api/embed`, and the older `/api/embeddings`, which takes one text and neither cuts nor normalises it."""
+
+import time
+from dataclasses import dataclass
+
+from aiohttp import web
+from pydantic import Field, field_validator
+
+from baton.gateway.access.admission import AdmissionQueue
+from baton.gateway.api.ollama.errors import resolve
+from baton.gateway.api.ollama.replies import nanoseconds
+from baton.gateway.api.ollama.requests import OllamaBody
+from baton.gateway.http.reply_body import send_json
+from baton.gateway.http.request_body import KEY, read_body
+from baton.gateway.run.embedding import Embedder, EmbeddingRequest
+from baton.model.fields import Integer
+
+
+class OllamaEmbedBody(OllamaBody):
+    input: list[str] = Field([], fail_fast=True)
+    truncate: bool = True
+    dimensions: Integer = Field(0, ge=0)  # 0: all
+
+    @field_validator("input", mode="before", json_schema_input_type=str | list[str])
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [] if value == "" else [value] if isinstance(value, str) else value
+
+    def to_request(self) -> EmbeddingRequest:
+        return EmbeddingRequest(
+            inputs=tuple(self.input),
+            truncate=self.truncate,
+            dimensions=self.dimensions or None,
+            normalize=True,
+            keep_alive=self.keep_alive,
+        )
+
+
+class OllamaEmbeddingsBody(OllamaBody):
+    prompt: str = ""
+
+    def to_request(self) -> EmbeddingRequest:
+        inputs = (self.prompt,) if self.prompt else ()
+        return EmbeddingRequest(
+            inputs=inputs, truncate=False, normalize=False, keep_alive=self.keep_alive, param="prompt"
+        )
+
+
+@dataclass(frozen=True)
+class OllamaEmbedRoutes:
+    embedder: Embedder
+    queue: AdmissionQueue
+
+    def table(self) -> list[web.RouteDef]:
+        return [web.post("/api/embed", self._many), web.post("/api/embeddings", self._one)]
+
+    async def _many(self, request: web.Request) -> web.StreamResponse:
+        began = time.monotonic()
+        with self.queue.admit(request[KEY]) as reservation:
+            body = await read_body(request, OllamaEmbedBody, reservation)
+            model = resolve(self.embedder.catalog, body.model)
+            done = await self.embedder.embed(model, body.to_request(), reservation)
+            reply = {
+                "model": body.model or model,
+                "embeddings": done.as_json(),
+                "total_duration": nanoseconds(time.monotonic() - began),
+                "load_duration": nanoseconds(done.load_seconds),
+                "prompt_eval_count": done.tokens,
+            }
+            return await send_json(request, reply, {"X-Request-Id": done.id})
+
+    async def _one(self, request: web.Request) -> web.StreamResponse:
+        with self.queue.admit(request[KEY]) as reservation:
+            body = await read_body(request, OllamaEmbeddingsBody, reservation)
+            model = resolve(self.embedder.catalog, body.model)
+            done = await self.embedder.embed(model, body.to_request(), reservation)
+            return await send_json(
+                request, {"embedding": next(done.as_json(), [])}, {"X-Request-Id": done.id}
+            )
