@@ -65,7 +65,8 @@ async def run(
             if not on_demand.demands.has_loader:
                 log.warning(f"{NO_LOADER}; until one is, this gateway serves only what batchers announce")
         engine = Engine(catalog, StreamStore(bus, BusKeys(options.namespace), options.resume_seconds))
-        app = build_app(engine, keyring, queue, active, guard, counters, StorageOptions.of(options))
+        storage = StorageOptions.of(options)
+        app = build_app(engine, keyring, queue, active, guard, counters, storage, options.allow_pull)
         addresses = await http.enter_async_context(listen(app, options.host, options.port, error_reply))
         log.info("listening", host=options.host, port=addresses[0][1])
         await run_until(stop, _watch(catalog))

@@ -91,10 +91,11 @@ class WorkerOptions(PipelineOptions):
         description="a torch device; for `serve` also one a stage, such as cuda:0,cuda:1",
     )
     isa: KernelSet = None
-    packed_cache: Literal["on", "off"] = Field(
+    packed_cache: Literal["on", "all", "off"] = Field(
         "on",
         description="keep repacked GGUF and rounded weights under BATON_CACHE, which takes about their size "
-        "again on disk (IQ1 to IQ3 types take 4 bytes a weight); off packs them into memory at every start",
+        "again on disk (IQ1 to IQ3 types take 4 bytes a weight); all keeps unquantised weights too; "
+        "off packs them into memory at every start (default: on; all for a model loaded on demand)",
     )
     kv_quant: KvQuant = Field(
         "none", description="round the KV cache, to about half its size; changes the output"

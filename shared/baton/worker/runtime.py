@@ -18,7 +18,8 @@ def runtime_of(options: WorkerOptions) -> Runtime:
             isa=options.isa,
             sparse=options.sparse_attention,
             kv_quant=options.kv_quant,
-            keep_packed=options.packed_cache == "on",
+            keep_packed=options.packed_cache != "off",
+            keep_plain=options.packed_cache == "all",
         )
     )
 

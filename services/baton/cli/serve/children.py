@@ -6,13 +6,14 @@ process ends, SIGKILL included, the pipe closes, and the janitor ends the group 
 """
 
 import asyncio
+import json
 import os
 import shutil
 import signal
 import tempfile
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,6 +38,7 @@ class ChildCommand:
     argv: Sequence[str]
     environment: Mapping[str, str] = field(repr=False)
     needed_by: str = "Baton"  # what cannot start without it
+    fork_server: Path | None = None  # the socket of one that can start this `baton` command sooner
 
     def take_last_words(self) -> str:
         """The error with which the child has stopped, if it was given a file for that."""
@@ -48,10 +50,46 @@ class ChildCommand:
         return ""
 
 
+class ForkedProcess:
+    """A child of the fork server, with as much of asyncio's `Process` as is needed."""
+
+    stdout = None  # it has the server's
+
+    def __init__(self, pid: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.pid = pid
+        self.returncode: int | None = None
+        self._ending = asyncio.create_task(self._follow(reader, writer))
+
+    @classmethod
+    async def start(cls, server: Path, command: ChildCommand) -> "ForkedProcess":
+        """Raises `OSError` or `ValueError` if the server is not there, or goes."""
+        order = {"arguments": command.argv[-1:], "environment": dict(command.environment)}
+        reader, writer = await asyncio.open_unix_connection(server)
+        try:
+            writer.write(json.dumps(order).encode() + b"\n")
+            return cls(int(await reader.readline()), reader, writer)
+        except BaseException:
+            writer.close()
+            raise
+
+    async def wait(self) -> int:
+        return await asyncio.shield(self._ending)
+
+    async def _follow(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:
+        with closing(writer):
+            try:
+                self.returncode = int(await reader.readline())
+            except (OSError, ValueError):  # the server has gone, so nobody would see this child end
+                with suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGKILL)
+                self.returncode = -signal.SIGKILL
+        return self.returncode
+
+
 @dataclass(frozen=True)
 class ChildProcess:
     command: ChildCommand
-    process: Process
+    process: Process | ForkedProcess
 
     async def ended(self) -> str:
         """Waits for the child to end, and says how it did."""
@@ -99,7 +137,11 @@ class ProcessGroup:
     children: list[ChildProcess]
 
     async def start(self, command: ChildCommand) -> ChildProcess:
-        process = await asyncio.create_subprocess_exec(
+        process: Process | ForkedProcess | None = None
+        if command.fork_server:
+            with suppress(OSError, ValueError):  # it is starting, perhaps again
+                process = await ForkedProcess.start(command.fork_server, command)
+        process = process or await asyncio.create_subprocess_exec(
             *command.argv, env=command.environment, stdin=DEVNULL, process_group=self.id
         )
         self.children[:] = [child for child in self.children if child.process.returncode is None]

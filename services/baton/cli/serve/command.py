@@ -5,6 +5,7 @@ a private Redis stops last. Processes are restarted; on the memory bus, a servic
 """
 
 import asyncio
+import sys
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -156,6 +157,9 @@ async def _supervise(
                 stack.push_async_callback(_remove_keys, bus, keys)
 
         launcher, lasting = ProcessLauncher(group, settings.bus, supervisors), list(supervisors)
+        if settings.on_demand_models and sys.platform == "linux":  # macOS's libraries do not survive a fork
+            lasting.append(await launcher.start_fork_server(ready))
+            stack.push_async_callback(lasting[-1].stop)
         workers: list[Supervisor] = []
         stack.push_async_callback(lambda: asyncio.gather(*(worker.stop() for worker in workers)))
         for name, own in layout.workers.items():

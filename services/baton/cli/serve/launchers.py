@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from baton.bus import Bus
 from baton.cli.config.settings import (
@@ -18,6 +19,9 @@ from baton.cli.serve.children import ChildCommand, ProcessGroup
 from baton.cli.serve.runner import ServiceTask, service_of
 from baton.cli.serve.supervisor import Supervisor
 from baton.protocol.keys import new_id
+
+PYTHON = (sys.executable, "-P", "-m")  # -P keeps a file in the working folder from shadowing a module
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,20 @@ class ProcessLauncher:
     async def at_start(self, name: str, settings: ServiceSettings, ready: asyncio.Event) -> Supervisor:
         return await self._supervise(self._command(name, settings), ready)
 
+    async def start_fork_server(self, ready: asyncio.Event) -> Supervisor:
+        argv = [*PYTHON, "baton.cli.fork_server", str(self._socket)]
+        return await self._supervise(ChildCommand("the fork server", argv, _inherited() | OFFLINE), ready)
+
     async def on_demand(self, name: str, settings: ServiceSettings, ready: asyncio.Event) -> Supervisor:
         """The child downloads nothing, and leaves the reason if it fails."""
         command = self._command(name, settings)
-        own = {"HF_HUB_OFFLINE": "1", LAST_WORDS: str(self.group.folder / f"{new_id()}.txt")}
-        command = replace(command, environment={**command.environment, **own}, needed_by="its pipeline")
-        return await self._supervise(command, ready)
+        environment = {**command.environment, **OFFLINE, LAST_WORDS: str(self.group.folder / new_id())}
+        own = replace(command, environment=environment, needed_by="its pipeline", fork_server=self._socket)
+        return await self._supervise(own, ready)
+
+    @property
+    def _socket(self) -> Path:
+        return self.group.folder / "fork.sock"
 
     async def _supervise(self, command: ChildCommand, ready: asyncio.Event) -> Supervisor:
         supervisor = Supervisor(self.group, await self.group.start(command), ready)
@@ -52,11 +64,11 @@ class ProcessLauncher:
         return supervisor
 
     def _command(self, name: str, settings: ServiceSettings) -> ChildCommand:
-        """A child gets its own settings and no others: a stage never holds the API key."""
-        ours = {variable(field) for field in (*ServeSettings.model_fields, *GatewaySettings.model_fields)}
-        inherited = {key: value for key, value in os.environ.items() if key.upper() not in ours}
-        # -P keeps a file in the working folder from shadowing a module.
-        argv = [sys.executable, "-P", "-m", "baton.cli", settings.role]
-        return ChildCommand(
-            name, argv, inherited | to_environment(settings.model_copy(update={"bus": self.url}))
-        )
+        own = to_environment(settings.model_copy(update={"bus": self.url}))
+        return ChildCommand(name, [*PYTHON, "baton.cli", settings.role], _inherited() | own)
+
+
+def _inherited() -> dict[str, str]:
+    """A child gets its own settings and no others: a stage never holds the API key."""
+    ours = {variable(field) for field in (*ServeSettings.model_fields, *GatewaySettings.model_fields)}
+    return {key: value for key, value in os.environ.items() if key.upper() not in ours}

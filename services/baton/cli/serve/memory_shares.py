@@ -70,7 +70,7 @@ class PipelineDevices:
         """
         settings, stages = self.settings, len(self.devices)
         weights, native = self._checkpoint.weight_bytes(settings.quant), settings.backend == "native"
-        weights = weights if settings.packed_cache == "on" else weights.unmapped()
+        weights = weights if settings.packed_cache != "off" else weights.unmapped()
         sampler = weights.head + (self.draft.bytes if self.draft else 0)
         layers = weights.resident(native=native, paged=paged)
         stage = (sum(layers) + (settings.kv_memory or 0)) // stages

@@ -7,7 +7,7 @@ import asyncio
 import gc
 import os
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,14 @@ from baton.bus.faults import will_pass
 from baton.bus.leases import read_roster
 from baton.cli.config.address import check_port
 from baton.cli.config.flags import UsageError
-from baton.cli.config.settings import BusSettings, GatewaySettings, ServiceSettings
+from baton.cli.config.settings import BusSettings, GatewaySettings, SamplerSettings, ServiceSettings
 from baton.cli.config.variables import LAST_WORDS
 from baton.cli.serve.signals import Signals, until_set
+from baton.host.tasks import run_until
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
 from baton.protocol.keys import BusKeys
+from baton.sampler.options import DRAFT_WORDS
 from baton.worker.options import DEFAULT_PIPELINE, PipelineOptions, WorkerOptions
 
 STOP_SECONDS = 6.0  # from the stop to a cancel; less than the supervisor's wait before it kills
@@ -54,6 +56,14 @@ def service_of(settings: ServiceSettings) -> ServiceMain:
     return lambda bus, stop, _: run(bus, settings, stop)
 
 
+async def _hold_models(settings: WorkerOptions, held: ExitStack) -> None:
+    from baton.library.usage import in_use
+
+    await asyncio.to_thread(held.enter_context, in_use(settings.model, settings.revision))
+    if isinstance(settings, SamplerSettings) and settings.draft not in DRAFT_WORDS:
+        await asyncio.to_thread(held.enter_context, in_use(settings.draft))
+
+
 class ServiceTask:
     """One service as a task of this process."""
 
@@ -67,7 +77,14 @@ class ServiceTask:
         if isinstance(settings, PipelineOptions) and settings.pipeline != DEFAULT_PIPELINE:
             labels["pipeline"] = settings.pipeline
         with structlog.contextvars.bound_contextvars(**labels):
-            self.task = asyncio.create_task(run(bus, self._stop, hurry), name=settings.role)
+            self.task = asyncio.create_task(self._run(settings, run, bus), name=settings.role)
+
+    async def _run(self, settings: ServiceSettings, run: ServiceMain, bus: Bus) -> None:
+        """A worker keeps `baton rm` from its models, and notes their use."""
+        with ExitStack() as held:
+            if isinstance(settings, WorkerOptions):
+                await run_until(self._stop, _hold_models(settings, held))
+            await run(bus, self._stop, self._hurry)
 
     async def stop(self) -> None:
         """Raises whatever ended the service."""

@@ -28,6 +28,7 @@ class ModelRoutes:
         return json_response({"data": cards, "has_more": False, "first_id": first, "last_id": last})
 
     async def _describe(self, request: web.Request) -> web.Response:
+        await self._catalog.refresh()
         return json_response(self._card(request, request.match_info["name"]))
 
     def _card(self, request: web.Request, name: str) -> Json:

@@ -106,7 +106,7 @@ class ModelCatalog:
     async def refresh(self) -> None:
         """See which models are on this machine now."""
         if self._on_demand:
-            await self._on_demand.shelf.rescan()
+            await self._on_demand.shelf.refresh()
 
     def resolve(self, asked: str | None) -> str:
         """The model that a request means."""
@@ -154,6 +154,7 @@ class ModelCatalog:
             await settled.wait()
             if use.failure:
                 raise cannot_load(name, use.failure)
+            on_demand.note_use(name, self.mesh.offer(name).context)
             yield use
 
     async def unload(self, name: str) -> None:
@@ -217,6 +218,8 @@ class ModelCatalog:
         available, own, load = self._offer(name), self._own.get(name), self._loads.get(name)
         model = own or (load.outcome if load else None)
         context = self.context(model) if isinstance(model, ServedModel) else None
+        if not available and (on_demand := self._loader_of(name)):
+            return ModelFacts(*on_demand.describe(name), None)
         if not available:
             return ModelFacts(context, own.quant if own else None, None)
         fingerprint = available.fingerprint
@@ -316,6 +319,8 @@ class ModelCatalog:
         """Whether it has let go of a model's text side."""
         names = self._announced()
         held = [each for each in map(self._hold, names) if isinstance(each, _Load)]
+        for each in held:  # it goes when its pipeline does
+            each.asked_at = -math.inf
         failed = [each.versions for each in held if each.versions and isinstance(each.outcome, _Failure)]
         self.mesh.report_missing([versions.text_digest for versions in failed])
         self._leaders = {name: leader for name, leader in self._leaders.items() if name in names}

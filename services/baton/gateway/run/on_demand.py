@@ -12,12 +12,14 @@ from baton.gateway.errors import ApiError, quote
 from baton.gateway.mesh.demand import DemandLedger, ModelUse
 from baton.gateway.options import GatewayOptions
 from baton.gateway.run.shelf import ModelShelf
+from baton.library.usage import note_use
 from baton.model.checkpoint.model_name import LOCAL, usual_name
 from baton.protocol.leases import FileVersions
 from baton.worker.reopening import offline_name
 
 UNLOAD_SECONDS = 10.0  # for which a caller waits to see an idle model go
 POLL_SECONDS = 0.02
+NOTE_SECONDS = 60.0  # between the notes of a model's use
 
 
 class OnDemandModels:
@@ -25,11 +27,32 @@ class OnDemandModels:
         self.demands, self.shelf = DemandLedger(), ModelShelf(options)
         self.aliases = {usual_name(each.model): each.aliases for each in options.on_demand_model}
         self._options = options
+        self._contexts: dict[str, int] = {}  # as each model was last loaded
+        self._noted_at: dict[str, float] = {}
+
+    def describe(self, name: str) -> tuple[int | None, str]:
+        """The context and the precision of a model that is not loaded."""
+        options, summary = self._options.announced(name), self.shelf.summary(name)
+        limits = (summary.context if summary else None, options.max_context, self._contexts.get(name))
+        return min(filter(None, limits), default=None), options.quant
+
+    def note_use(self, name: str, context: int) -> None:
+        """For `baton list`, and for `describe`."""
+        self._contexts[name] = context
+        if time.monotonic() - self._noted_at.get(name, -math.inf) >= NOTE_SECONDS:
+            self._noted_at[name] = time.monotonic()
+            revision = self._options.announced(name).revision
+            asyncio.get_running_loop().run_in_executor(None, note_use, self._address(name), revision)
 
     def open(self, name: str, wanted: FileVersions | None) -> ServedModel:
-        """The text side, with no download. A name is a path only if the operator has given it."""
-        address = offline_name(name) if name in self.aliases else LOCAL + name
-        return open_model(self._options.announced(name).model_copy(update={"model": address}), wanted)
+        """The text side, with no download."""
+        return open_model(
+            self._options.announced(name).model_copy(update={"model": self._address(name)}), wanted
+        )
+
+    def _address(self, name: str) -> str:
+        """A name is a path only if the operator has given it."""
+        return offline_name(name) if name in self.aliases else LOCAL + name
 
     @asynccontextmanager
     async def wanting(

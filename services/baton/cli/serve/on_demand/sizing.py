@@ -37,7 +37,8 @@ class ModelSizer:
     def size(self, model: str) -> tuple[MemoryClaim, dict[str, ServiceSettings]]:
         """Blocks on the model's files. Its services are by the names that messages give them."""
         settings = self._settings_of(model)
-        settings = settings.model_copy(update=decide_for_model(settings))
+        often = {} if "packed_cache" in settings.model_fields_set else {"packed_cache": "all"}
+        settings = settings.model_copy(update=decide_for_model(settings) | often)
         pool = pool_of(settings)
         if pool == "cpu":  # another program may have ended since the start
             self._rooms[pool] = max(self._rooms[pool], self._measure(pool))
