@@ -150,7 +150,7 @@ def load_pooler(checkpoint: Checkpoint, runtime: Runtime) -> Pooler:
         from baton.backends.native.pooler import NativePooler
 
         return NativePooler(checkpoint, checkpoint.pooling, runtime)
-    from baton.backends.torch.encoder import TorchPooler
+    from baton.backends.torch.encoder.pooler import TorchPooler
 
     return TorchPooler(checkpoint, checkpoint.pooling, runtime)
 

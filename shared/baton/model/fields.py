@@ -13,7 +13,12 @@ from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
 from baton.text.decoding import decode_text
 
-_EXPECTED = {"bool_type": "true or false", "int_type": "a whole number", "dict_type": "an object"}
+_EXPECTED = {
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "dict_type": "an object",
+    "model_type": "an object",
+}
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -60,7 +65,9 @@ class JsonFields(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, data: dict[str, Any]) -> dict[str, Any]:
+    def _drop_nulls(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
         return {key: value for key, value in data.items() if value is not None}
 
 

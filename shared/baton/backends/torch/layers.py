@@ -12,7 +12,7 @@ from baton.backends.entries import table_entries
 from baton.backends.interface import Floats, Ints, Runtime, Span, code_for
 from baton.backends.torch.attention import TorchAttention
 from baton.backends.torch.cache import TorchCache
-from baton.backends.torch.encoder import TorchBidirectionalAttention, TorchInputEmbedding
+from baton.backends.torch.encoder.blocks import TorchBidirectionalAttention, TorchInputEmbedding
 from baton.backends.torch.feed_forward import TorchExperts, TorchMlp
 from baton.backends.torch.latent import TorchLatentAttention
 from baton.backends.torch.layer_embedding import TorchLayerEmbedding, TorchLayerTable

@@ -1,0 +1,1 @@
+"""What models that embed or score add, in plain PyTorch."""
