@@ -146,6 +146,10 @@ def test_the_noise_is_the_documented_hash(head_with):
         ([4, 3, 0], {"output": [0], "presence_penalty": 1.1}, 1),
         ([4, 3, 0], {"output": [1], "presence_penalty": -1.1}, 1),
         ([8, 3, 0], {"output": [0], "repetition_penalty": 2, "presence_penalty": 1.5}, 1),  # 8 / 2 - 1.5
+        ([4, 3, 0], {"prompt": [0, 2], "output": [2], "repetition_penalty": 1.5, "penalty_window": 2}, 0),
+        ([4, 3, 0], {"prompt": [0, 2], "output": [2], "repetition_penalty": 1.5, "penalty_window": 3}, 1),
+        ([4, 3, 0], {"prompt": [2, 2], "output": [0, 0], "frequency_penalty": 0.6, "penalty_window": 1}, 0),
+        ([4, 3, 0], {"prompt": [0], "presence_penalty": 1.1, "penalty_window": 9}, 1),
     ],
 )
 def test_bias_and_penalties_move_the_greedy_token(head_with, logits, question, token):

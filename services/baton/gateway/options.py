@@ -49,7 +49,10 @@ def _as_model(value: object) -> object:
 
 
 def _from_json(value: object) -> object:
-    return json.loads(value) if isinstance(value, str) else value
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        raise ValueError("it must be a JSON object") from None
 
 
 def _check_store(store: str) -> str:

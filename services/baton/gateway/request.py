@@ -140,6 +140,7 @@ class Request:
     repetition_penalty: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
+    penalty_window: int | None = None  # as in `Sampling`, or `NO_LIMIT`
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     stop: tuple[str, ...] = ()
     default_stop: bool = True  # an empty `stop` leaves the stop strings to the defaults

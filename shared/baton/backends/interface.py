@@ -72,6 +72,18 @@ class Pick:
     given: int | None = None  # score this token rather than choose one
     mask: bytes | None = None  # a bit for each token that may be chosen, lowest first
 
+    def penalised(self) -> tuple[Ints, int]:
+        """The history and the prompt's length, as the penalties are to see them.
+
+        Within a window, every token counts as generated. Those before it become a prompt of the last token
+        alone, which adds nothing to any penalty and keeps the position.
+        """
+        if not (window := self.sampling.penalty_window):
+            return self.history, self.prompt_length
+        history, start = self.history.copy(), max(0, len(self.history) - window)
+        history[:start] = history[-1:]
+        return history, start
+
 
 class Layers(Protocol):
     """A range of layers and its KV cache."""

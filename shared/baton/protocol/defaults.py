@@ -32,7 +32,7 @@ _Stops = Annotated[
 
 
 class RequestDefaults(BusRecord):
-    """None sets no default. The names and ranges are those of a chat request's fields."""
+    """None sets no default. Where a chat request has a field of the same name, it has the same range."""
 
     model_config = ConfigDict(strict=True)
 
@@ -44,6 +44,7 @@ class RequestDefaults(BusRecord):
     repetition_penalty: float | None = Field(default=None, ge=0.001, le=100)
     presence_penalty: float | None = Field(default=None, ge=-2, le=2)
     frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
+    penalty_window: Annotated[_Tokens, not_zero] | None = None
     seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
     stop: _Stops | None = None
     max_tokens: Annotated[_Tokens, not_zero] | None = None

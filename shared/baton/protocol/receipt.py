@@ -30,6 +30,7 @@ class EffectiveSampling(BusRecord):
     presence_penalty: float
     frequency_penalty: float
     repetition_penalty: float
+    penalty_window: Count = Field(0, exclude_if=lambda tokens: tokens == 0)
     logit_bias: Many[tuple[TokenId, float]]
     stop_tokens: Many[TokenId]
     stop: Many[str]

@@ -41,6 +41,8 @@ class Sampling(BusRecord):
     presence_penalty: float = 0.0  # over generated tokens
     frequency_penalty: float = 0.0  # over generated tokens
     repetition_penalty: Annotated[float, Field(gt=0)] = 1.0  # over prompt and generated tokens
+    # If not 0, all three penalties are over so many last tokens, of the prompt or generated.
+    penalty_window: Count = Field(default=0, exclude_if=lambda tokens: tokens == 0)
     logit_bias: Many[tuple[TokenId, float]] = ()
     stop_tokens: Many[TokenId] = ()
     # None: no log-probabilities. n: the token's own, and the n likeliest tokens'.

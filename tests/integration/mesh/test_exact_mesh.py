@@ -58,7 +58,14 @@ JOBS = [
     job(17, temperature=1.0, seed=1, choice=1),
     job(31, temperature=0.7, seed=2, top_k=40, top_p=0.9, min_p=0.02),
     job(20, presence_penalty=0.5, frequency_penalty=0.7, repetition_penalty=1.3),
-    job(9, temperature=1.2, seed=3, repetition_penalty=1.5, logit_bias=((5, 4.0), (6, -100.0))),
+    job(
+        9,
+        temperature=1.2,
+        seed=3,
+        repetition_penalty=1.5,
+        penalty_window=6,
+        logit_bias=((5, 4.0), (6, -100.0)),
+    ),
     job(12, temperature=1.0, seed=4, stop_tokens=tuple(range(3, 60))),
     job(75, temperature=1.0, seed=6),  # these three share pages with others
     job(70, temperature=1.0, seed=7),

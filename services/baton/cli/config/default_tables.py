@@ -1,12 +1,17 @@
 """The configuration file's tables of defaults: the server's, a model's and an alias's."""
 
+import json
 import re
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
 from baton.cli.config.flags import UsageError
 from baton.protocol.defaults import RequestDefaults
+
+MOST_KIB = 96  # as JSON. They reach the gateway in variables, of which Linux lets one hold 128 KiB
 
 KEYS = tuple(RequestDefaults.model_fields)
 # What other programs and dialects call them.
@@ -17,6 +22,7 @@ OTHER_NAMES = {
     **dict.fromkeys(("stop_sequences", "stop_strings"), "stop"),
     "effort": "reasoning_effort",
     "repeat_penalty": "repetition_penalty",
+    "repeat_last_n": "penalty_window",
     "temp": "temperature",
 }
 
@@ -53,6 +59,16 @@ def read_alias_tables(tables: object, source: str, header: str) -> dict[str, Req
         if not (name.strip() and name.isprintable()):
             raise UsageError(f"{source}: the name of an alias in [{header}] must be one line of text.")
     return {name: read_defaults(table, source, f"{header}.{_quoted(name)}") for name, table in tables.items()}
+
+
+def check_size(tables: Iterable[Mapping[str, object]], source: str) -> None:
+    """`tables` hold settings of any kind."""
+    defaults = [value for table in tables for name, value in table.items() if name.endswith("defaults")]
+    if (size := len(json.dumps(defaults, default=to_jsonable_python))) > MOST_KIB * 1024:
+        raise UsageError(
+            f"{source}: the defaults take {size // 1024} KiB as JSON, and the limit for all together is "
+            f"{MOST_KIB} KiB. Shorten the system prompts."
+        )
 
 
 def _quoted(key: str) -> str:

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from baton.cli.config.default_tables import read_alias_tables, read_defaults
+from baton.cli.config.default_tables import check_size, read_alias_tables, read_defaults
 from baton.cli.config.flags import UsageError, values_in
 from baton.cli.config.settings import SERVER_WIDE, ServeSettings
 from baton.model.checkpoint.model_name import ModelName
@@ -58,12 +58,11 @@ def read_config(path: Path) -> ConfigFile:
     if isinstance(document.get("model"), list | dict):
         raise UsageError(f"{path}: `model` is one name. {EXAMPLE}")
     top = _read_table(document, str(path), path.parent)
+    models = []
     if top.written is not None:
         if entries:
             raise UsageError(f"{path} has both `model` and [[models]]. {EXAMPLE}")
-        return ConfigFile(top, (ConfigTable(top.source, {"model": top.values["model"]}, top.written),))
-
-    models = []
+        models.append(ConfigTable(top.source, {"model": top.values["model"]}, top.written))
     for number, entry in enumerate(entries or (), 1):
         source = f"{path}, [[models]] table {number}"
         if not isinstance(entry, dict | str):
@@ -77,6 +76,7 @@ def read_config(path: Path) -> ConfigFile:
         if table.written is None:
             raise UsageError(f"{source} names no model. {EXAMPLE}")
         models.append(table)
+    check_size((each.values for each in (top, *models)), str(path))
     return ConfigFile(top, tuple(models))
 
 

@@ -10,7 +10,7 @@ from baton.protocol.defaults import NO_LIMIT, RequestDefaults
 
 _SAME_NAMES = (
     *("temperature", "top_k", "top_p", "min_p", "seed", "max_tokens"),
-    *("repetition_penalty", "presence_penalty", "frequency_penalty"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty", "penalty_window"),
 )
 
 

@@ -79,7 +79,7 @@ def load_pooling_model(files: ModelFiles, spec: ModelSpec, context: int) -> Serv
     declared = declared_tokens(files)
     tokenizer = read_tokenizer(files, spec.vocab, declared, lower_case=spec.pooling.lower_case)
     return ServedModel(
-        name=files.name,
+        name=usual_name(files.name),
         aliases=(),
         quant="none",
         vocab=spec.vocab,
@@ -128,9 +128,8 @@ def load_model(
         )
     layers = read_layers(files)
     # These are no text to look for, and so hold even for a request that has stop strings of its own.
-    stops = {
-        vocabulary.added.get(stop, vocab) for stop in layers.defaults.stop or ()
-    } & vocabulary.control_ids
+    named = {vocabulary.added.get(stop) for stop in layers.defaults.stop or ()}
+    stops = (token for token in vocabulary.control_ids & (named - set(eos)) if token < vocab)
     model = ServedModel(
         name=usual_name(files.name),
         aliases=tuple(aliases),
@@ -141,7 +140,7 @@ def load_model(
         template=chosen,
         named_tokens=declared.names,
         eos=eos,
-        turn_ends=tuple(sorted({*turn_ends, *(stop for stop in stops if stop < vocab)} - set(eos))),
+        turn_ends=tuple(sorted({*turn_ends, *stops})),
         generation=generation,
         chat_bos=_chat_bos(files, vocab),
         own_defaults=layers.defaults,

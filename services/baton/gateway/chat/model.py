@@ -89,7 +89,7 @@ class ServedModel:
     def configured_for(self, asked: str | None) -> RequestDefaults:
         """The operator's defaults for a client that calls the model so."""
         names = (asked, asked.removesuffix(":latest")) if asked else (self.name,)
-        if self.name in names or not self.alias_defaults:
+        if self.name.removesuffix(":latest") in names or self.name in names:
             return self.defaults
         exact = (name for name in names if name in self.aliases)
         patterns = (alias for alias in self.aliases if any(fnmatchcase(name, alias) for name in names))

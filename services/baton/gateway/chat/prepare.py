@@ -255,7 +255,7 @@ def _sampling(model: ServedModel, request: Request, seed: int) -> Sampling:
     }
     if not 0 < settings["top_k"] < model.vocab:
         settings["top_k"] = 0
-    return Sampling(
+    sampling = Sampling(
         max_tokens=0,
         seed=seed % 2**64,
         presence_penalty=request.presence_penalty or 0.0,
@@ -266,6 +266,8 @@ def _sampling(model: ServedModel, request: Request, seed: int) -> Sampling:
         score_prompt=request.echo and request.logprobs is not None,
         **settings,
     )
+    window = max(request.penalty_window or 0, 0) if sampling.penalises else 0
+    return sampling.model_copy(update={"penalty_window": window})
 
 
 def _reads_date(model: ServedModel) -> bool:

@@ -10,8 +10,6 @@ from baton.gateway.request import Request
 from baton.model.fields import Integer
 from baton.protocol.defaults import MAX_STOP_CHARS, MAX_STOPS, NO_LIMIT, RequestDefaults, one_or_many
 
-USUAL_WINDOW = 64  # llama.cpp's and Ollama's `repeat_last_n`, which clients send without meaning it
-
 PredictLimit = Annotated[Integer, Field(ge=-2)]  # -2, "until the context is full", is no limit either
 Penalty = Annotated[float, Field(ge=0.001, le=100)]
 Stops = Annotated[
@@ -20,9 +18,13 @@ Stops = Annotated[
 StopOrStops = Annotated[Stops, BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
 
 # The values at which these do nothing.
-_PENALTIES = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+IDLE_PENALTIES = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 _LACKING = {"mirostat": 0, "typical_p": 1, "tfs_z": 1}
-_OLLAMA_NAMES = {"repetition_penalty": "repeat_penalty", "max_tokens": "num_predict"}
+_OLLAMA_NAMES = {
+    "repetition_penalty": "repeat_penalty",
+    "max_tokens": "num_predict",
+    "penalty_window": "repeat_last_n",
+}
 
 
 class SamplingFields(JsonBody):
@@ -44,44 +46,40 @@ class SamplingFields(JsonBody):
         return {name: value for name, value in settings.items() if value is not None}
 
 
-class OllamaOptions(SamplingFields):
-    """Those that only say how to compute, such as `num_ctx` and `num_gpu`, are kept aside and not read."""
+class CommonOptions(SamplingFields):
+    """Those of Ollama's options that the other dialects take too."""
 
     stop: StopOrStops | None = None
     num_predict: PredictLimit | None = None
 
-    def sampling(self) -> dict[str, Any]:
-        return super().sampling() | (_PENALTIES if self._other("repeat_last_n") == 0 else {})
+
+class OllamaOptions(CommonOptions):
+    """Those that only say how to compute, such as `num_ctx` and `num_gpu`, are kept aside and not read."""
+
+    repeat_last_n: Integer | None = Field(default=None, ge=NO_LIMIT, lt=2**31)
 
     def settings(self) -> dict[str, Any]:
-        """As `sampling`, with the stop strings and the length."""
-        settings = self.sampling()
+        """As `sampling`, with the stop strings, the length and the penalties' window."""
+        settings = self.sampling() | (IDLE_PENALTIES if self.repeat_last_n == 0 else {})
         if self.stop is not None:
             settings["stop"] = tuple(filter(None, self.stop))
         if self.num_predict is not None:
             settings["max_tokens"] = max(self.num_predict, NO_LIMIT)
+        if self.repeat_last_n:
+            settings["penalty_window"] = self.repeat_last_n
         return settings
 
     def applied_to(self, request: Request) -> Request:
         return replace(request, **self.settings(), default_stop=self.stop is None)
 
-    @property
-    def penalises(self) -> bool:
-        return any(self.sampling().get(name, idle) != idle for name, idle in _PENALTIES.items())
-
     def unapplied(self) -> dict[str, str]:
         """Those that would change the answer and that Baton lacks, each with what to do."""
-        lacking = {
+        given = self.model_extra or {}
+        return {
             name: f"Leave it out, or set it to {idle}."
             for name, idle in _LACKING.items()
-            if self._other(name) not in (None, idle)
+            if given.get(name) not in (None, idle)
         }
-        if self.penalises and self._other("repeat_last_n") not in (None, NO_LIMIT, USUAL_WINDOW):
-            lacking["repeat_last_n"] = "Leave it out: a penalty covers the whole sequence."
-        return lacking
-
-    def _other(self, name: str) -> object:
-        return (self.model_extra or {}).get(name)
 
 
 def ollama_parameters(defaults: RequestDefaults) -> dict[str, Any]:

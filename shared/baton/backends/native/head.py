@@ -50,8 +50,7 @@ class NativeHead:
         questions = [
             (
                 _settings(pick.sampling),
-                pick.history,
-                pick.prompt_length,
+                *pick.penalised(),
                 -1 if pick.given is None else pick.given,
                 None if pick.mask is None else np.frombuffer(pick.mask, np.uint8),
             )

@@ -37,12 +37,13 @@ def _adjust(scores: Tensor, pick: Pick) -> None:
         tokens, biases = zip(*sampling.logit_bias, strict=True)
         scores.index_add_(0, torch.tensor(tokens, device=device), scores.new_tensor(biases))
         scores.copy_(_saturated(scores))
+    history, prompt_length = pick.penalised()
     if sampling.repetition_penalty != 1:
-        seen = torch.tensor(np.unique(pick.history), device=device)
+        seen = torch.tensor(np.unique(history), device=device)
         old, penalty = scores[seen], scores.new_tensor([sampling.repetition_penalty])
         scores[seen] = _saturated(torch.where(old > 0, old / penalty, old * penalty))
     if sampling.frequency_penalty or sampling.presence_penalty:
-        output = np.unique(pick.history[pick.prompt_length :], return_counts=True)
+        output = np.unique(history[prompt_length:], return_counts=True)
         seen, counts = (torch.tensor(part, device=device) for part in output)
         penalties = counts.double() * sampling.frequency_penalty + sampling.presence_penalty
         scores[seen] = _saturated(scores[seen] - penalties)

@@ -202,7 +202,7 @@ TABLE: dict[str, tuple[FieldRule, ...]] = {
             64,
             IdleTest("no penalty is set", _has_no_penalty),
             advice="Leave it out: a penalty covers the whole sequence.",
-            note="64 is llama.cpp's default. A penalty always covers the whole sequence",
+            note="64 is llama.cpp's default. On these routes a request's penalty covers the whole sequence",
         ),
         _never(
             "samplers",

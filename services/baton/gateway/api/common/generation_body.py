@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from baton.gateway.api.common.route_body import ModelName, RouteBody
-from baton.gateway.chat.sampling_fields import OllamaOptions, SamplingFields
+from baton.gateway.chat.sampling_fields import IDLE_PENALTIES, CommonOptions, SamplingFields
 from baton.gateway.request import Prompt, Request
 from baton.model.fields import Integer
 from baton.protocol.defaults import MAX_STOPS, NO_LIMIT, not_zero
@@ -21,7 +21,7 @@ PositiveLimit = Annotated[Limit, not_zero, Field(json_schema_extra={"not": {"con
 
 class GenerationBody(RouteBody, SamplingFields):
     model: ModelName | None = None
-    options: OllamaOptions = OllamaOptions()
+    options: CommonOptions = CommonOptions()
     logit_bias: dict[str, Annotated[float, Field(ge=-MAX_BIAS, le=MAX_BIAS)]] = {}  # noqa: RUF012
     stop_token_ids: list[Integer] = Field([], max_length=MAX_STOPS, fail_fast=True)
     ignore_eos: bool = False
@@ -57,9 +57,12 @@ class GenerationBody(RouteBody, SamplingFields):
     def _generation(
         self, prompts: tuple[Prompt, ...], stop: Sequence[str] | None, **settings: Any
     ) -> Request:
+        sampling = self.options.sampling() | self.sampling()
+        penalises = any(sampling.get(name, idle) != idle for name, idle in IDLE_PENALTIES.items())
         return Request(
             prompts=prompts,
             asked_as=self.model,
+            penalty_window=NO_LIMIT if penalises else None,  # these dialects' penalties have no window
             logit_bias={int(key): bias for key, bias in self.logit_bias.items()},
             stop=tuple(filter(None, stop or self.options.stop or ())),
             default_stop=stop is None and self.options.stop is None,
@@ -68,6 +71,6 @@ class GenerationBody(RouteBody, SamplingFields):
             show_special=not self.skip_special_tokens,
             cache_salt=self.cache_salt,
             receipt=self.receipt,
-            **self.options.sampling() | self.sampling(),
+            **sampling,
             **settings,
         )

@@ -19,7 +19,9 @@ CONFIG, TEMPLATE, SYSTEM, PARAMS, MESSAGES = (
     f"ollama/{layer}" for layer in ("config", "template", "system", "params", "messages")
 )
 # What Ollama takes where `params` is silent, whatever the GGUF says. Many `params` count on these.
-OLLAMA_DEFAULTS = RequestDefaults(temperature=0.8, top_k=40, top_p=0.9, min_p=0.0, repetition_penalty=1.0)
+OLLAMA_DEFAULTS = RequestDefaults(
+    temperature=0.8, top_k=40, top_p=0.9, min_p=0.0, repetition_penalty=1.0, penalty_window=64
+)
 
 # Those that say how to compute, or tune what is logged by another name.
 _HARMLESS = frozenset(
@@ -27,7 +29,6 @@ _HARMLESS = frozenset(
         *("num_batch", "num_gpu", "main_gpu", "num_thread", "num_keep", "num_gqa", "draft_num_predict"),
         *("use_mmap", "use_mlock", "low_vram", "numa", "f16_kv", "vocab_only", "logits_all"),
         *("mirostat", "mirostat_tau", "mirostat_eta", "typical_p", "tfs_z", "penalize_newline"),
-        "repeat_last_n",
     }
 )
 
@@ -93,10 +94,6 @@ def _settings(files: ModelFiles) -> dict[str, Any]:
         log.warning(
             "`params` has settings that Baton does not apply, so replies may differ from Ollama's",
             settings=[f"{name[:64]} {quote(params[name])}" for name in unapplied[:32]],
-        )
-    if options.penalises and params.get("repeat_last_n") != NO_LIMIT:
-        log.info(
-            "the model's penalties cover the whole sequence, and not only its last `repeat_last_n` tokens"
         )
     if "num_ctx" in params:
         log.info(

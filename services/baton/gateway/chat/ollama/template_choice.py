@@ -17,6 +17,7 @@ FOLDER = Path(__file__).with_name("renderers")
 RENDERERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "qwen3.5": (("python_words", "xml_calls", "qwen35"), ""),
     "qwen3.8": (("json_words", "xml_calls", "qwen35"), "3.8"),
+    "ornith": (("python_words", "xml_calls", "qwen35"), "ornith"),
     "qwen3-coder": (("json_words", "xml_calls", "qwen3_coder"), ""),
     "nemotron-3-nano": (("python_words", "xml_calls", "nemotron3"), ""),
     "nemotron-3.5-nano": (("python_words", "xml_calls", "nemotron3"), "3.5"),

@@ -49,6 +49,7 @@ class SubrequestRunner:
             top_p=asked.top_p,
             min_p=asked.min_p,
             repetition_penalty=asked.repetition_penalty,
+            penalty_window=asked.penalty_window,
             presence_penalty=0.0,
             frequency_penalty=0.0,
             default_stop=False,
