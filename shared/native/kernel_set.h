@@ -16,6 +16,10 @@ constexpr int kMaxHeadWidth = 512;
 // The pages that a sparse row always reads. Its own page is one of the recent ones.
 constexpr int kFirstPages = 1, kRecentPages = 4;
 
+// From so many rows on, a product with such weights is quickest in multiples of so many panels.
+constexpr int kLeastWideRows = 24, kWidePanels = 4;
+BATON_INLINE constexpr bool has_wide_tile(Format f) { return f == Format::f32 || f == Format::f16; }
+
 // Rows of activations in the form that `prepare` gives them.
 struct Prepared {
   uint8_t* data;

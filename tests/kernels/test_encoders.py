@@ -1,4 +1,4 @@
-"""Embeddings and scores on the native kernels: their pinned bits, and that nothing but the text decides them."""
+"""Embeddings and scores on the native kernels: their pinned bits, which the text alone decides."""
 
 import hashlib
 import math

@@ -29,6 +29,10 @@ def test_sets_threads_and_chunks_agree(weights):
     assert len(digests) == 1
 
 
+def test_the_sum_that_spares_each_start_the_scalar_set_is_current():
+    assert sum(engine._digests("scalar")) % 2**64 == engine.SCALAR_SUM
+
+
 def test_the_self_check_tells_formats_apart():
     digests = {_native.self_check_digest("scalar", each, 1, 8, 3) for each in _native.Format}
     assert len(digests) == len(_native.Format)

@@ -109,6 +109,7 @@ struct Batch {
 
   // The normed residual, for `m`.
   Prepared prepare(Engine& engine, const Norm& norm, const Matrix& m) const {
+    if (!norm.size) return engine.prepare(m, rows, residual);
     return engine.prepare(m, rows, [&](int row, float* line) { read(engine, norm, row, line); });
   }
 

@@ -73,9 +73,7 @@ class BidirectionalAttention : public Block {
     const Rows results(batch.results, batch.rows, weights_.output.inputs);
     attend(engine, batch, qkv, results);
     if (last_) batch.drop_unwanted();
-    batch.add(engine, path_, weights_.output,
-              engine.prepare(weights_.output, batch.rows,
-                             [&](int r, float* to) { std::copy_n(results[r], weights_.output.inputs, to); }));
+    batch.add(engine, path_, weights_.output, engine.prepare(weights_.output, batch.rows, results));
   }
 
  private:

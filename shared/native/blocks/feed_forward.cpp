@@ -11,8 +11,13 @@ namespace {
 
 // The input of `down`, for the normed residual.
 Prepared activate_all(Engine& engine, Batch& batch, const Norm& norm, const Gated& weights) {
+  const Prepared in = batch.prepare(engine, norm, weights.gate_up);
   const RowGroup all{&weights, 0, batch.rows};
-  return activate(engine, batch, weights, {&all, 1}, batch.prepare(engine, norm, weights.gate_up));
+  if (!Engine::is_wide(weights.gate_up, batch.rows)) return activate(engine, batch, weights, {&all, 1}, in);
+  std::vector<RowGroup> chunks;
+  for (int row = 0, rows = Engine::chunk_rows(batch.rows); row < batch.rows; row += rows)
+    chunks.push_back({&weights, row, std::min(rows, batch.rows - row)});
+  return activate(engine, batch, weights, chunks, in);
 }
 
 // The dense block: down(activation(gate(x)) * up(x)).

@@ -74,7 +74,11 @@ void multiply_groups(Engine& engine, std::span<const RowGroup> groups, Matrix Ga
 Prepared activate(Engine& engine, Batch& batch, const Gated& shape, std::span<const RowGroup> groups,
                   const Prepared& in) {
   if (in.rows == 0) return in;
-  const int width = padded(shape.down.inputs), up = up_column(shape), unit = shape.down.widest_block();
+  const int width = padded(shape.down.inputs), up = up_column(shape);
+  int unit = shape.down.widest_block();
+  if (constexpr int kWide = kWidePanels * kPanel;
+      Engine::is_wide(shape.gate_up, in.rows) && width % kWide == 0)
+    unit = std::max(unit, kWide);
   const bool splits_evenly = int(groups.size()) * width / unit >= 8 * engine.pool.threads();
   if (in.rows > kMostUnfusedRows && (splits_evenly || engine.pool.threads() == 1)) {
     const Prepared out = engine.room_for(shape.down, in.rows, batch.activated);

@@ -7,6 +7,7 @@
 
 #include "engine/head.h"
 #include "engine/pack.h"
+#include "engine/pooler.h"
 #include "engine/stack.h"
 #include "half.h"
 
@@ -17,6 +18,7 @@ namespace {
 constexpr int kHidden = 72, kFfn = 88, kVocab = 150, kHeadDim = 72, kHeads = 2;
 constexpr int kSparseBudget = 128;
 constexpr int kRecurrentTokens = 60;  // enough to go round a slot's ring of inputs
+constexpr int kEncoderTokens = 140;   // more than one run of values in bidirectional.h
 constexpr int kProductRows = 100;     // more than one chunk of slab_schedule.h
 
 class MadeUp {
@@ -248,6 +250,42 @@ void note_product(Engine& engine, MadeUp& made, Format format, int rows, int lon
   }
 }
 
+// Two texts through an encoder and a pooler, together unless a step has one row.
+template <class Note>
+void note_encoder(Engine& engine, MadeUp& made, int tokens, int longest, const Note& note) {
+  constexpr int kRadius = 20, kShort = 3;
+  Stack stack(engine, kHidden);
+  ResidualPath path;
+  path.sum = Norm(std::vector(kHidden, 1.25f), 1e-5f, made.numbers(kHidden));
+  const std::vector<float> table = made.numbers(2 * kHidden);
+  stack.add(input_embedding_block(
+      path, {{reinterpret_cast<const uint8_t*>(table.data()), Format::f32, 2, kHidden}}));
+  for (const int radius : {kRadius, 0}) {
+    stack.add(bidirectional_attention_block(path, {kHeads, 1, kHeadDim, radius, 0.2f}, {{1, 0.1}},
+                                            made.attention(), !radius));
+    const auto kind = radius ? Activation::Kind::ungated_gelu : Activation::Kind::ungated_gelu_tanh;
+    stack.add(mlp_block(path, {made.matrix(kFfn, kHidden), made.matrix(kHidden, kFfn), {kind}}));
+  }
+  std::vector<float> rows = made.numbers(size_t(tokens + kShort) * kHidden);
+  const std::vector<int32_t> spans{0, tokens, tokens, 0, 0, kShort, kShort, 0}, entries(tokens + kShort, 1);
+  auto run = [&](int first_span, int count, int first_row, int length) {
+    const std::span own = std::span(rows).subspan(first_row * kHidden, length * kHidden);
+    stack.forward(std::span(spans).subspan(4 * first_span, 4 * count), own, own, {}, {},
+                  std::span(entries).first(length));
+  };
+  if (longest == 1) {
+    run(0, 1, 0, tokens), run(1, 1, tokens, kShort);
+  } else {
+    run(0, 2, 0, tokens + kShort);
+  }
+  const Dense dense{made.matrix(kHidden, 2 * kHidden), Dense::Activation::tanh};
+  Pooler pooler(engine, kHidden, {}, {PoolingMode::weightedmean, PoolingMode::max}, {dense});
+  std::vector<float> vectors(2 * kHidden);
+  pooler.pool(rows, std::array{tokens, kShort}, std::array{0, 1}, vectors);
+  for (float value : rows) note(value);
+  for (float value : vectors) note(value);
+}
+
 }  // namespace
 
 uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads, int tokens, int longest) {
@@ -258,6 +296,7 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
   uint64_t digest = 0;
   auto note = [&](auto value) { digest = (digest ^ cast_bits<uint32_t>(value)) * 0x100000001b3 + 1; };
   note_product(engine, made, format, std::min(tokens, kProductRows), longest, note);
+  if (has_wide_tile(format)) note_encoder(engine, made, std::min(tokens, kEncoderTokens), longest, note);
   if (format != Format::bf16 && format != Format::int8) return digest;
   Rope rope{{1}};
   while (rope.frequencies.size() < kHeadDim / 2) rope.frequencies.push_back(rope.frequencies.back() * 0.75);

@@ -5,6 +5,7 @@
 #include "kernels/ggml_tile.h"
 #include "kernels/integer_tile.h"
 #include "kernels/slab_schedule.h"
+#include "kernels/wide_schedule.h"
 
 namespace baton {
 namespace {
@@ -41,6 +42,11 @@ void prepare(Format format, const float* row, int count, uint8_t* to) {
 
 template <class Blocks>
 void multiply_as(Blocks, const Matrix& m, int begin, int end, const Prepared& in, const Destination& to) {
+  if constexpr (kLanes == 16 && has_wide_tile(Blocks::kFormat)) {
+    const int wide = in.rows < kLeastWideRows ? 0 : (end - begin) / kWidePanels * kWidePanels;
+    if (wide) multiply_wide<Blocks::kFormat>(m, begin, begin + wide, in, to);
+    if ((begin += wide) == end) return;
+  }
   if (in.rows <= Blocks::kStreamedRows) {
     with_constant<Blocks::kStreamedRows>(in.rows, [&](auto r) BATON_LAMBDA {
       multiply_few<Blocks, decltype(r)::value>(m, begin, end, in, to);
