@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 
 from baton.model.blocks import Block, Body
+from baton.model.errors import ModelError
 from baton.model.quants import BF16_SHARE, K_QUANTS, QUANT_BLOCK, QUANT_BLOCK_BYTES, QUANTS
 from baton.model.spec import ModelSpec, recurrent_states_of, states_of, weights_of
 
@@ -87,6 +88,12 @@ class SizedModel:
     max_context: int | None = None
     doubts: tuple[str, ...] = ()  # what was not confirmed
     refusal: str | None = None  # why Baton would not serve it
+
+    def __post_init__(self) -> None:
+        if self.spec.pooling:
+            raise ModelError(
+                f"{self.name} embeds or scores texts, and the planner is for models that generate."
+            )
 
     def precision(self, quant: str) -> Precision | None:
         """Under Baton's own formats, experts that are stored as MXFP4 stay so."""

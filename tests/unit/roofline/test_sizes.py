@@ -10,7 +10,7 @@ from baton.model.describe import known_families
 from baton.model.errors import ModelError
 from baton.roofline.models import CONFIGS, size_model, size_preset
 from baton.roofline.sizes import Precision
-from tests.support.embedders import ENCODER_TYPES
+from tests.support.embedders import ENCODER_TYPES, NOMIC
 from tests.unit.model.families.published import MODELS
 
 LLAMA = CONFIGS["llama-3.1-8b"]
@@ -123,3 +123,8 @@ def test_an_unknown_family_is_marked():
 def test_a_config_that_cannot_be_priced_is_refused_by_key(change, said):
     with pytest.raises(ModelError, match=said):
         size_model(UNKNOWN | change, "model", "config.json")
+
+
+def test_an_encoder_is_not_given_the_speeds_of_a_decoder():
+    with pytest.raises(ModelError, match="nomic embeds or scores texts"):
+        size_model(NOMIC, "nomic", "config.json")
