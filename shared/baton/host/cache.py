@@ -18,7 +18,9 @@ from filelock import FileLock
 
 FORMAT_VERSION = 1
 
-CacheKind = Literal["digests", "listings", "commits", "packed", "summaries", "uses", "downloads"]
+CacheKind = Literal[
+    "digests", "listings", "commits", "packed", "model-summaries", "model-uses", "hub-downloads"
+]
 
 _unstored: dict[Path, dict[str, str]] = {}  # what this process could not write
 

@@ -6,9 +6,9 @@ A GGUF header is slow to read, so the answer is remembered until the model's fil
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from baton.library.identify import identify
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.file_names import ADAPTER_CONFIG
 from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.checkpoint.sources import gguf_source
 from baton.model.checkpoint.stores.entry import LocalModel
 from baton.model.checkpoint.stores.local import local_models
 from baton.model.errors import ModelError
@@ -52,46 +53,61 @@ def servable_models() -> list[ModelSummary]:
 def summarise(model: LocalModel) -> ModelSummary:
     if model.problem:
         return ModelSummary(model, refusal=model.problem)
+    try:
+        return _lasting_summary(model)
+    except _Passing as passing:
+        return passing.summary
+
+
+class _Passing(Exception):
+    """Carries a summary that may not hold for as long as the model's files do, and so is not kept."""
+
+    def __init__(self, summary: ModelSummary) -> None:
+        self.summary = summary
+
+
+@lru_cache(maxsize=4096)
+def _lasting_summary(model: LocalModel) -> ModelSummary:
     key, state = os.fspath(model.path), f"{model.name}:{model.digest}:{_code_version()}"
-    if (known := recall("summaries", key)) and known["state"] == state:
+    if (known := recall("model-summaries", key)) and known["state"] == state:
         return ModelSummary(model, **json.loads(known["facts"]))
     facts: dict[str, Any] = {}
     lasts = not _is_adapter(model)  # whose base may come and go
     try:
-        facts |= _format_facts(model)
-        checkpoint = look_at(model)
+        checkpoint = look_at(model, facts.update)
         facts = _checkpoint_facts(checkpoint) | facts
         if "precision" not in facts:
             facts["precision"] = "LoRA" if _is_adapter(model) else _stored_precision(checkpoint)
     except Exception as error:  # whatever is wrong with one model's files must leave the others listed
         reason = str(error) if isinstance(error, ModelError) else f"{model.name} cannot be read: {error!r}."
-        facts["refusal"] = reason.replace(model.address, model.name).replace(model.unchecked, model.name)
-        lasts = lasts and isinstance(error, ModelError) and not isinstance(error.__cause__, OSError)
-    if lasts:
-        remember("summaries", key, {"state": state, "facts": json.dumps(facts)})
+        facts["refusal"] = reason.replace(model.address, model.name).replace(
+            f"{model.path}:", f"{model.name}:"
+        )
+        lasts = lasts and type(error) is ModelError and not isinstance(error.__cause__, OSError)
+    if not lasts:
+        raise _Passing(ModelSummary(model, **facts))
+    remember("model-summaries", key, {"state": state, "facts": json.dumps(facts)})
     return ModelSummary(model, **facts)
 
 
-def look_at(model: LocalModel) -> Checkpoint:
-    """Opens it with no weights hashed. Only by its address does an adapter keep off the hub for its base."""
-    return open_checkpoint(model.address if model.store == "hub" and _is_adapter(model) else model.unchecked)
+def look_at(model: LocalModel, note: Callable[[dict[str, Any]], None] = lambda _: None) -> Checkpoint:
+    """Opens it with no weights hashed. `note` is told what is known even of a model that is then refused."""
+    if os.path.isdir(model.path):
+        note({"format": "safetensors"})
+        # Only at its address does an adapter keep off the hub for its base.
+        return open_checkpoint(model.address if model.store == "hub" and _is_adapter(model) else model.path)
+    from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint  # the `gguf` package is slow to import
+    from baton.model.checkpoint.gguf.files import GgufFiles
+
+    files = GgufFiles(model.name, *gguf_source(model))
+    family = str(files.metadata.get("general.architecture", ""))[:80]
+    largest = max(files.tensors.values(), key=lambda each: each.nbytes).ggml_type
+    note({"format": "gguf", "family": family, "precision": _file_type(files.metadata) or largest})
+    return GgufCheckpoint(files)
 
 
 def _is_adapter(model: LocalModel) -> bool:
     return model.path / ADAPTER_CONFIG in model.files
-
-
-def _format_facts(model: LocalModel) -> dict[str, Any]:
-    if os.path.isdir(model.path):
-        return {"format": "safetensors"}
-    from baton.model.checkpoint.gguf.files import find_gguf  # the `gguf` package is slow to import
-
-    files = find_gguf(model.unchecked)
-    assert files is not None
-    family = str(files.metadata.get("general.architecture", ""))[:80]
-    matrices = [each for each in files.tensors.values() if len(each.shape) > 1]
-    largest = max(matrices or files.tensors.values(), key=lambda each: each.nbytes).ggml_type
-    return {"format": "gguf", "family": family, "precision": _file_type(files.metadata) or largest}
 
 
 def _file_type(metadata: Mapping[str, Any]) -> str | None:

@@ -68,10 +68,10 @@ def all_packed() -> list[PackedCopies]:
 def packed_of(model: LocalModel, *, may_hash: bool = False) -> PackedCopies | None:
     """A model that has been packed has been hashed too, so unless it `may_hash`, others are passed over."""
     key = f"fingerprint:{model.digest}"
-    known = recall("summaries", key)
+    known = recall("model-summaries", key)
     with contextlib.suppress(ModelError, OSError):
         if not known and not model.problem and (may_hash or _is_hashed(model)):
-            remember("summaries", key, known := {"fingerprint": look_at(model).fingerprint})
+            remember("model-summaries", key, known := {"fingerprint": look_at(model).fingerprint})
     folder = known and cache_folder("packed") / known["fingerprint"][:32]
     return PackedCopies(folder) if folder and os.path.isdir(folder) else None
 

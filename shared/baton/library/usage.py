@@ -16,40 +16,41 @@ from typing import IO
 from baton.host.cache import cache_folder, forget, make_folder, recall, recall_all, remember
 from baton.library.errors import ModelInUse
 from baton.library.identify import identify
+from baton.model.checkpoint.file_names import ADAPTER_CONFIG, is_adapter
 from baton.model.checkpoint.sources import locate
 from baton.model.checkpoint.stores.entry import LocalModel
 from baton.model.errors import ModelError
+from baton.model.fields import read_object
 
 
 def note_use(name: str, revision: str | None = None) -> None:
     with contextlib.suppress(ModelError):
         model = identify(name, revision)
         own = {"path": model.name} if model.store == "path" else {}
-        remember("uses", _key(model), {"time": str(time.time()), **own})
+        remember("model-uses", _key(model), {"time": str(time.time()), **own})
 
 
 def last_use(model: LocalModel) -> float | None:
     """In seconds since 1970."""
-    return float(use["time"]) if (use := recall("uses", _key(model))) else None
+    return float(use["time"]) if (use := recall("model-uses", _key(model))) else None
 
 
 def forget_use(model: LocalModel) -> None:
-    forget("uses", _key(model))
+    forget("model-uses", _key(model))
 
 
 def served_paths() -> list[str]:
     """The user's own folders and files that have been served, and are still there."""
-    return sorted({use["path"] for use in recall_all("uses") if os.path.exists(use.get("path", ""))})
+    return sorted({use["path"] for use in recall_all("model-uses") if os.path.exists(use.get("path", ""))})
 
 
 @contextlib.contextmanager
 def in_use(name: str, revision: str | None = None) -> Iterator[None]:
-    """Keeps a model from being removed, even one that is still to be downloaded."""
+    """Keeps a model from being removed, even one that is still to be downloaded, and an adapter's base."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(ModelError, OSError):
-            source, first = locate(name, revision)
-            path = source.path if source.is_ollama else source.path / (first or "")
-            fcntl.flock(stack.enter_context(_guard(path, source.commit)), fcntl.LOCK_SH)
+            for path, commit in _parts(name, revision):
+                fcntl.flock(stack.enter_context(_guard(path, commit)), fcntl.LOCK_SH)
         note_use(name, revision)
         stack.callback(note_use, name, revision)
         yield
@@ -70,6 +71,16 @@ def unused(model: LocalModel) -> Iterator[None]:
         yield
 
 
+def _parts(name: str, revision: str | None) -> Iterator[tuple[Path, str | None]]:
+    """Each as a `LocalModel` has its path and commit."""
+    source, first = locate(name, revision)
+    yield source.path if source.is_ollama else source.path / (first or ""), source.commit
+    if not first and is_adapter(source.names()) and (config := source.file(ADAPTER_CONFIG)):
+        values = read_object(config)
+        base = identify(str(values.get("base_model_name_or_path")), values.get("revision") or None)
+        yield base.path, base.commit
+
+
 def _key(model: LocalModel) -> str:
     return os.path.realpath(model.path)
 
@@ -77,6 +88,6 @@ def _key(model: LocalModel) -> str:
 def _guard(path: Path, commit: str | None) -> IO[bytes]:
     """A hub model's commits have one, since they may share files."""
     key = os.fspath(path.absolute()).replace(commit, "") if commit else os.path.realpath(path)
-    file = cache_folder("uses") / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}.served"
+    file = cache_folder("model-uses") / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}.served"
     make_folder(file.parent)
     return open(file, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))

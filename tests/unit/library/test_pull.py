@@ -9,6 +9,7 @@ from huggingface_hub import scan_cache_dir
 from baton.library import pull
 from baton.library.describe import describe_model
 from baton.library.pull import pull_model
+from baton.library.usage import in_use
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.checkpoint.stores.local import local_models
 from baton.model.errors import ModelError
@@ -141,6 +142,8 @@ def test_an_adapter_brings_its_base_but_never_from_a_path(hub, tmp_path):
     hub.newer_files = published(base)
     assert pull_model("o/adapter") == "o/adapter"
     assert {each.name for each in local_models()} == {"o/adapter", "o/base@v2"}
+    with in_use("o/adapter"):
+        assert "A server is running" in command("rm", "o/base@v2")[1]
     hub.files = published(write_adapter(tmp_path / "adapter", base, tensors, **options))
     with pytest.raises(ModelError, match="names no base on the hub"):
         pull_model("o/other")

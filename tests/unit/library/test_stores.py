@@ -9,6 +9,7 @@ import pytest
 
 from baton.cli.plan.models import find_model
 from baton.cli.verify.command import _local_model
+from baton.library import describe
 from baton.library.describe import describe_model, servable_models
 from baton.model.checkpoint.hub import HubSnapshot
 from baton.model.checkpoint.reader import open_checkpoint
@@ -235,6 +236,7 @@ def test_listing_again_reads_only_what_has_changed(tmp_path, folder, weights, mo
     whole, checked = HubSnapshot.is_whole, set()
     monkeypatch.setattr(HubSnapshot, "is_whole", lambda each: checked.add(each.path) or whole(each))
     second = hub_model(tmp_path / "hub", "o/second", folder)
+    describe._lasting_summary.cache_clear()  # as in another process
     assert len(servable_models()) == 3
     assert (checked, opened.call_count) == ({second}, 1)
 

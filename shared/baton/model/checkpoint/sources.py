@@ -73,6 +73,11 @@ def _in_store(model: LocalModel, revision: str | None) -> tuple[Source, str | No
 
         return snapshot_of(model, revision)
     _refuse_revision(model.name, revision, "model of another program")
+    return gguf_source(model)
+
+
+def gguf_source(model: LocalModel) -> tuple[FolderSource, str]:
+    """A GGUF model's files as they lie, and the name of the first."""
     if model.store == "ollama":
         return OllamaSource(model.path), "weights"
     return FolderSource(model.path.parent), model.path.name

@@ -18,16 +18,16 @@ MOST_LINKS = 2  # from a snapshot to its repository's blob, and from there to on
 
 def own(path: Path) -> None:
     with contextlib.suppress(OSError):
-        remember("downloads", os.path.abspath(path), _identity(path))
+        remember("hub-downloads", os.path.abspath(path), _identity(path))
 
 
 def disown(path: Path) -> None:
-    forget("downloads", os.path.abspath(path))
+    forget("hub-downloads", os.path.abspath(path))
 
 
 def is_own(path: Path) -> bool:
     with contextlib.suppress(OSError):
-        return recall("downloads", os.path.abspath(path)) == _identity(path)
+        return recall("hub-downloads", os.path.abspath(path)) == _identity(path)
     return False
 
 

@@ -36,7 +36,10 @@ def lacking_bytes(blob: Path | None, size: int) -> int:
 
 def transfer(url: str, blob: Path, size: int, report: Callable[[int], object], explained: Explained) -> None:
     """`blob` is named for its SHA-256. `report` gets the bytes so far, and what it raises is passed on."""
-    with locked(cache_folder("downloads") / blob.name), contextlib.closing(_steps(url, blob, size)) as steps:
+    with (
+        locked(cache_folder("hub-downloads") / blob.name),
+        contextlib.closing(_steps(url, blob, size)) as steps,
+    ):
         while True:
             with explained():
                 completed = next(steps, None)
