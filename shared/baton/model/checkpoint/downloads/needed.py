@@ -58,8 +58,12 @@ def lacks_by_kind(folder: FolderSource, name: str) -> bool:
 
 def _module_files(folder: FolderSource) -> list[str]:
     """Those of sentence-transformers' pooling and dense layers."""
+
+    def read(name: str) -> bytes | None:
+        return read_bytes(path) if (path := folder.file(name)) else None
+
     with contextlib.suppress(ModelError):
-        return PoolingFiles("", lambda name: (path := folder.file(name)) and read_bytes(path)).names()
+        return PoolingFiles(str(folder.path), read).names()
     return []
 
 
