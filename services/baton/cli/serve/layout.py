@@ -27,7 +27,8 @@ from baton.cli.serve.memory_shares import (
 )
 from baton.gateway.options import OtherModel
 from baton.host.hardware import usable_cores
-from baton.model.checkpoint.model_name import usual_name
+from baton.model.checkpoint.file_names import ADAPTER_CONFIG
+from baton.model.checkpoint.model_name import ModelName, usual_name
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.sampler.drafting.compatibility import check_draft
@@ -60,6 +61,8 @@ def decide_defaults(settings: ServeSettings) -> ServeSettings:
     on_demand = [each.model_copy(update=common) for each in settings.on_demand_models]
     for each in on_demand:
         _decide_runtime(each)
+        if (path := ModelName.parse(each.model).path) and (path / ADAPTER_CONFIG).is_file():
+            open_checkpoint(each.model).find_tensors()  # no request may be what downloads its base
     return ServeSettings.leading(models, on_demand)
 
 

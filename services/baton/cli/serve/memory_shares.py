@@ -98,7 +98,7 @@ class PipelineDevices:
             return stages * growth, stages * (cache + 1) if cache else 0, drafted
 
         shorter = (1 << power for power in range((full - 1).bit_length())[::-1])
-        contexts = [full, *(each for each in shorter if each >= LEAST_CONTEXT)]
+        contexts = [full, *(each for each in shorter if each >= LEAST_CONTEXT and self.spec.causal)]
         share = spare if settings.max_context else min(share, spare)
         context = next((each for each in contexts if sum(sizes(each)) <= share), contexts[-1])
         growth, cache, drafted = sizes(context)
@@ -133,7 +133,8 @@ class PipelineDevices:
 
     def _activations(self, context: int) -> int:
         torch, gpu = self.settings.backend == "torch", set(self.settings.devices) != {"cpu"}
-        return activation_bytes(self.spec, self.settings.max_step_rows, context, torch=torch, gpu=gpu)
+        rows = max(self.settings.max_step_rows, 0 if self.spec.causal else context)  # a text is one step
+        return activation_bytes(self.spec, rows, context, torch=torch, gpu=gpu)
 
 
 def without_unaffordable_drafts(pipelines: Sequence[PipelineDevices]) -> list[PipelineDevices]:

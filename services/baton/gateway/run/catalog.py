@@ -21,6 +21,7 @@ from baton.gateway.mesh.demand import NO_LOADER, ModelUse
 from baton.gateway.mesh.interface import Mesh, ModelAvailability
 from baton.gateway.run.on_demand import OnDemandModels, cannot_load
 from baton.host.heap import release_memory
+from baton.model.checkpoint.model_name import LOCAL
 from baton.model.errors import ModelError
 from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
@@ -96,7 +97,8 @@ class ModelCatalog:
         return list(dict.fromkeys([*self._own, *sorted({*self._announced(), *local})]))
 
     def aliases(self) -> tuple[str, ...]:
-        return tuple(alias for aliases in self._aliases().values() for alias in aliases)
+        names = self.names()
+        return tuple(alias for name, aliases in self._aliases().items() if name in names for alias in aliases)
 
     def listed(self) -> list[str]:
         """What a client is shown: the models, and the aliases that are not patterns."""
@@ -283,11 +285,8 @@ class ModelCatalog:
         return list(dict.fromkeys([*self._own, *sorted(others)]))
 
     def _aliases(self) -> Mapping[str, Sequence[str]]:
-        aliases: dict[str, Sequence[str]] = {name: model.aliases for name, model in self._own.items()}
-        if self._on_demand:
-            local = self._on_demand.shelf.names()
-            aliases |= {name: each for name, each in self._on_demand.aliases.items() if name in local}
-        return aliases
+        own = {name: model.aliases for name, model in self._own.items()}
+        return own | self._on_demand.aliases if self._on_demand else own
 
     def _match(self, asked: str) -> str | None:
         """By a model's name, or an alias that is spelt out. Either beats another model's pattern."""
@@ -377,7 +376,7 @@ class ModelCatalog:
             model = await asyncio.to_thread(load, name, versions)
         except (SetupError, ModelError) as error:
             log.warning("cannot load a model", model=name, reason=str(error))
-            return _Failure(str(error))
+            return _Failure(str(error).replace(LOCAL, ""))
         except Exception:
             log.exception("cannot load a model", model=name)
             return _Failure("its log has the cause.")

@@ -1,6 +1,7 @@
 """Several models behind one gateway."""
 
 import asyncio
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -119,3 +120,17 @@ async def test_the_watch_logs_a_failure_and_goes_on(smol, monkeypatch):
     await until(lambda: loads)
     watch.cancel()
     assert logs[0]["log_level"] == "error"
+
+
+async def test_the_text_side_of_a_model_goes_with_its_pipeline(smol, monkeypatch):
+    monkeypatch.setattr(catalog, "WATCH_SECONDS", 0.01)
+    mesh = ScriptedMesh()
+    models = catalog.ModelCatalog(mesh, [], lambda name, versions: replace(smol, name=name))
+    held = weakref.ref(await models.model(NAME))
+    watch = asyncio.create_task(models.watch())
+    await asyncio.sleep(0.03)
+    assert held() is not None
+    mesh.names = []
+    async with asyncio.timeout(catalog.SPARE_SECONDS / 2):
+        await until(lambda: held() is None)
+    watch.cancel()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 import structlog
@@ -13,7 +14,8 @@ from baton.cli.serve.on_demand.pipelines import UNKNOWN, ModelServices, ServiceL
 from baton.cli.serve.on_demand.residency import LoaderOrder, ResidencyPlanner
 from baton.cli.serve.on_demand.sizing import ModelSizer
 from baton.host.heap import release_memory
-from baton.host.tasks import cancel
+from baton.host.tasks import ComputeThread, cancel
+from baton.model.checkpoint.model_name import LOCAL
 from baton.protocol.keys import BusKeys
 from baton.protocol.leases import LoaderLease, Roster
 
@@ -97,13 +99,16 @@ class ModelLoader:
         return task
 
     async def _size(self, model: str) -> None:
+        thread = ComputeThread("sizing")  # it may hash the weights, which must not hold up a stop
         try:
-            claim, services = await asyncio.to_thread(self._sizer.size, model)
+            claim, services = await thread.run(partial(self._sizer.size, model))
         except Exception as error:  # whatever is wrong with one model's files
             self._fail(model, reason_of(error), error)
         else:
             self._sized[model] = ModelServices(services)
             self._planner.sized(model, claim)
+        finally:
+            await thread.close()
 
     async def _unload(self, model: str) -> None:
         await self._started[model].stop()
@@ -112,4 +117,4 @@ class ModelLoader:
 
     def _fail(self, model: str, reason: str, error: Exception | None = None) -> None:
         log.warning("cannot load a model", model=model, reason=reason, exc_info=reason == UNKNOWN and error)
-        self._planner.failed(model, reason, time.time())
+        self._planner.failed(model, reason.replace(LOCAL, ""), time.time())

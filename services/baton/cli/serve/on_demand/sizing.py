@@ -11,6 +11,7 @@ from baton.cli.serve.layout import decide_for_model, pipelines_of, workers_of
 from baton.cli.serve.memory_shares import PipelineDevices, free_in_pool, free_memory, pool_of
 from baton.cli.serve.on_demand.residency import MemoryClaim
 from baton.gateway.options import ANY_MODEL
+from baton.host.hardware import worker_hardware
 from baton.model.checkpoint.model_name import LOCAL, usual_name
 from baton.protocol.errors import SetupError
 from baton.protocol.keys import new_id
@@ -21,6 +22,8 @@ FREE_SHARE = 0.9  # of the free memory; the rest is for the gateway, the batcher
 # Of the room: the most that one model's context takes, that a cache of several contexts takes, and that a
 # model takes with a draft model which nobody asked for.
 CONTEXT_SHARE, CACHE_SHARE, DRAFTING_SHARE = 1 / 4, 1 / 16, 1 / 2
+
+UNEVENNESS = 1.25  # a stage may hold this much of an even share, since layers are whole
 
 
 class ModelSizer:
@@ -43,7 +46,8 @@ class ModelSizer:
         if pool == "cpu":  # another program may have ended since the start
             self._rooms[pool] = max(self._rooms[pool], self._measure(pool))
         room, pipelines = self._rooms[pool], pipelines_of(settings, is_named=True)
-        settings, size = _fit(next(iter(pipelines.values())), room // len(pipelines))
+        pipeline = next(iter(pipelines.values()))
+        settings, size = _fit(pipeline, room // len(pipelines))
         if (size := size * len(pipelines)) > room:
             limit = "--on-demand-memory is" if self._bound else "the memory that is free for such models is"
             advice = "a smaller model or --quant" + ", or raise that limit" * bool(self._bound)
@@ -51,7 +55,7 @@ class ModelSizer:
                 f"it needs {size / 1e6:,.0f} MB, and {limit} {room / 1e6:,.0f} MB. Use {advice}."
             )
         pipelines = {of: replace(each, settings=settings) for of, each in pipelines.items()}
-        limits = [[settings.memory] * settings.stages] * len(pipelines)
+        limits = [_limits(pipeline, settings)] * len(pipelines)
         services = workers_of(pipelines, limits, f"{settings.pipeline[:50]}-{new_id()[:6]}")
         return MemoryClaim(pool, size, room), services
 
@@ -70,6 +74,16 @@ class ModelSizer:
         if ANY_MODEL not in self._settings:
             raise SetupError("`baton serve` was started without --on-demand, and has no table for it.")
         return self._settings[ANY_MODEL].model_copy(update={"model": LOCAL + model})
+
+
+def _limits(pipeline: PipelineDevices, fitted: ServeSettings) -> list[int | None]:
+    """By stage. With none, a batcher checks what is free, but in a cgroup takes only an even share of it."""
+    stages = len(pipeline.devices)
+    if fitted.memory or not worker_hardware("cpu").cgroups or pool_of(fitted) != "cpu":
+        return [fitted.memory] * stages
+    cache = 0 if pipeline.settings.kv_memory else (fitted.kv_memory or 0) // stages
+    owns = [pipeline.claim(rank, paged=False)[0] + cache for rank in range(stages)]
+    return [own if stages == 1 else int(UNEVENNESS * own) for own in owns]
 
 
 def _fit(pipeline: PipelineDevices, room: int) -> tuple[ServeSettings, int]:
