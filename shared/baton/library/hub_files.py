@@ -12,8 +12,19 @@ from pathlib import Path
 
 from baton.model.checkpoint.downloads.ledger import chain_of, disown, is_own
 from baton.model.checkpoint.downloads.transfer import PARTIAL
+from baton.model.checkpoint.hub import HubRepository
+from baton.model.checkpoint.model_name import HUB_NAME
 from baton.model.checkpoint.stores.entry import Folders, LocalModel
-from baton.model.checkpoint.stores.hub_cache import entry_of, hub_models, repository_of
+from baton.model.checkpoint.stores.hub_cache import entry_of, hub_models, remains_of, repository_of
+
+
+def leftovers(repository: str) -> LocalModel | None:
+    """What a pull that was refused or broke off has left, where the repository has no whole model here."""
+    if not HUB_NAME.fullmatch(repository) or not os.path.isdir((found := HubRepository(repository)).path):
+        return None
+    return (
+        remains_of(found) if all(each.problem for each in hub_models(Folders(), repository.__eq__)) else None
+    )
 
 
 def delete_downloads(model: LocalModel) -> tuple[int, list[Path], str]:
@@ -34,9 +45,10 @@ def delete_downloads(model: LocalModel) -> tuple[int, list[Path], str]:
         if blobs := {chain[depth] for chain in chains if len(chain) > depth}:
             linked = {each for folder in folders for link in _files(folder) for each in chain_of(link)[1:]}
             freed += sum(map(_delete, filter(is_own, blobs - linked)))
-    if model.problem:
-        freed += sum(map(_delete, (entry / "blobs").glob(f"*{PARTIAL}")))
-    _tidy(entry)
+    partials = [each for each in model.files if each.name.endswith(PARTIAL)]
+    freed += sum(map(_delete, partials))
+    if chains or partials:
+        _tidy(entry)
     return freed, foreign, name
 
 

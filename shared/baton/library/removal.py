@@ -53,8 +53,9 @@ def _find(name: str, revision: str | None) -> LocalModel:
     try:
         return identify(name, revision)
     except UnknownModel:
-        place, tag = ModelName.parse(name)
-        if tag and (model := identify(place)).problem:  # a download that broke off has no tag yet
+        from baton.library.hub_files import leftovers  # the hub's library is slow to import
+
+        if model := leftovers(ModelName.parse(name).place):
             return model
         raise
 

@@ -64,12 +64,13 @@ def test_a_tag_brings_one_gguf_file(hub, weights):
     assert open_checkpoint("local://o/m:Q8_0").fingerprint == open_checkpoint(weights).fingerprint
 
 
-def test_a_model_that_baton_does_not_run_is_refused_before_its_weights(hub):
+def test_a_model_that_baton_does_not_run_is_refused_before_its_weights(hub, tmp_path):
     config = json.loads(hub.files["config.json"]) | {"architectures": ["Whisper"], "model_type": "whisper"}
     hub.files["config.json"] = json.dumps(config).encode()
     status, said = command("pull", "o/m")
     assert (status, "'Whisper'" in said) == (1, True)
     assert not any(name.endswith(".safetensors") for name in fetched(hub))
+    assert (command("rm", "o/m")[0], list((tmp_path / "hub").glob("models--*"))) == (0, [])
 
 
 @pytest.mark.parametrize(("share", "words"), [(0.9, "only with --quant int8"), (0.1, "does not fit")])

@@ -153,6 +153,7 @@ def test_a_pull_that_broke_off_is_listed_and_can_be_removed(hub, weights, listed
     pull_model("o/m:Q8_0")
     break_off(hub, "o/m:Q4_0")
     assert set(listed()) == {"o/m:Q8_0", "o/m:partial"}
+    assert "There is no model" in command("rm", "o/m:Q4_0")[1]
     assert (command("rm", "o/m:partial")[0], list(listed())) == (0, ["o/m:Q8_0"])
 
 

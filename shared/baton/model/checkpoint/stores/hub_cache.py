@@ -122,13 +122,13 @@ def _partial(repository: HubRepository) -> Iterator[LocalModel]:
 
 def _unusable(repository: HubRepository) -> Iterator[LocalModel]:
     """A repository with no whole model, if it has weights at all. Many hold only a config or a tokenizer."""
-    files = [path for path in repository.path.rglob("*") if os.path.isfile(path)]
-    held = (path for path in files if path.relative_to(repository.path).parts[0] in ("blobs", "snapshots"))
-    suffixes = {path.suffix.lower() for path in files}
-    if suffixes & set(WEIGHTS):
-        name = repository.name
-        model = at_path(name, "hub", repository.path, {chain_of(path)[-1] for path in held})
-        problem = (
-            f"{name} has no whole model in safetensors or GGUF in the hub's cache. Try `baton pull {name}`."
-        )
-        yield replace(model, problem=problem)
+    if any(path.suffix.lower() in WEIGHTS for path in repository.path.rglob("*")):
+        yield remains_of(repository)
+
+
+def remains_of(repository: HubRepository) -> LocalModel:
+    """All that the cache has of a repository with no whole model."""
+    name, entry = repository.name, repository.path
+    held = filter(os.path.isfile, [*entry.glob("blobs/*"), *entry.glob("snapshots/**/*")])
+    problem = f"{name} has no whole model in safetensors or GGUF in the hub's cache. Try `baton pull {name}`."
+    return replace(at_path(name, "hub", entry, {chain_of(path)[-1] for path in held}), problem=problem)
