@@ -8,21 +8,24 @@ def overruled_steps(config: Mapping[str, Any]) -> dict[str, Any]:
     """The steps that the class in `tokenizer_config.json` builds for itself, whatever the file has."""
     match str(config.get("tokenizer_class")).removesuffix("Fast"):
         case "BertTokenizer":
-            accents = config.get("strip_accents")
-            normalizer = {
-                "type": "BertNormalizer",
-                "clean_text": True,
-                "handle_chinese_chars": bool(config.get("tokenize_chinese_chars", True)),
-                "strip_accents": None if accents is None else bool(accents),
-                "lowercase": bool(config.get("do_lower_case", True)),
-            }
-            return {"normalizer": normalizer}
+            return {"normalizer": bert_normalizer(config)}
         case "XLMRobertaTokenizer":
             scheme = "always" if config.get("add_prefix_space", True) else "never"
             marks = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": True}
             steps = [{"type": "WhitespaceSplit"}, marks]
             return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
     return {}
+
+
+def bert_normalizer(config: Mapping[str, Any]) -> dict[str, Any]:
+    accents = config.get("strip_accents")
+    return {
+        "type": "BertNormalizer",
+        "clean_text": True,
+        "handle_chinese_chars": bool(config.get("tokenize_chinese_chars", True)),
+        "strip_accents": None if accents is None else bool(accents),
+        "lowercase": bool(config.get("do_lower_case", True)),
+    }
 
 
 def lower_casing(normalizer: Mapping[str, Any] | None) -> dict[str, Any]:

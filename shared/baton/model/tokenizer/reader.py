@@ -21,6 +21,7 @@ from baton.model.tokenizer.frames import Frame
 from baton.model.tokenizer.overrides import lower_casing, overruled_steps
 from baton.model.tokenizer.ranks import CLASS, RANKS, ranks_document, takes_ranks
 from baton.model.tokenizer.tekken import ROLE_TOKENS, TEKKEN, tekken_document
+from baton.model.tokenizer.word_pieces import WORD_PIECES, word_pieces_document
 
 TOKENIZER = "tokenizer.json"
 
@@ -147,6 +148,9 @@ def _document(
             tekken_document(files.read_object(TEKKEN) or {}, vocab, f"{files.name}: {TEKKEN}"),
             TEKKEN,
         )
+    elif document is None and (listed := files.read(WORD_PIECES)) is not None:
+        config, file = files.read_object(CONFIG) or {}, WORD_PIECES
+        document = word_pieces_document(listed, config, declared, f"{files.name}: {file}")
     elif document is None:
         document, file = _from_ranks(files, vocab, declared), RANKS
     try:
