@@ -151,6 +151,15 @@ def test_a_large_request_fills_its_steps_holds_few_pages_and_lets_another_tenant
     assert pipeline.most_pages < 2 * 512 / 16
 
 
+@pytest.mark.parametrize(
+    ("texts", "tier", "steps"), [(50, "standard", 2), (6, "standard", 1), (50, "fast", 1)]
+)
+def test_a_backlog_has_one_more_step_queued_unless_fast_requests_are_about(texts, tier, steps):
+    pipeline = EncoderPipeline(fast_slots=50)
+    pipeline.add(texts, 100, tier=tier)
+    assert len(list(iter(pipeline.scheduler.schedule, None))) == steps
+
+
 def test_a_text_that_is_longer_than_a_step_runs_whole_and_alone():
     pipeline = EncoderPipeline(step_rows=16)
     for length in (4, 200, 4, 4):

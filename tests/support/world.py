@@ -244,7 +244,7 @@ class World:
             self._start(step)
             self.named.apply(step)
             self.in_flight.append({chunk.slot: self.named[chunk.slot].pages for chunk in step.chunks})
-            assert len(self.in_flight) <= self.limits.depth
+            assert len(self.in_flight) <= self.limits.depth + self.limits.pools
             self._check_pages()
         for _, notice in self.scheduler.notices:
             self.trials += bool(notice.isolated)

@@ -60,6 +60,10 @@ class BatchBuilder:
         self._fast_recent_until = -inf
         self._steps = 0
 
+    @property
+    def expects_fast(self) -> bool:
+        return self._cost.seconds < self._fast_recent_until
+
     def build(
         self,
         batch: ScheduledBatch,
@@ -137,7 +141,7 @@ class BatchBuilder:
         """The cap on a step that `tier` leads."""
         limits = self._limits
         seconds = limits.busy_seconds if decoding or others_wait else limits.quiet_seconds
-        fast_recent = self._cost.seconds < self._fast_recent_until and (decoding or tier != "fast")
+        fast_recent = self.expects_fast and (decoding or tier != "fast")
         if fast_recent or tier == "idle":
             return min(seconds, SHORT_STEPS * self._cost.predict(SHORT_PROMPT) / limits.depth)
         return seconds

@@ -147,7 +147,7 @@ class Scheduler:
 
     def schedule(self) -> Step | None:
         """The next step, if there is work and room for it. Call until it returns None."""
-        if len(self._in_flight) >= self.limits.depth or self._is_followed_up():
+        if len(self._in_flight) >= self.limits.depth + self._may_queue() or self._is_followed_up():
             return None
         batch, running = ScheduledBatch(is_alone=not self._in_flight), self.running
         for sequence in list(running.sequences.values()):
@@ -230,6 +230,14 @@ class Scheduler:
         self.cost.observe(size, seconds, outside)
         if outside > 0 and hops:
             self._accounts.hops.observe(outside / hops, hops)
+
+    def _may_queue(self) -> bool:
+        """Whether a step may wait behind those in flight, so that the first stage never waits for one.
+
+        No pooled sequence needs an earlier step's result. But a fast request would wait for that step too.
+        """
+        has_backlog = self.limits.pools and len(self._sequences) > len(self.running.sequences)
+        return has_backlog and not self._builder.expects_fast
 
     def _is_followed_up(self) -> bool:
         return bool(self._in_flight) and self._in_flight[0].has_follow_ups
