@@ -52,10 +52,14 @@ class AdmissionQueue:
         return sum((lane.total for lane in lanes), self.arrivals.total)
 
     @contextmanager
-    def admit(self, key: ApiKey) -> Iterator["Reservation"]:
-        """Raises a 429 over the key's rates, or where the queue is full."""
+    def admit(self, key: ApiKey, *, pooled: bool = False) -> Iterator["Reservation"]:
+        """Raises a 429 over the key's rates, or where the queue is full.
+
+        A request to embed or rerank is `pooled`. It waits as its texts and not as a request, because some
+        clients send each part of a document by itself, all at once.
+        """
         key.check_rates(self.clock())
-        with self.occupy(key, self.arrivals, requests=1) as reservation:
+        with self.occupy(key, self.arrivals, **{"sequences" if pooled else "requests": 1}) as reservation:
             key.requests.spend(1, self.clock())
             reservation.account.refusable = True
             yield reservation

@@ -120,11 +120,13 @@ class Embedder:
     async def embed(
         self, name: str, request: EmbeddingRequest | RerankRequest, reservation: Reservation
     ) -> Embeddings:
-        """Raises `ApiError` or `MeshError`. Cancelling it cancels what runs."""
+        """Raises `ApiError` or `MeshError`. Cancelling it cancels what runs. `reservation` is `pooled`."""
         structlog.contextvars.bind_contextvars(model=name)
         tier = reservation.key.choose_tier(request.tier)
-        reservation.join(tier)
         embeds = isinstance(request, EmbeddingRequest)
+        texts = request.inputs if isinstance(request, EmbeddingRequest) else request.documents
+        reservation.join(tier)
+        reservation.hold(sequences=max(0, min(len(texts), WAVE_TEXTS) - reservation.held["sequences"]))
         reply_id = ("embd-" if embeds else "rerank-") + secrets.token_hex(12)
         async with self.catalog.using(name, request.keep_alive) as use:
             model = await self.catalog.model(name)
@@ -138,10 +140,9 @@ class Embedder:
         self, reply_id: str, terms: RoutingTerms, tier: Tier, plan: PoolingPlan, reservation: Reservation
     ) -> tuple[Vectors, Tier]:
         jobs, left = plan.jobs, len(plan.jobs)
-        queued = min(left, WAVE_TEXTS)
-        reservation.hold(sequences=queued, tokens=plan.tokens)
+        reservation.hold(tokens=plan.tokens)
         kept = left * (BYTES_A_JOB + 4 * plan.size) + BYTES_A_TOKEN * plan.tokens
-        reservation.keep(kept + BYTES_A_SUBMITTED_JOB * queued)
+        reservation.keep(kept + BYTES_A_SUBMITTED_JOB * min(left, WAVE_TEXTS))
         if jobs:
             reservation.account.open(plan.tokens, jobs[:1])
         vectors = np.empty((left, plan.size), np.float32)
@@ -153,7 +154,6 @@ class Embedder:
                         vectors[start + update.job] = np.frombuffer(update.vector, np.float32, plan.size)
                     left -= len(updates)
                     reservation.release(
-                        requests=reservation.held["requests"],
                         bytes=reservation.held["bytes"],
                         sequences=max(0, reservation.held["sequences"] - left),
                         tokens=sum(len(wave[update.job].prompt) for update in updates),

@@ -32,7 +32,7 @@ class EmbeddingRoutes:
         return [web.post("/v1/embeddings", self._embed), *reranks]
 
     async def _embed(self, request: web.Request) -> web.StreamResponse:
-        with self.queue.admit(request[KEY]) as reservation:
+        with self.queue.admit(request[KEY], pooled=True) as reservation:
             body = await read_body(request, EmbeddingsBody, reservation)
             model = self.embedder.catalog.resolve(body.model)
             done = await self.embedder.embed(model, body.to_request(), reservation)
@@ -42,7 +42,7 @@ class EmbeddingRoutes:
             return await _reply(request, done, body.model or model, {"object": "list", "data": data})
 
     async def _rerank(self, request: web.Request) -> web.StreamResponse:
-        with self.queue.admit(request[KEY]) as reservation:
+        with self.queue.admit(request[KEY], pooled=True) as reservation:
             body = await read_body(request, RerankBody, reservation)
             model = self.embedder.catalog.resolve(body.model)
             done = await self.embedder.embed(model, await reservation.process(body.to_request), reservation)
