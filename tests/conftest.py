@@ -26,6 +26,7 @@ SLOW = (
     "integration",  # servers to start; Prometheus, Compose and kustomize
     "kernels/test_other_cpus.py",  # qemu, and two builds of the engine
     "kernels/test_sanitisers.py",  # two more builds
+    "parity/test_embedders.py",  # three more models to download, and sentence-transformers
     "parity/test_families.py",  # sixty models, each through transformers and both back ends
     "parity/test_features.py",  # and again for each feature
     "simulation/test_simulation.py",  # thousands of seeds
