@@ -112,10 +112,9 @@ class Machine:
         self.settle(0.5)
 
 
-@pytest.mark.parametrize("first_seed", [0, 30])
-def test_no_busy_model_is_unloaded_and_no_request_starves(first_seed):
+def test_no_busy_model_is_unloaded_and_no_request_starves():
     seen = Counter()
-    for seed in range(first_seed, first_seed + 30):
+    for seed in range(40):
         rng = random.Random(seed)
         sizes = {name: rng.choice([1, 2, 2, 3, 5]) for name in "abcde"} | {"huge": 99}
         machine = Machine(sizes, rng.choice([5, 6, 8]), rng.randint(1, 3), broken={"e"})

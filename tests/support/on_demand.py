@@ -33,7 +33,7 @@ def answer(server, request):
     assert status == 200, (request, reply)
     if "output" in reply:
         return [item["content"] for item in reply["output"]]
-    return next(reply[key] for key in ("choices", "content", "message") if key in reply)
+    return next(reply[key] for key in ("choices", "content", "message", "data") if key in reply)
 
 
 def loaded(server):

@@ -20,6 +20,7 @@ from typing import NoReturn
 
 from baton import kernels
 from baton.cli import main as command_line
+from baton.model.describe import known_multimodal
 
 IMPORTED = (
     "baton.cli.serve.runner",
@@ -35,6 +36,7 @@ NATIVE = ("baton.backends.native.layers", "baton.backends.native.head")
 def _warm() -> None:
     for module in (*IMPORTED, *NATIVE * kernels.available()):
         import_module(module)
+    known_multimodal()  # which imports every family
     gc.freeze()  # or a child's collector would touch, and so copy, all these pages
 
 

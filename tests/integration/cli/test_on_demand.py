@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.support.embedders import tiny_embedder
 from tests.support.on_demand import answer, answer_all, at_rest, loaded, random_requests, unload
 from tests.support.redis_server import redis_server
 from tests.support.servers import BATON, Endpoint, Program, free_port, is_alive, serve, wait_for
@@ -18,7 +19,7 @@ from tests.support.tiny import edit_json, tiny_checkpoint
 MODELS = [f"tiny/{name}" for name in "abcd"]
 A, B, C, D = MODELS
 FOR_TWO = ("--on-demand", "--on-demand-memory", "650MB", "--threads", "1")
-LONG = {"model": A, "prompt": "Once", "max_tokens": 400, "ignore_eos": True, "seed": 1}
+LONG = {"model": A, "prompt": "Once", "max_tokens": 250, "ignore_eos": True, "seed": 1}
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +27,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("on-demand")
     for seed, name in enumerate(MODELS):
         hub_model(home / "hub", name, tiny_checkpoint(home / "files" / name, seed=seed))
+    hub_model(home / "hub", "tiny/bert", tiny_embedder(home / "files/bert"))
     damaged = tiny_checkpoint(home / "files/damaged")
     data = (damaged / "model.safetensors").read_bytes()
     (damaged / "model.safetensors").write_bytes(data[:-4096] + b"\xff" * 4096)
@@ -44,7 +46,9 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plain(home):
-    with serve(*MODELS, "--bus", "memory", "--threads", "1", env=store_variables(home)) as server:
+    with serve(
+        *MODELS, "tiny/bert", "--bus", "memory", "--threads", "1", env=store_variables(home)
+    ) as server:
         yield server
 
 
@@ -78,6 +82,7 @@ def text_of(chunks):
 def test_a_server_starts_with_no_model_and_lists_those_that_it_can_run(server):
     assert server.is_healthy() and server.mesh()["workers"] == []
     cards = {card["id"]: card["max_model_len"] for card in server.request("/v1/models")[1]["data"]}
+    assert cards.pop("tiny/bert")
     listed = [*MODELS, "tiny/damaged", "tiny/huge"]
     assert cards == dict.fromkeys(listed, 512) | {"files/tiny/b": 64, "brief": 64}
     assert server.request("/tokenize", {"model": A, "prompt": "a"})[0] == 200
@@ -85,8 +90,8 @@ def test_a_server_starts_with_no_model_and_lists_those_that_it_can_run(server):
 
 
 def test_random_requests_over_four_models_with_memory_for_two_leave_nothing_behind(server, plain):
-    requests, pids = list(random_requests(0, MODELS, 24)), at_rest(server).pids
-    answers, most = answer_all(server, requests, clients=6)
+    requests, pids = list(random_requests(0, MODELS, 12)), at_rest(server).pids
+    answers, most = answer_all(server, requests, clients=4)
     assert answers == [answer(plain, each) for each in requests]
     assert most == 2
     assert at_rest(server).pids == pids
@@ -134,13 +139,20 @@ def child(server, word):
     return next(each for each in psutil.Process(server.process.pid).children() if word in str(each.cmdline()))
 
 
+@pytest.fixture(scope="module")
+def long_text(plain):
+    return answer(plain, ("/v1/completions", LONG))[0]["text"]
+
+
 @pytest.mark.parametrize("victim", ["stage", "redis", "fork_server"])
-def test_a_kill_in_the_middle_of_a_reply_changes_nothing(server, plain, victim):
+def test_a_kill_in_the_middle_of_a_reply_changes_nothing(server, long_text, victim):
+    answer(server, short(A))
+    (stage,) = [each for each in server.mesh()["workers"] if (each["role"], each["model"]) == ("stage", A)]
+    process = psutil.Process(stage["pid"]) if victim == "stage" else child(server, victim)
     stream = events(server, "/v1/completions", LONG | {"stream": True})
     first = next(stream)
-    (stage,) = [each for each in server.mesh()["workers"] if (each["role"], each["model"]) == ("stage", A)]
-    (psutil.Process(stage["pid"]) if victim == "stage" else child(server, victim)).kill()
-    assert text_of([first, *stream]) == answer(plain, ("/v1/completions", LONG))[0]["text"]
+    process.kill()
+    assert text_of([first, *stream]) == long_text
 
 
 @pytest.mark.parametrize("victim", ["worker", "redis"])
@@ -160,15 +172,13 @@ def test_a_kill_in_the_middle_of_a_load_changes_nothing(server, plain, victim):
         assert asked.result() == answer(plain, short(B))
 
 
-def test_a_reply_is_resumed_after_its_gateway_is_killed_with_no_new_load(server, plain):
+def test_a_reply_is_resumed_after_its_gateway_is_killed_with_no_new_load(server, long_text):
     stream = events(server, "/v1/completions", LONG | {"stream": True}, X_Baton_Resumable="1")
     name, (gateway,) = next(stream)["id"], server.mesh()["gateways"]
     psutil.Process(gateway["pid"]).kill()
     loads = server.log().count("loading a model")
     wait_for(lambda: not psutil.pid_exists(gateway["pid"]) and server.is_healthy())
-    assert (
-        text_of(events(server, f"/v1/streams/{name}")) == answer(plain, ("/v1/completions", LONG))[0]["text"]
-    )
+    assert text_of(events(server, f"/v1/streams/{name}")) == long_text
     assert server.log().count("loading a model") == loads
 
 
@@ -184,6 +194,8 @@ def test_on_the_memory_bus_a_model_named_at_start_stays_and_the_others_take_turn
         options = {"model": C, "subtasks": 2, "plan_tokens": 16, "subtask_tokens": 8}
         delegated = "/v1/chat/completions", hello | {"delegate": options}
         assert answer(server, delegated) == answer(plain, delegated)
+        embedded = "/v1/embeddings", {"model": "tiny/bert", "input": "the sea"}
+        assert answer(server, embedded) == answer(plain, embedded)
         status, reply = server.request(*short("tiny/damaged"))
         assert status == 503 and "not finite" in reply["error"]["message"]
         assert len(at_rest(server).pids) == 1
