@@ -64,6 +64,7 @@ class ModelCard:
             for each in (value if isinstance(value, tuple | list) else [value])
         )
         return {
+            "modelfile": f"FROM {self.name}\n",  # some clients cannot decode a reply without one
             "parameters": "\n".join(parameters),
             "template": model.template.source if isinstance(model.template, ChatTemplate) else "",
             "system": defaults.system or "",

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import Annotated
 
 from aiohttp import web
 from pydantic import Field, field_validator
@@ -9,17 +10,24 @@ from pydantic import Field, field_validator
 from baton.gateway.access.admission import AdmissionQueue
 from baton.gateway.api.ollama.errors import resolve
 from baton.gateway.api.ollama.replies import nanoseconds
-from baton.gateway.api.ollama.requests import OllamaBody
+from baton.gateway.api.ollama.requests import EmptyObject, OllamaBody
 from baton.gateway.http.reply_body import send_json
 from baton.gateway.http.request_body import KEY, read_body
+from baton.gateway.json_body import JsonBody
 from baton.gateway.run.embedding import Embedder, EmbeddingRequest
+from baton.gateway.run.embedding_inputs import Truncation
 from baton.model.fields import Integer
+
+
+class EmbedOptions(JsonBody):
+    num_ctx: Integer = 0  # where a text is cut, and so the only option that changes a vector
 
 
 class OllamaEmbedBody(OllamaBody):
     input: list[str] = Field([], fail_fast=True)
     truncate: bool = True
     dimensions: Integer = Field(0, ge=0)  # 0: all
+    options: Annotated[EmbedOptions, EmptyObject] = EmbedOptions()
 
     @field_validator("input", mode="before", json_schema_input_type=str | list[str])
     @classmethod
@@ -27,9 +35,10 @@ class OllamaEmbedBody(OllamaBody):
         return [] if value == "" else [value] if isinstance(value, str) else value
 
     def to_request(self) -> EmbeddingRequest:
+        cut = Truncation(self.options.num_ctx if self.options.num_ctx > 0 else None)
         return EmbeddingRequest(
             inputs=tuple(self.input),
-            truncate=self.truncate,
+            truncate=self.truncate and cut,
             dimensions=self.dimensions or None,
             normalize=True,
             keep_alive=self.keep_alive,
@@ -56,7 +65,7 @@ class OllamaEmbedRoutes:
 
     async def _many(self, request: web.Request) -> web.StreamResponse:
         began = time.monotonic()
-        with self.queue.admit(request[KEY]) as reservation:
+        with self.queue.admit(request[KEY], pooled=True) as reservation:
             body = await read_body(request, OllamaEmbedBody, reservation)
             model = resolve(self.embedder.catalog, body.model)
             done = await self.embedder.embed(model, body.to_request(), reservation)
@@ -70,7 +79,7 @@ class OllamaEmbedRoutes:
             return await send_json(request, reply, {"X-Request-Id": done.id})
 
     async def _one(self, request: web.Request) -> web.StreamResponse:
-        with self.queue.admit(request[KEY]) as reservation:
+        with self.queue.admit(request[KEY], pooled=True) as reservation:
             body = await read_body(request, OllamaEmbeddingsBody, reservation)
             model = resolve(self.embedder.catalog, body.model)
             done = await self.embedder.embed(model, body.to_request(), reservation)

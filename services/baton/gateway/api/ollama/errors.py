@@ -30,7 +30,8 @@ def resolve(catalog: ModelCatalog, asked: str | None) -> str:
         return catalog.resolve(asked)
     except ApiError as error:
         if error.code == "model_not_found":
-            raise not_found(asked, str(error)) from None
+            advice = str(error).removeprefix(f"The model {quote(asked)} is not served here. ")
+            raise not_found(asked, advice) from None
         raise
 
 

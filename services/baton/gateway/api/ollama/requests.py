@@ -4,9 +4,10 @@ A field that Ollama does not have is ignored, as Ollama ignores it. `speed` and 
 """
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from baton.gateway.api.common.generation_body import MAX_SALT_CHARS
 from baton.gateway.api.common.openai_body import TopCount
@@ -23,8 +24,11 @@ from baton.gateway.json_body import JsonBody
 from baton.gateway.limits import MAX_MESSAGES
 from baton.gateway.request import Conversation, Infill, JsonSchema, Message, Prompt, RawText, Request
 from baton.model.fields import Integer
+from baton.protocol.defaults import NO_LIMIT
 
 _BARE_TEMPLATE = re.compile(r"\{\{-?\s*\.Prompt\s*-?\}\}")  # how some clients ask for `raw`
+
+EmptyObject = BeforeValidator(lambda value: {} if value == [] else value)  # as PHP and Lua write one
 
 
 class OllamaBody(JsonBody):
@@ -41,7 +45,7 @@ class OllamaBody(JsonBody):
 
 class PromptedBody(OllamaBody):
     stream: bool = True
-    options: OllamaOptions = OllamaOptions()
+    options: Annotated[OllamaOptions, EmptyObject] = OllamaOptions()
     format: dict[str, Any] = {}  # noqa: RUF012
     think: bool | str | None = None
     logprobs: bool = False
@@ -49,11 +53,6 @@ class PromptedBody(OllamaBody):
     render_only: bool = Field(False, alias="_debug_render_only")
     speed: Literal["standard", "fast"] | None = None
     cache_salt: Annotated[str, Field(min_length=1, max_length=MAX_SALT_CHARS)] | None = None
-
-    @field_validator("options", mode="before")
-    @classmethod
-    def _empty_list_or_object(cls, value: object) -> object:
-        return {} if value == [] else value  # PHP and Lua write an empty object so
 
     @field_validator("format", mode="before", json_schema_input_type=Literal["", "json"] | dict[str, Any])
     @classmethod
@@ -88,7 +87,8 @@ class PromptedBody(OllamaBody):
             keep_alive=self.keep_alive,
             asked_as=self.model,
         )
-        return self.options.applied_to(request)
+        request = self.options.applied_to(request)
+        return replace(request, max_tokens=NO_LIMIT) if request.max_tokens == 0 else request  # as in Ollama
 
 
 class OllamaChatBody(PromptedBody):

@@ -236,13 +236,18 @@ async def test_an_empty_prompt_generates_nothing(gateway, path):
     assert await refusal(gateway, path, 503, model=NAME) == "no stage"
 
 
+@pytest.mark.parametrize(("limit", "text"), [(1, "Hi"), (0, "Hi there"), (-1, "Hi there"), (-2, "Hi there")])
+async def test_only_a_positive_num_predict_is_a_limit(gateway, limit, text):
+    assert (await whole(gateway, GENERATE, prompt="a", options={"num_predict": limit}))["response"] == text
+
+
 @both
 async def test_what_clients_send_unasked_changes_nothing(gateway, path):
     await whole(gateway, path, **BODIES[path], options={"seed": 1})
     plain = gateway.mesh.jobs
     runner = {"num_ctx": 8, "num_keep": 4, "num_batch": 2, "num_gpu": -1, "main_gpu": 0, "num_thread": 8}
     runner |= {"use_mmap": True, "use_mlock": False, "numa": False, "low_vram": False, "f16_kv": True}
-    idle = {"mirostat": 0, "mirostat_tau": 5.0, "tfs_z": 1, "typical_p": 1, "repeat_last_n": 64, "stop": []}
+    idle = {"mirostat": 0, "mirostat_tau": 5.0, "tfs_z": 1, "typical_p": 1, "stop": []}
     options = runner | idle | {"seed": 1, "num_predict": -1, "temperature": None, "an_apps_own": "x"}
     empty = {"format": "", "template": "", "system": "", "suffix": "", "tools": [], "images": None}
     others = {"raw": False, "context": [], "truncate": True, "shift": True, "keep_alive": "", "metadata": {}}
@@ -313,7 +318,7 @@ async def test_a_failure_in_a_stream_is_its_last_line(gateway, path, monkeypatch
 @pytest.mark.parametrize(
     ("method", "path", "status", "words"),
     [
-        ("POST", CHAT, 404, "model 'nope' not found"),
+        ("POST", CHAT, 404, "model 'nope' not found. This server answers to"),
         ("POST", GENERATE, 404, "model 'nope' not found"),
         ("GET", CHAT, 405, "takes POST"),
         ("POST", "/v1/api/chat", 404, "Did you mean '/api/chat'?"),
