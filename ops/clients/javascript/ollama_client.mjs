@@ -36,7 +36,7 @@ const results = {
   chat: await ollama.chat({ model, messages, options }),
   stream: await gathered(ollama.chat({ model, messages, options, stream: true })),
   generate: await ollama.generate({ model, prompt: question, options }),
-  typed: await ollama.chat({ model, messages, options, format: schema }),
+  typed: await ollama.chat({ model, messages, options, format: { ...schema, additionalProperties: false } }),
   call: await ollama.chat({ model, messages: shown, tools, options: { ...options, num_predict: 64 } }),
   embed: await ollama.embed({ model: embedder, input: [question, "Paris"] }),
   embeddings: await ollama.embeddings({ model: embedder, prompt: question }),
