@@ -1,11 +1,12 @@
 """The check. The request is trusted, and the response is not.
 
 From the receipt it takes only what a server may choose: the precisions and sparse budget unless the user
-insists, and so too its defaults; the seed unless the request has one; the date; and the context limit. With
-those the gateway's own code prepares the request, and writes the reply and the receipt that the recomputed
-tokens make.
+insists, the seed unless the request has one, the date, and the context limit. With those the gateway's own
+code prepares the request, and writes the reply and the receipt that the recomputed tokens make. Defaults
+could make a model say anything, so those that a receipt states count only if the user gives them too.
 """
 
+import shlex
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
@@ -92,6 +93,11 @@ class Verifier:
         if exchange.claimed.counts:
             require_same("usage", exchange.claimed.counts, expected.counts)
 
+        if receipt.defaults and not self._options.defaults:
+            raise CannotTell(
+                "Every token matches, but only with defaults that the server added to the request. If you "
+                f"expect them, add --defaults {shlex.quote(receipt.defaults.model_dump_json())}"
+            )
         for job, choice in zip(prepared.jobs, choices, strict=True):
             at_limit = len(job.prompt) + job.sampling.max_tokens == receipt.context < self._model.context
             was_cut = choice.finish == "length" and job.sampling.max_tokens != prepared.request.max_tokens

@@ -18,7 +18,7 @@ class VerifyOptions(Options):
     )
     chat_template: FilePath | None = Field(None, description="the server's template, if not the model's own")
     defaults: Defaults = Field(
-        None, description="the server's defaults to insist on; {} is none (default: the receipt's)"
+        None, description="the defaults that the server has for the request's model, if any"
     )
     threads: Threads | None = Field(None, description="compute threads (default: the usable cores)")
     isa: KernelSet = None

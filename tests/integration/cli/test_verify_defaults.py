@@ -1,6 +1,7 @@
 """Receipts of a real server whose replies have defaults from the file and from an Ollama model's layers."""
 
 import copy
+import shlex
 from functools import partial
 
 import pytest
@@ -14,6 +15,7 @@ from tests.support.stores import ollama_model, use_stores
 
 MODEL = "tiny:1b"
 PARAMS = {"repeat_penalty": 1.5, "repeat_last_n": 4, "num_predict": 12}
+PIRATE = {"system": "Arr.\x1b[2J", "reasoning_effort": "low", "top_k": 5}
 CONFIG = """
 [[models]]
 model = "tiny:1b"
@@ -62,11 +64,13 @@ def test_the_models_own_layers_are_read_again_by_the_check(server, check):
 @pytest.mark.parametrize(
     ("path", "body"), [(CHAT, {}), ("/v1/messages", {"max_tokens": 9, "output_config": {"effort": "high"}})]
 )
-def test_a_receipt_states_the_operators_defaults_and_the_check_shows_them(server, check, path, body):
+def test_the_operators_defaults_verify_once_the_user_confirms_them(server, check, path, body):
     saved = ask(server, path, model="pirate", **body)
     status, said = check(saved)
-    assert status == 0 and 'system = "Arr.\\u001b[2J", which the server chose' in said, said
-    assert check(saved, defaults=receipt_in(saved)["defaults"])[0] == 0
+    assert status == 2 and "Every token matches" in said, said
+    for given in (PIRATE, *shlex.split(said.partition("add --defaults")[2])):
+        status, said = check(saved, defaults=given)
+        assert status == 0 and 'system = "Arr.\\u001b[2J"' in said, said
     assert check(saved, defaults="{}")[0] == 1
     for change in ({"system": "Other."}, {"top_k": 6}):
         forged = copy.deepcopy(saved)
@@ -77,5 +81,6 @@ def test_a_receipt_states_the_operators_defaults_and_the_check_shows_them(server
 def test_a_receipt_cannot_claim_a_default_for_what_the_request_set(server, check):
     saved = ask(server, CHAT, model="pirate", top_k=3)
     assert "top_k" not in receipt_in(saved)["defaults"]
+    assert check(saved, defaults=PIRATE)[0] == 0
     receipt_in(saved)["defaults"]["top_k"] = 3
     assert check(saved)[0] == 1

@@ -97,7 +97,7 @@ def _findings(exchange: SavedExchange, model: str) -> list[str]:
         f"  seed       {receipt.seed}{', which the server chose' if chosen else ''}",
         *([f"  date       {receipt.date}, by the server's clock"] if receipt.date else []),
         *(
-            f"  default    {name} = {json.dumps(value, ensure_ascii=False)}, which the server chose"
+            f"  default    {name} = {json.dumps(value, ensure_ascii=False)}"
             for name, value in (receipt.defaults.given.items() if receipt.defaults else ())
         ),
         *(
