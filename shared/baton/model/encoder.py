@@ -1,6 +1,6 @@
 """What models that embed or score a text add to the blocks. All is plain data, like them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from baton.model.blocks import Body, RmsNorm, Rope, Weight, projections, vectors
@@ -89,6 +89,8 @@ class Pooling:
     prompts: tuple[tuple[str, str], ...] = ()  # by name: what may go before a text
     default_prompt: str = ""  # the text of the one that is used where none is named
     default_dimensions: int = 0  # to which the vector is cut, after it is normalised; 0 is all
+    # Ollama's runner normalises it, so even the route that does not gives length 1. No fingerprint has this.
+    always_unit: bool = field(default=False, compare=False)
 
     def dimensions(self, hidden: int) -> int:
         """Of the whole vector."""

@@ -54,7 +54,7 @@ def _by_name(value: Any) -> Any:
         return "infinity"
     if not is_dataclass(value):
         return value
-    given = [(each, getattr(value, each.name)) for each in fields(value)]
+    given = [(each, getattr(value, each.name)) for each in fields(value) if each.compare]
     named = {each.name: _by_name(item) for each, item in given if item != each.default}
     return {type(value).__name__: named}
 

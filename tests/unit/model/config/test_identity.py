@@ -29,7 +29,7 @@ REVIEWED = {
     encoder.BidirectionalAttention: "hidden heads kv_heads head_dim scale rope radius head_norm biased",
     encoder.Dense: "inputs outputs biased activation",
     encoder.Pooling: "kind modes max_tokens dense normalises include_prompt lower_case prompts "
-    "default_prompt default_dimensions",
+    "default_prompt default_dimensions always_unit",
     recurrent.ShortConv: "hidden taps biased",
     recurrent.GatedDeltaNet: "hidden key_heads value_heads key_dim value_dim taps norm tiled",
     recurrent.Mamba2: "hidden key_heads value_heads key_dim value_dim taps norm biased step_limits",
