@@ -28,6 +28,7 @@ from baton.gateway.run.engine import Engine
 from baton.gateway.run.on_demand import OnDemandModels
 from baton.gateway.stored.responses.store import StorageOptions
 from baton.gateway.stored.streams import StreamStore
+from baton.host.heap import hold_thresholds
 from baton.host.tasks import run_until
 from baton.protocol.errors import SetupError
 from baton.protocol.keys import BusKeys
@@ -61,6 +62,7 @@ async def run(
             mesh, own, lambda name, wanted: open_model(options.announced(name), wanted), on_demand
         )
         if on_demand:
+            hold_thresholds()  # tokenizers come and go
             await on_demand.shelf.rescan()
             if not on_demand.demands.has_loader:
                 log.warning(f"{NO_LOADER}; until one is, this gateway serves only what batchers announce")

@@ -1,5 +1,6 @@
 """`baton serve --on-demand`, over a store of tiny models."""
 
+import asyncio
 import json
 import signal
 import time
@@ -9,7 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from baton.cli.config.settings import BatcherSettings
+from baton.cli.serve.children import open_process_group
+from baton.cli.serve.launchers import ProcessLauncher
 from tests.support.embedders import tiny_embedder
+from tests.support.gateway.rig import until
 from tests.support.on_demand import answer, answer_all, at_rest, loaded, random_requests, unload
 from tests.support.redis_server import redis_server
 from tests.support.servers import BATON, Endpoint, Program, free_port, is_alive, serve, wait_for
@@ -144,7 +149,7 @@ def long_text(plain):
     return answer(plain, ("/v1/completions", LONG))[0]["text"]
 
 
-@pytest.mark.parametrize("victim", ["stage", "redis", "fork_server"])
+@pytest.mark.parametrize("victim", ["stage", "redis"])
 def test_a_kill_in_the_middle_of_a_reply_changes_nothing(server, long_text, victim):
     answer(server, short(A))
     (stage,) = [each for each in server.mesh()["workers"] if (each["role"], each["model"]) == ("stage", A)]
@@ -158,7 +163,7 @@ def test_a_kill_in_the_middle_of_a_reply_changes_nothing(server, long_text, vict
 @pytest.mark.parametrize("victim", ["worker", "redis"])
 def test_a_kill_in_the_middle_of_a_load_changes_nothing(server, plain, victim):
     at_rest(server)
-    wait_for(lambda: server.is_healthy() and child(server, "fork_server").net_connections("unix"))
+    wait_for(server.is_healthy)
     fork_server = child(server, "fork_server")
     with ThreadPoolExecutor() as pool:
         asked = pool.submit(answer, server, short(B))
@@ -200,6 +205,21 @@ def test_on_the_memory_bus_a_model_named_at_start_stays_and_the_others_take_turn
         assert status == 503 and "not finite" in reply["error"]["message"]
         assert len(at_rest(server).pids) == 1
         assert {each["model"] for each in server.mesh()["workers"]} == {A} and server.is_healthy()
+
+
+async def test_the_children_of_a_killed_fork_server_end_and_are_started_without_it():
+    async with open_process_group() as group:
+        ready, launcher = asyncio.Event(), ProcessLauncher(group, f"unix://{group.folder}/absent", [])
+        fork_server = await launcher.start_fork_server(ready)
+        await until((group.folder / "fork.sock").exists)
+        await asyncio.sleep(0.05)  # from its bind to its listen
+        batcher = await launcher.on_demand("the batcher", BatcherSettings(), ready)
+        first = psutil.Process(batcher.pid)
+        assert first.ppid() == fork_server.pid
+        psutil.Process(fork_server.pid).kill()
+        await until(lambda: batcher.pid != first.pid and not is_alive(first))
+        assert psutil.Process(batcher.pid).cmdline()[-1] == "batcher"
+        await asyncio.gather(batcher.stop(), fork_server.stop())
 
 
 def test_a_gateway_alone_says_what_it_needs(home):
