@@ -2,10 +2,18 @@
 
 import json
 
+import numpy as np
+
 from baton.cli import main
+from baton.gateway.run.embedding_vectors import normalised
+from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.tokenizer.reader import read_tokenizer
+from tests.support.embedders import embed_directly
+from tests.support.gguf.embedders import embedder_gguf
 from tests.support.gguf.tiny import tiny_gguf
 from tests.support.gguf.writer import split_gguf
-from tests.support.servers import Server
+from tests.support.servers import Server, serve
+from tests.support.stores import ollama_model, store_variables
 
 
 def test_a_tagged_folder_with_a_draft_and_a_split_set_are_served_and_verified(tmp_path, monkeypatch):
@@ -25,3 +33,14 @@ def test_a_tagged_folder_with_a_draft_and_a_split_set_are_served_and_verified(tm
         saved = tmp_path / "saved.json"
         saved.write_text(json.dumps({"request": asked, "response": reply}))
         assert main.run(["verify", str(saved)]) == 0
+
+
+def test_an_encoder_in_ollamas_store_embeds_as_its_plain_run_does(tmp_path):
+    path, texts = embedder_gguf(tmp_path / "m.gguf", "nomic", "Q8_0"), ["The one.", "a note, " * 20]
+    ollama_model(tmp_path / "ollama", "nomic", path, params={"num_ctx": 16})
+    flags = "--stages", 2, "--bus", "memory", "--threads", 1
+    with serve("nomic", *flags, env=store_variables(tmp_path)) as server:
+        reply = server.request("/api/embed", {"model": "nomic", "input": texts})[1]
+    short, long = (read_tokenizer(open_checkpoint(path), 320).encode(each, True) for each in texts)
+    plain = embed_directly(path, [short, [*long[:15], long[-1]]], threads=1)
+    assert np.array_equal(np.float32(reply["embeddings"]), normalised(plain))

@@ -15,7 +15,12 @@ EMBEDDER_ARCHITECTURES = {"nomic": "nomic-bert", "gemma": "gemma-embedding", "qw
 POOLING_TYPES = {"bert": 1, "nomic": 1, "gemma": 1, "xlm-roberta": 2, "qwen3": 3}
 # llama.cpp has only the tanh form of GELU, and no key for Gemma's scale.
 LLAMA_CPP_OPTIONS = {"nomic": {}, "qwen3": {}, "gemma": {"query_pre_attn_scalar": 16}}
-HEAD_NAMES = {"classifier.dense": "cls", "classifier.out_proj": "cls.output", "classifier": "cls.output"}
+HEAD_NAMES = {
+    "pooler.dense": "cls",
+    "classifier.dense": "cls",
+    "classifier.out_proj": "cls.output",
+    "classifier": "cls.output",
+}
 
 
 def embedder_original(folder, kind, **options):
@@ -60,12 +65,12 @@ def _prefixed(keys):
 
 
 def _encoder_tensors(architecture, tensors, skipped_positions):
-    """The converter drops BERT's pooler, even from a cross-encoder."""
+    """With a cross-encoder's pooler, which the converter drops from BERT."""
     numbers = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
     names, converted = gguf.get_tensor_name_map(numbers[architecture], 8), {}
     for name, values in tensors.items():
         stem, _, kind = name.removeprefix("bert.").removeprefix("roberta.").rpartition(".")
-        if stem != "pooler.dense" and kind != "position_ids":
+        if (stem != "pooler.dense" or "classifier.weight" in tensors) and kind != "position_ids":
             own = HEAD_NAMES.get(stem) or names.get_name(stem)
             converted[f"{own}.{kind}"] = values[skipped_positions:] if own == "position_embd" else values
     return converted

@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -48,7 +48,7 @@ class GgufCheckpoint(Checkpoint):
         self._small: dict[str, bytes | None] = {}
         self._view = view = translated(files.metadata, files.tensors)
         self.is_multimodal = view.has_towers
-        contents = GgufContents(view.tensors, lambda name: widen(self._tensor(name).read()).ravel().tolist())
+        contents = GgufContents(view.tensors, self._values, view.metadata.get("tokenizer.ggml.model"))
         described = describe_gguf(view.metadata, contents, self.name)
         self.spec, self._config, self._architecture = described.spec, described.config, described.architecture
         if (pooling := self.spec.pooling) and 0 < (longest := self._ollama_context()) < pooling.max_tokens:
@@ -68,6 +68,9 @@ class GgufCheckpoint(Checkpoint):
         """Where Ollama cuts a text that it embeds, or 0."""
         longest = (self.read_object("ollama/params") or {}).get("num_ctx")
         return longest if type(longest) is int else 0
+
+    def _values(self, name: str) -> Sequence[float]:
+        return list(widen(self._tensor(name).read()).ravel().tolist())
 
     def _tensor(self, name: str) -> Tensor:
         """By llama.cpp's name for it, and with llama.cpp's rows."""

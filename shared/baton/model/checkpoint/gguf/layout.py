@@ -79,10 +79,8 @@ class BlockLayout:
             )
         if isinstance(body, InputEmbedding):
             for name, role in INPUT_NAMES.items():
-                if role in self.weights:  # of the types, only the first row is used
-                    rows = self._architecture.entries[name].shape[:-1] if role == "types" else ()
-                    shape = (math.prod(rows), body.hidden) if rows else self.weights[role].shape
-                    yield StoredWeight(name, shape, (role,))
+                if role in self.weights:
+                    yield StoredWeight(name, self.weights[role].shape, (role,))
         if isinstance(body, LayerEmbedding):
             together = len(self._architecture.layers) * body.width
             yield StoredWeight(LAYER_TABLE, (body.vocab, together), ("table",))
@@ -139,8 +137,8 @@ class BlockLayout:
             return whole.part(first * math.prod(shape[1:]), shape)
 
         if isinstance(body, InputEmbedding):
-            shapes = {each.roles[0]: (each.name, self.weights[each.roles[0]].shape) for each in self._special}
-            return BlockTensors(self._block, {role: Computed(fetch(n), s) for role, (n, s) in shapes.items()})
+            tables = {each.roles[0]: shaped(fetch(each.name), each.shape, False) for each in self._special}
+            return BlockTensors(self._block, tables)
         special = [shaped(fetch(each.name), each.shape, is_matrix[each.name]) for each in self._special]
         found = find_tensors(self._block, [self._naming], (), take, _special_roles(body, special))
         if isinstance(body, Attention) and self._architecture.PAIRS_NEIGHBOURS:

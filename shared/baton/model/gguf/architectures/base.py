@@ -39,6 +39,7 @@ class GgufContents:
 
     entries: Mapping[str, GgufEntry]
     values: Callable[[str], Sequence[float]]  # reads a small one
+    tokenizer: object = None  # `tokenizer.ggml.model`
 
 
 TOWER_KEYS = ("vision.", "audio.", "mm.")  # how those for other media begin
@@ -59,7 +60,7 @@ class GgufArchitecture(RopeKeys):
     # Keys that change nothing for text. M-RoPE has one position on all its axes there.
     INERT_KEYS: ClassVar[tuple[str, ...]] = (
         "vocab_size",
-        "normalize_embeddings",  # Ollama's. Both it and llama.cpp normalise whatever this says
+        "normalize_embeddings",  # Ollama's, which it reads only for an encoder
         "tensor_data_layout",
         "rope.scaling.finetuned",
         "rope.dimension_sections",
@@ -138,7 +139,12 @@ class GgufArchitecture(RopeKeys):
             advice = "Baton has 1 (mean), 2 (first token) and 3 (last token), and reranks only with BERT."
             raise BadField.unsupported("pooling_type", self.pooling_type, advice)
         modes, dense = (POOLING_MODES[self.pooling_type],), tuple(self.dense().values())
-        return Pooling("embedding", modes, self.max_position_embeddings, dense, normalises=True)
+        pooling = Pooling("embedding", modes, self.max_position_embeddings, dense, normalises=True)
+        return replace(pooling, always_unit=self.always_unit())
+
+    def always_unit(self) -> bool:
+        """Whether Ollama gives a vector of length 1 even on its older route."""
+        return True
 
     def dense(self) -> dict[str, Dense]:
         """The layers after the pooling, in their order, by the stem of their tensors' names."""

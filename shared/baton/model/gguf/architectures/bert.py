@@ -1,9 +1,10 @@
-"""BERT, which is also RoBERTa and XLM-RoBERTa, and nomic-bert. They compute what llama.cpp does.
+"""BERT, which is also RoBERTa and XLM-RoBERTa, and nomic-bert. Their vectors are llama.cpp's.
 
-So the GELU has its tanh form, every token has the first type, and positions count from 0: the converter has
-cut the rows before RoBERTa's first.
+So the GELU has its tanh form, and positions count from 0: the converter has cut the rows before RoBERTa's
+first. A BERT's scores are not llama.cpp's, which leaves out the pooler and the second text's type.
 """
 
+import math
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -14,7 +15,7 @@ from baton.model.families.bert import Bert
 from baton.model.families.nomic_bert import NomicBert
 from baton.model.fields import BadField, Positive
 from baton.model.gguf.architectures.base import GgufArchitecture, OwnNames
-from baton.model.gguf.architectures.keys import key
+from baton.model.gguf.architectures.keys import key, source
 from baton.model.gguf.architectures.namings import TYPE_TABLE
 
 POOLER, CLASSIFIER = "cls", "cls.output"
@@ -30,12 +31,17 @@ class GgufEncoder(GgufArchitecture):
     ALWAYS_POOLS = True
 
     rms_norm_eps: Positive = key("attention.layer_norm_epsilon")
+    normalises: bool | None = source("normalize_embeddings", None)
+
+    def always_unit(self) -> bool:
+        return bool(self.normalises)
 
     def options(self) -> dict[str, Any]:
         if (heads := self.num_key_value_heads) not in (None, 0, self.num_attention_heads):
             expected = f"attention.head_count ({self.num_attention_heads})"
             raise BadField.wrong("attention.head_count_kv", heads, expected)
-        types = int(TYPE_TABLE in self.entries)
+        table = self.entries.get(TYPE_TABLE)
+        types = math.prod(table.shape[:-1]) if table else 0
         return {"head_dim": self.head_dim, "layer_norm_eps": self.rms_norm_eps, "type_vocab_size": types}
 
 
@@ -47,19 +53,23 @@ class GgufBert(GgufEncoder):
     def options(self) -> dict[str, Any]:
         return super().options() | {"hidden_act": "gelu_pytorch_tanh"}
 
+    def always_unit(self) -> bool:
+        return self.normalises is not False and self.contents.tokenizer == "bert"
+
     def dense(self) -> dict[str, Dense]:
         """A cross-encoder's. Its score is the logit."""
         if (classifier := self.entries.get(f"{CLASSIFIER}.weight")) is None:
             return {}
         if (labels := classifier.shape[0]) != 1 and len(classifier.shape) > 1:
             raise BadField(f"it is a classifier with {labels} labels. A model that reranks has one.")
+        if f"{POOLER}.weight" not in self.entries:
+            raise BadField(
+                f"it is a cross-encoder without its pooler, the tensor {POOLER}.weight, which llama.cpp's "
+                "converter drops from BERT. Its scores would be noise. Serve the model's safetensors."
+            )
         hidden = self.hidden_size
         layers = {POOLER: Dense(hidden, hidden, activation="tanh"), CLASSIFIER: Dense(hidden, 1)}
-        return {
-            name: replace(layer, biased=f"{name}.bias" in self.entries)
-            for name, layer in layers.items()
-            if f"{name}.weight" in self.entries
-        }
+        return {name: replace(layer, biased=f"{name}.bias" in self.entries) for name, layer in layers.items()}
 
     def pooling(self) -> Pooling | None:
         if dense := self.dense():

@@ -88,13 +88,15 @@ def _character_steps(tokens: GgufTokens, pads_start: bool) -> Json:
 
 
 def _post_processor(tokens: GgufTokens) -> Json | None:
-    """What a plain text, or a pair, gets around it. llama.cpp gives every token the first type."""
+    """What a plain text, or a pair, gets around it. Only BERT gives a second text another type."""
     if not (roles := [each for each in dict.fromkeys(tokens.single + tokens.pair) if each in tokens.roles]):
         return None
 
     def steps(frame: tuple[str, ...]) -> list[Json]:
+        second = frame.index("B") if "B" in frame and tokens.rule is WORDPIECE else len(frame)
         return [
-            {"SpecialToken" if each in roles else "Sequence": {"id": each, "type_id": 0}} for each in frame
+            {"SpecialToken" if each in roles else "Sequence": {"id": each, "type_id": int(place >= second)}}
+            for place, each in enumerate(frame)
         ]
 
     return {

@@ -104,12 +104,12 @@ def _frames(
     """Around one text, and around two. Only the models that score a pair have a separator."""
     bos = ("bos",) * (read_flag(metadata, PREFIX + "add_bos_token", rule.adds_bos) or rule is GEMMA4)
     eos = ("eos",) * read_flag(metadata, PREFIX + "add_eos_token", rule.adds_eos)
-    if rule not in (WORDPIECE, UNIGRAM) and not rule.adds_separator:
+    if rule is WORDPIECE:
+        return ("bos", "A", SEPARATOR), ("bos", "A", SEPARATOR, "B", SEPARATOR)
+    if rule is not UNIGRAM and not rule.adds_separator:
         return (*bos, "A", *eos), (*bos, "A", *eos, *bos, "B", *eos)
     between = (SEPARATOR,) * read_flag(metadata, PREFIX + "add_sep_token", rule.adds_separator)
-    end = eos if "eos" in roles else (SEPARATOR,) * len(eos)
-    pair = tuple(each for each in (*bos, "A", *end, *between, "B", *end) if each in (*roles, "A", "B"))
-    return ("bos", "A", SEPARATOR) if rule is WORDPIECE else (*bos, "A", *eos), pair
+    return (*bos, "A", *eos), (*bos, "A", *eos, *(between if SEPARATOR in roles else ()), "B", *eos)
 
 
 def read_scores(metadata: Metadata, tokens: GgufTokens) -> list[float]:

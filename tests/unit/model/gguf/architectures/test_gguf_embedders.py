@@ -14,7 +14,7 @@ from tests.support.gguf.embedders import embedder_gguf, embedder_original
 from tests.support.gguf.writer import read_gguf, write_gguf
 from tests.support.stores import ollama_model, use_stores
 
-KINDS = ("bert", "xlm-roberta", "nomic", "gemma", "qwen3", "xlm-roberta-score")
+KINDS = ("bert", "xlm-roberta", "nomic", "gemma", "qwen3", "bert-score", "xlm-roberta-score")
 TEXTS = ("the one", "in a note, the hat ate nine onions: that's it! 1234567890 " * 2)
 TOKENS = [[5 + (7 * i * i + 3 * i) % 300 for i in range(count)] for count in (1, 9, 70)]
 
@@ -22,7 +22,7 @@ TOKENS = [[5 + (7 * i * i + 3 * i) % 300 for i in range(count)] for count in (1,
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("embedders")
-    return {kind: embedder_gguf(folder / f"{kind}.gguf", kind) for kind in (*KINDS, "bert-score")}
+    return {kind: embedder_gguf(folder / f"{kind}.gguf", kind) for kind in KINDS}
 
 
 def changed(path, into, keys=None, tensors=None):
@@ -37,7 +37,7 @@ def test_a_file_gives_the_tokens_and_the_vectors_of_its_original(tmp_path, files
     models = files[kind], embedder_original(tmp_path, kind, **identity)
     converted, original = (read_tokenizer(open_checkpoint(each), 320) for each in models)
     assert [converted.encode(each, True) for each in TEXTS] == [original.encode(each, True) for each in TEXTS]
-    assert np.array_equal(*(embed_directly(each, TOKENS, threads=1) for each in models))
+    assert np.array_equal(*(embed_directly(each, TOKENS, [0, 4, 9], threads=1) for each in models))
     pooling = open_checkpoint(files[kind]).pooling
     assert (pooling.max_tokens, pooling.normalises) == (LONGEST, "score" not in kind)
 
@@ -53,9 +53,19 @@ def test_a_rounded_file_is_near_and_has_the_same_bits_in_any_batch_or_split(tmp_
     )
 
 
-def test_the_second_text_of_a_pair_has_the_first_type(files):
-    scores = [embed_directly(files["bert-score"], TOKENS[1:2], [second], threads=1) for second in (0, 4)]
-    assert np.array_equal(*scores)
+@pytest.mark.parametrize(
+    ("kind", "keys", "is_unit"),
+    [
+        ("bert", {}, True),
+        ("bert", {"bert.normalize_embeddings": False}, False),
+        ("xlm-roberta", {}, False),
+        ("nomic", {}, False),
+        ("nomic", {"nomic-bert.normalize_embeddings": True}, True),
+        ("qwen3", {}, True),
+    ],
+)
+def test_it_is_known_which_vectors_ollama_always_normalises(tmp_path, files, kind, keys, is_unit):
+    assert open_checkpoint(changed(files[kind], tmp_path / "m.gguf", keys)).pooling.always_unit is is_unit
 
 
 def test_ollamas_embeddinggemma_is_the_same_model(tmp_path, files):
@@ -103,6 +113,7 @@ def test_a_text_is_as_long_as_ollama_lets_it_be(tmp_path, monkeypatch, files, nu
         ("bert", {"bert.context_length": 500}, {}, r"position_embd.weight has shape \[128, 64\]"),
         ("bert", {}, {"token_types.weight": np.ones((2, 8), "f4")}, "token_types.weight has shape"),
         ("bert-score", {}, {"cls.output.weight": np.ones((3, 64), "f4")}, "a classifier with 3 labels"),
+        ("bert-score", {}, {"cls.weight": None, "cls.bias": None}, "a cross-encoder without its pooler"),
         ("bert-score", {"bert.classifier.activation": "gelu"}, {}, "classifier.activation = 'gelu' is not"),
         ("nomic", {"nomic-bert.moe_every_n_layers": 2}, {}, "moe_every_n_layers = 2 is not supported"),
         ("gemma", {}, {"dense_3.weight": np.ones((64, 8), "f4")}, "dense_3.weight has shape"),

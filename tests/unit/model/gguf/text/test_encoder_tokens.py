@@ -109,21 +109,17 @@ def test_unigram(keys, text, pieces):
 
 
 @pytest.mark.parametrize(
-    ("files", "pair"),
+    ("files", "pair", "types"),
     [
-        (unigrams(add_bos_token=True, add_sep_token=True), "bos A eos seperator B eos"),
-        (unigrams(add_bos_token=True), "bos A eos B eos"),
-        (
-            word_pieces(add_eos_token=True, add_sep_token=False, eos_token_id=None),
-            "bos A seperator B seperator",
-        ),
+        (unigrams(add_bos_token=True, add_sep_token=True), "bos A eos seperator B eos", "000000"),
+        (unigrams(add_bos_token=True), "bos A eos B eos", "00000"),
+        (word_pieces(), "bos A seperator B seperator", "00011"),
     ],
 )
-def test_a_pair_is_framed_as_the_flags_say(files, pair):
-    steps = [
-        next(iter(each.values())) for each in files.read_object("tokenizer.json")["post_processor"]["pair"]
-    ]
-    assert steps == [{"id": each, "type_id": 0} for each in pair.split()]
+def test_a_pair_is_framed_as_the_file_says(files, pair, types):
+    steps = files.read_object("tokenizer.json")["post_processor"]["pair"]
+    expected = [{"id": name, "type_id": int(kind)} for name, kind in zip(pair.split(), types, strict=True)]
+    assert [step for each in steps for step in each.values()] == expected
 
 
 SOUND = charsmap({"a": "é"})
