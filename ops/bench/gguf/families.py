@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -135,6 +136,15 @@ def write_original(folder: Path, case: dict[str, Any], *, wide: bool) -> Path:
     return folder
 
 
+def convert(peer: Peer, jobs: Iterable[Sequence[str]], *flags: str) -> Path:
+    """Each job has the arguments of llama.cpp's converter. Gives the file with its output."""
+    command = [sys.executable, str(Path(__file__).with_name("convert_all.py")), str(peer.source), *flags]
+    with (log := peer.cache / "families.log").open("w") as output:
+        lines = "\n".join(map(json.dumps, jobs))
+        subprocess.run(command, input=lines, text=True, stdout=output, stderr=output, check=True)
+    return log
+
+
 def agreement(original: Path, backend: str) -> tuple[str, bool]:
     # Natively, GGUF's MXFP4 takes the integer product, which that of safetensors takes only under --quant.
     quant = "mxfp4" if backend == "native" and open_checkpoint(original).spec.coding else "none"
@@ -180,17 +190,11 @@ def main() -> int:
             for name in names
         }
         jobs = [
-            json.dumps(
-                [str(each), "--outtype", "bf16", "--outfile", f"{each}.gguf", *CASES[name].get("flags", ())]
-            )
+            [str(each), "--outtype", "bf16", "--outfile", f"{each}.gguf", *CASES[name].get("flags", ())]
             for name in names
             for each in originals[name]
         ]
-        command = [sys.executable, Path(__file__).with_name("convert_all.py"), peer.source]
-        with (log := peer.cache / "families.log").open("w") as output:
-            subprocess.run(
-                command, input="\n".join(jobs), text=True, stdout=output, stderr=output, check=True
-            )
+        log = convert(peer, jobs)
         print("| Case | Largest error, native | Largest error, torch | Q4_K_M: correlation of the logits |")
         print("|---|---|---|---|")
         for name, (narrow, wide) in originals.items():

@@ -20,19 +20,28 @@ MODEL_LAYER = "application/vnd.ollama.image.model"
 class OllamaServer:
     program: str
     home: Path
-    address: str
+    port: int
 
     def environment(self) -> dict[str, str]:
-        own = {"HOME": self.home, "OLLAMA_MODELS": self.home / "models", "OLLAMA_HOST": self.address}
+        own = {
+            "HOME": self.home,
+            "OLLAMA_MODELS": self.home / "models",
+            "OLLAMA_HOST": f"127.0.0.1:{self.port}",
+        }
         return {"PATH": os.environ["PATH"], "OLLAMA_NO_CLOUD": "1"} | {key: str(own[key]) for key in own}
 
     def run(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         command = [self.program, *arguments]
         return subprocess.run(command, env=self.environment(), capture_output=True, text=True)
 
+    def version(self) -> str:
+        return f"Ollama {self.run('--version').stdout.split()[-1]}"
+
     def create(self, name: str, original: Path) -> Path:
         """The GGUF that it makes of a checkpoint's folder, or takes of a GGUF."""
-        (modelfile := self.home / "Modelfile").write_text(f"FROM {original.absolute()}\n")
+        (modelfile := self.home / "Modelfile").write_text(
+            f"FROM {original.absolute()}\nPARAMETER num_thread 1\n"
+        )
         if (done := self.run("create", name, "--file", modelfile)).returncode:
             raise SetupError(f"Ollama cannot convert it: {done.stderr.strip().splitlines()[-1]}")
         store = self.home / "models"
@@ -44,7 +53,7 @@ class OllamaServer:
 @contextmanager
 def ollama_server(program: str, home: Path) -> Iterator[OllamaServer]:
     home.mkdir(parents=True, exist_ok=True)
-    server = OllamaServer(program, home, f"127.0.0.1:{free_port()}")
+    server = OllamaServer(program, home, free_port())
     with (home / "server.log").open("w") as log:
         try:
             process = subprocess.Popen([program, "serve"], env=server.environment(), stdout=log, stderr=log)
