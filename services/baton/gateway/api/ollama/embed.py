@@ -1,4 +1,4 @@
-"""`/api/embed`, and the older `/api/embeddings`, which takes one text and neither cuts nor normalises it."""
+"""`/api/embed`, and the older `/api/embeddings`, which takes one text and does not cut it."""
 
 import time
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from baton.gateway.http.request_body import KEY, read_body
 from baton.gateway.json_body import JsonBody
 from baton.gateway.run.embedding import Embedder, EmbeddingRequest
 from baton.gateway.run.embedding_inputs import Truncation
+from baton.model.encoder import Pooling
 from baton.model.fields import Integer
 
 
@@ -48,10 +49,11 @@ class OllamaEmbedBody(OllamaBody):
 class OllamaEmbeddingsBody(OllamaBody):
     prompt: str = ""
 
-    def to_request(self) -> EmbeddingRequest:
-        inputs = (self.prompt,) if self.prompt else ()
+    def to_request(self, pooling: Pooling | None) -> EmbeddingRequest:
+        """The vector has the length that Ollama gives it, so that an index made there still matches."""
+        inputs, unit = (self.prompt,) if self.prompt else (), bool(pooling and pooling.always_unit)
         return EmbeddingRequest(
-            inputs=inputs, truncate=False, normalize=False, keep_alive=self.keep_alive, param="prompt"
+            inputs=inputs, truncate=False, normalize=unit, keep_alive=self.keep_alive, param="prompt"
         )
 
 
@@ -82,7 +84,8 @@ class OllamaEmbedRoutes:
         with self.queue.admit(request[KEY], pooled=True) as reservation:
             body = await read_body(request, OllamaEmbeddingsBody, reservation)
             model = resolve(self.embedder.catalog, body.model)
-            done = await self.embedder.embed(model, body.to_request(), reservation)
+            pooling = (await self.embedder.catalog.model(model)).pooling
+            done = await self.embedder.embed(model, body.to_request(pooling), reservation)
             return await send_json(
                 request, {"embedding": next(done.as_json(), [])}, {"X-Request-Id": done.id}
             )
