@@ -61,6 +61,12 @@ def test_a_text_of_several_tasks_agrees_with_torch(tmp_path, window):
     np.testing.assert_allclose(native, torch, atol=1e-5)
 
 
+def test_an_encoder_may_have_no_table_of_positions_or_of_types(tmp_path):
+    model = tiny_embedder(tmp_path, "nomic", type_vocab_size=0)
+    native, torch = (DirectEmbedder(model, backend=each)(TEXTS) for each in ("native", "torch"))
+    np.testing.assert_allclose(native, torch, atol=1e-5)
+
+
 def test_the_exact_gelu_is_within_rounding_of_its_definition():
     engine, width = _native.Engine(kernel_sets()[0], 1), 32
 

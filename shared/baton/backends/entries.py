@@ -19,4 +19,5 @@ def table_entries(body: InputEmbedding, spans: Sequence[Span], tokens: Ints | Fl
         counted = tokens != body.padding_token
         through = np.cumsum(counted)
         columns["positions"] = (through - (through - counted)[starts]) * counted + body.padding_token
-    return np.array([columns[role] for role in body.weights()], np.int32).T
+    tables = body.weights()
+    return np.array([columns[role] for role in tables], np.int32).reshape(len(tables), len(tokens)).T

@@ -12,8 +12,8 @@ constexpr float kElementLimit = 1e17f;  // below it no score can overflow
 
 class InputEmbedding : public Block {
  public:
-  InputEmbedding(ResidualPath path, std::vector<Source> tables)
-      : Block(std::move(path), tables.at(0).inputs), tables_(std::move(tables)) {
+  InputEmbedding(ResidualPath path, int width, std::vector<Source> tables)
+      : Block(std::move(path), width), tables_(std::move(tables)) {
     for (const Source& table : tables_)
       require(table.inputs == hidden(), "a table does not fit the hidden size");
   }
@@ -140,7 +140,8 @@ class BidirectionalAttention : public Block {
 }  // namespace
 
 std::unique_ptr<Block> input_embedding_block(ResidualPath path, std::vector<Source> tables) {
-  return std::make_unique<InputEmbedding>(std::move(path), std::move(tables));
+  const int width = tables.empty() ? path.sum.size : tables[0].inputs;
+  return std::make_unique<InputEmbedding>(std::move(path), width, std::move(tables));
 }
 
 std::unique_ptr<Block> bidirectional_attention_block(ResidualPath path, const BidirectionalShape& shape,

@@ -29,6 +29,7 @@ void each_group(Engine& engine, std::span<const RowGroup> groups, int count, int
 void activate_fused(Engine& engine, Batch& batch, const Gated& shape, std::span<const RowGroup> groups,
                     int unit, const Prepared& in, const Prepared& out) {
   const int width = padded(shape.down.inputs), up = up_column(shape), apart = up ? kSlice : 0;
+  const bool direct = Engine::takes_floats(shape.down);
   const int most_rows = std::ranges::max(groups, {}, &RowGroup::rows).rows;
   const Rows slices(batch.projected, size_t(engine.pool.threads()) * most_rows, 2 * kSlice);
   each_group(engine, groups, width / unit, 1, [&](const RowGroup& group, int begin, int end, int thread) {
@@ -44,8 +45,10 @@ void activate_fused(Engine& engine, Batch& batch, const Gated& shape, std::span<
       multiply(first, gate);
       if (up) multiply(up + first, gate.from(apart));
       for (int r = 0; r < group.rows; ++r) {
-        engine.kernels.activate(shape.activation, gate[r], gate[r] + apart, count, gate[r]);
-        engine.prepare_inputs(shape.down, first, count, gate[r], out.data + (group.first + r) * out.stride);
+        uint8_t* row = out.data + (group.first + r) * out.stride;
+        float* to = direct ? reinterpret_cast<float*>(row) + first : gate[r];
+        engine.kernels.activate(shape.activation, gate[r], gate[r] + apart, count, to);
+        if (!direct) engine.prepare_inputs(shape.down, first, count, to, row);
       }
     }
   });

@@ -113,10 +113,14 @@ class Engine {
     return in;
   }
 
-  // Of rows as they are. A plain matrix that needs no padding reads them in place.
+  // Whether a row of floats is its own prepared form.
+  static bool takes_floats(const Matrix& m) {
+    return is_plain(m.format) && !m.rest && m.inputs % kBlock == 0;
+  }
+
+  // Of rows as they are, which it may read in place.
   Prepared prepare(const Matrix& m, int rows, Rows from) {
-    if (is_plain(m.format) && !m.rest && m.inputs % kBlock == 0)
-      return {reinterpret_cast<uint8_t*>(from.data), from.stride * sizeof(float), rows};
+    if (takes_floats(m)) return {reinterpret_cast<uint8_t*>(from.data), from.stride * sizeof(float), rows};
     return prepare(m, rows, [&](int row, float* line) { std::copy_n(from[row], m.inputs, line); });
   }
 

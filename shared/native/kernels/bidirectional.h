@@ -11,24 +11,39 @@ namespace {
 
 constexpr int kStripPanels = float_panels(kFloatRows), kStrip = kStripPanels * kPanel;
 constexpr int kPassQueries = kBidirectionalQueries / kFloatRows * kFloatRows;
+constexpr int kRowsAhead = 8;
 constexpr int kValueRun = 128;  // positions of a strip of values that stay in the first-level cache
 
-// For each of `rows` rows of `x`, `count` more links of the chains in `sums`. It writes whole tiles of rows.
-__attribute__((noinline)) void add_strip(const float* x, size_t stride, int rows, const float* strip,
-                                         int count, bool resume, float* sums, size_t sums_stride) {
+// For each of `rows` rows of `x`, `count` more links of the chains in `sums`, over N strips that are `gap`
+// floats apart. It writes whole tiles of rows.
+template <int N>
+__attribute__((noinline)) void add_strips(const float* x, size_t stride, int rows, const float* strip,
+                                          size_t gap, int count, bool resume, float* sums,
+                                          size_t sums_stride) {
   for (int row = 0; row < rows; row += kFloatRows, sums += kFloatRows * sums_stride) {
     const float* own[kFloatRows];
     BATON_UNROLL for (int r = 0; r < kFloatRows; ++r) own[r] = x + lesser(row + r, rows - 1) * stride;
-    Tile<kFloatRows, kStripPanels> tile;
+    Tile<kFloatRows, N * kStripPanels> tile;
     if (resume)
       tile.each([&](int r, int c)
                     BATON_LAMBDA { tile.sum[r][c] = load(sums + r * sums_stride + c * kLanes); });
     _Pragma("GCC unroll 4") for (ptrdiff_t k = 0; k < count; ++k) {
       tile.link([&](int r) BATON_LAMBDA { return own[r][k]; },
-                [&](int p, int lane) BATON_LAMBDA { return load(strip + k * kStrip + p * kPanel + lane); });
+                [&](int p, int lane) BATON_LAMBDA {
+                  return load(strip + p / kStripPanels * gap + k * kStrip + p % kStripPanels * kPanel + lane);
+                });
     }
     tile.each([&](int r, int c) BATON_LAMBDA { store(sums + r * sums_stride + c * kLanes, tile.sum[r][c]); });
   }
+}
+
+// Calls body(n, at) for runs of n strips from `begin` to `end`, as many at once as the registers hold.
+template <class Body>
+BATON_INLINE void each_strips(int begin, int end, Body body) {
+  if constexpr (kLanes == 16) {
+    for (; begin + kStrip < end; begin += 2 * kStrip) body(Constant<2>(), begin);
+  }
+  for (; begin < end; begin += kStrip) body(Constant<1>(), begin);
 }
 
 // to = from * gain, for any n.
@@ -47,8 +62,15 @@ void attend_bidirectional(const BidirectionalHead& head, float* scratch) {
   float *keys = scratch, *values = keys + size_t(room) * width, *sums = values + size_t(room) * width;
   float* scores = sums + kBidirectionalQueries * width;
 
-  for (int at = 0; at < room; ++at) {
+  // A head's rows lie too far apart for the CPU to foresee them.
+  auto fetch = [&](const float* first, size_t floats) BATON_LAMBDA {
+    _Pragma("GCC unroll 1") for (int d = 0; d < dim; d += 16)
+        __builtin_prefetch(address(uintptr_t(first) + (floats + d) * 4));
+  };
+  for (int at = 0; at < round_up(seen, 16); ++at) {
     const size_t row = (origin + lesser(at, seen - 1)) * head.stride;
+    fetch(head.keys, row + kRowsAhead * head.stride), fetch(head.values, row + kRowsAhead * head.stride);
+    fetch(head.queries, row), fetch(head.results, (origin + at) * head.results_stride);
     float* key = keys + size_t(at / kStrip) * dim * kStrip + at % kStrip;
     _Pragma("GCC unroll 8") for (int d = 0; d < dim; ++d) key[d * kStrip] = head.keys[row + d];
     for (int d = 0; d < dim; d += kLanes)
@@ -59,10 +81,11 @@ void attend_bidirectional(const BidirectionalHead& head, float* scratch) {
     const int rows = lesser(kPassQueries, head.end - begin);
     const int first = (head.first_seen(begin) - origin) / kBlock * kBlock;
     const int end = head.end_seen(begin + rows - 1) - origin, stop = round_up(end, 16);
-    for (int at = first; at < end; at += kStrip) {
-      add_strip(head.queries + begin * head.stride, head.stride, rows, keys + size_t(at) * dim, dim, false,
-                scores + at, scores_stride);
-    }
+    each_strips(first, end, [&](auto n, int at) BATON_LAMBDA {
+      add_strips<decltype(n)::value>(head.queries + begin * head.stride, head.stride, rows,
+                                     keys + size_t(at) * dim, dim * kStrip, dim, false, scores + at,
+                                     scores_stride);
+    });
     // Each loop is over all rows, so that one row's work overlaps the next's.
     float tops[kPassQueries], totals[kPassQueries];
     for (int r = 0; r < rows; ++r) {
@@ -80,12 +103,13 @@ void attend_bidirectional(const BidirectionalHead& head, float* scratch) {
       float* own = scores + r * scores_stride + first;
       totals[r] = exponentials(own, tops[r], head.scale, stop - first, own);
     }
-    for (int d = 0; d < dim; d += kStrip) {
+    each_strips(0, dim, [&](auto n, int d) BATON_LAMBDA {
       for (int at = first; at < end; at += kValueRun) {
-        add_strip(scores + at, scores_stride, rows, values + size_t(d) * room + at * kStrip,
-                  lesser(kValueRun, end - at), at > first, sums + d, width);
+        add_strips<decltype(n)::value>(scores + at, scores_stride, rows,
+                                       values + size_t(d) * room + at * kStrip, size_t(room) * kStrip,
+                                       lesser(kValueRun, end - at), at > first, sums + d, width);
       }
-    }
+    });
     for (int r = 0; r < rows; ++r)
       copy_scaled(sums + r * width, 1 / totals[r], dim, head.results + (begin + r) * head.results_stride);
   }
