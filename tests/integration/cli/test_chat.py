@@ -29,6 +29,8 @@ baton.gateway.options.DEFAULT_PORT = int(sys.argv.pop(1))
 from baton.cli.main import main
 main()
 """
+TASKS = {"encoder": "embedding", "scripted": "generate", "other": None}
+CARDS = {name: {"id": name, "task": task} for name, task in TASKS.items()}
 USAGE = {"prompt_tokens": 40, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 32}}
 
 
@@ -42,11 +44,12 @@ class Scripted:
         return [[m["content"] for m in f["request"]["messages"]] for f in self.frames if f["type"] == kind]
 
     async def models(self, _):
-        return web.json_response({"data": [{"id": "scripted"}, {"id": "other"}]})
+        return web.json_response({"data": list(CARDS.values())})
 
     async def model(self, request):
-        known = request.match_info["name"] == "other"
-        return web.json_response({"error": {"message": "not served here"}}, status=200 if known else 404)
+        if card := CARDS.get(request.match_info["name"]):
+            return web.json_response(card)
+        return web.json_response({"error": {"message": "not served here"}}, status=404)
 
     async def live(self, request):
         socket = web.WebSocketResponse()
@@ -152,6 +155,7 @@ async def test_commands_change_the_request_and_never_reach_the_model(server, ter
     await terminal.type("/help\r", "/system [TEXT]", ">")
     await terminal.type("/modle other\r", "/modle", "is not a command", ">")
     await terminal.type("/model nobody\r", "not served here", ">")
+    await terminal.type("/model encoder\r", "cannot chat", ">")
     await terminal.type('/system """be\rbrief"""\rone\x1b\rtwo\r', "ONE", "cached", ">")
     await terminal.type("/model other\r/model\r", "  scripted", ">")
     await terminal.type('/system default\r"""/help\r  me"""\r', "/HELP", "cached", ">")

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from baton.cli.bench.load import FailedRequest, TargetServer, Workload, run_load
 from baton.cli.bench.settings import BenchSettings
 from baton.cli.bench.summary import Percentiles, RunSummary, summarise
-from baton.cli.client.http import base_url, call, key_of, printable
+from baton.cli.client.http import base_url, call, generating_models, key_of, printable
 from baton.cli.config.flags import UsageError
 from baton.cli.plot import check_plot, plot_speeds
 from baton.host.hardware import measure_peaks, usable_cores
@@ -77,8 +77,8 @@ def _limits(settings: BenchSettings) -> int:
 async def _first_model(settings: BenchSettings) -> str:
     async with call(settings, "/v1/models") as response:
         try:
-            return str((await response.json(content_type=None))["data"][0]["id"])
-        except (ValueError, TypeError, LookupError):
+            return generating_models(await response.json(content_type=None))[0]
+        except (ValueError, TypeError, LookupError, AttributeError):
             raise SetupError("the server's /v1/models lists no model; name one with --model.") from None
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from baton.cli.client.entries import ChatEntry, read_piped, terminal_reader
-from baton.cli.client.http import call, printable
+from baton.cli.client.http import call, generating_models, printable
 from baton.cli.client.live import Json, LiveClient
 from baton.cli.client.private_server import needs_private_server, private_server
 from baton.cli.client.reply import PrintedReply, note
@@ -35,12 +35,14 @@ class ChatSession:
     async def choose_model(self, name: str | None) -> None:
         """A wrong name fails here, before anything is typed."""
         if name:
-            async with call(self.settings, "/v1/models/" + quote(name, safe="")):
-                self.model = name
+            async with call(self.settings, "/v1/models/" + quote(name, safe="")) as response:
+                if not generating_models({"data": [await response.json()]}):
+                    raise SetupError(f"{printable(name)} embeds or scores texts, and cannot chat.")
+            self.model = name
         elif names := await self._models():
             self.model = names[0]
         else:
-            raise SetupError("the server has no model. `baton pull MODEL` fetches one.")
+            raise SetupError("the server has no chat model. `baton pull MODEL` fetches one.")
 
     def draft(self, typed: str) -> None:
         entry = ChatEntry.parse(typed)
@@ -85,7 +87,7 @@ class ChatSession:
 
     async def _models(self) -> list[str]:
         async with call(self.settings, "/v1/models") as response:
-            return [str(card["id"]) for card in (await response.json())["data"]]
+            return generating_models(await response.json())
 
     def _request(self, text: str) -> Json:
         opening = [{"role": "system", "content": self.system}] if self.system else []

@@ -43,6 +43,11 @@ def key_of(settings: ClientSettings) -> str | None:
     return None
 
 
+def generating_models(listing: Any) -> list[str]:
+    """Of the body of `/v1/models`. Another server's cards have no `task`."""
+    return [str(card["id"]) for card in listing["data"] if card.get("task") not in ("embedding", "score")]
+
+
 def error_text(body: Any) -> str:
     try:
         return printable(str(body["error"]["message"]))

@@ -21,7 +21,8 @@ function showConnection(text, state) {
 async function listModels(pipelines) {
   const models = JSON.stringify(pipelines.map((each) => each.model));
   if (models === announced) return;
-  const names = (await api.get("v1/models")).data.map((model) => model.id);
+  const cards = (await api.get("v1/models")).data;
+  const names = cards.filter((card) => (card.task ?? "generate") === "generate").map((card) => card.id);
   const chosen = $("model").value;
   $("model").replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
   announced = models;
