@@ -2,7 +2,10 @@
 
 from pydantic import Field
 
+from baton.model.spec import ModelSpec
 from baton.worker.options import Size, SpeculationOptions
+
+STEP_ROWS, ENCODER_STEP_ROWS = 512, 1024
 
 
 class BatcherOptions(SpeculationOptions):
@@ -10,9 +13,15 @@ class BatcherOptions(SpeculationOptions):
     kv_memory: Size | None = Field(
         None, description="the KV cache's size, such as 256MiB (default: from free memory)"
     )
-    max_step_rows: int = Field(512, ge=1, le=65536, description="the most tokens in one step")
+    max_step_rows: int | None = Field(
+        None, ge=1, le=65536, description="the most tokens in one step (default: 512; for an encoder, 1024)"
+    )
     fast_slots: int = Field(4, ge=0, le=65536, description="how many sequences may be fast at once")
     standard_share: float = Field(
         0.25, gt=0, lt=1, description="the least share of rows that standard requests keep beside fast ones"
     )
     profile: bool = Field(False, description="log where the time of a step goes: kernels, Python and the bus")
+
+    def step_rows(self, spec: ModelSpec) -> int:
+        """An encoder is small, and has no stream that a longer step would hold up."""
+        return self.max_step_rows or (STEP_ROWS if spec.causal else ENCODER_STEP_ROWS)

@@ -242,7 +242,7 @@ def _usable_memory(
 ) -> list[int]:
     torch, context = _is_torch(sampler), full_context(options, model.spec)
     gpu = any(each.hardware.device != "cpu" for each in (*stages, sampler))
-    rows = options.max_step_rows if model.spec.causal else max(options.max_step_rows, context)
+    rows = max(options.step_rows(model.spec), 0 if model.spec.causal else context)
     activations = partial(activation_bytes, model.spec, rows, torch=torch, gpu=gpu)
     sampling = activations(context if sampler.hardware.draft else 0)
     return usable_memory(
@@ -303,7 +303,7 @@ def _try_placement(
     wanted, share = (pools.context_pages, PAGED_KV_SHARE) if attempt.paged else (pools.wanted_pages, KV_SHARE)
     pages = pages or pages_that_fit(spares, pages_in, wanted, share)
     if spec.pooling and spec.causal and not options.kv_memory:  # it caches nothing
-        pages = min(pages, pools.context_pages + POOLED_STEPS * pages_for(options.max_step_rows))
+        pages = min(pages, pools.context_pages + POOLED_STEPS * pages_for(options.step_rows(spec)))
     for stage, own in enumerate(hardware):
         if own.cgroups or own.device != "cpu":  # a hard limit, which --kv-memory cannot lift
             pages = min(pages, pages_in(stage, spares[stage]))

@@ -134,7 +134,7 @@ async def test_stopping_drains(smol_folder, monkeypatch, unused_tcp_port, end):
             raise MeshError("shutting down")
 
     @asynccontextmanager
-    async def link(*_, patience, counters):
+    async def link(*_):
         nonlocal closed
         yield mesh
         closed = True
