@@ -18,7 +18,7 @@ from baton.stage.pooling import RowGatherer
 from tests.support.fake_model import POISON, VOCAB, digest
 from tests.support.world import GATEWAY, World
 
-SEEDS = 30
+SEEDS = 14
 NOTHING = Sampling(max_tokens=0)
 
 

@@ -24,7 +24,7 @@ TOO_LONG = "one more word " * 200
 
 @pytest.fixture(scope="module")
 def server():
-    with serve(MODEL, "--stages", "2") as server:
+    with serve(MODEL, "--max-step-rows", "256") as server:
         yield server
 
 
@@ -62,7 +62,7 @@ def test_the_sdk_is_told_which_text_is_too_long_and_that_the_model_cannot_chat(s
 def test_a_stage_that_is_killed_in_a_large_request_changes_no_vector(server):
     rng = random.Random(0)
     texts = [" ".join(rng.choices(TEXTS[4].split(), k=rng.randint(1, 40))) for _ in range(16)]
-    expected, stage = embed(server, texts), server.workers("stage")[1]
+    expected, stage = embed(server, texts), server.workers("stage")[0]
     began = sum(stage.cpu_times()[:2])
     with ThreadPoolExecutor(1) as pool:
         large = pool.submit(embed, server, texts * 10)

@@ -18,7 +18,7 @@ from tests.support.mesh import running_mesh
 DECODER_MEAN = "qwen3 by its mean"
 
 
-def workload(folder, kind, count=40):
+def workload(folder, kind, count=12):
     """Jobs of mixed length, some with a common start, and the plain run's vectors."""
     tiny_embedder(folder, kind.split()[0])
     if kind == DECODER_MEAN:

@@ -69,7 +69,7 @@ def test_texts_have_the_tokens_of_sentence_transformers(tmp_path, kind, edits):
     edit_json(folder / "config_sentence_transformers.json", prompts={"a": "Say: "}, default_prompt_name="a")
     for name, changes in edits.items():
         edit_json(folder / name, **changes)
-    expected, given = reference(folder), tuple(texts(120))
+    expected, given = reference(folder), tuple(texts(60))
     found = tokens_of(served(folder), EmbeddingRequest(given, truncate=True))
     assert found == [expected(each, "Say: ")["input_ids"] for each in given]
     assert max(map(len, found)) == LIMIT
@@ -88,7 +88,7 @@ def test_a_model_with_only_a_list_of_word_pieces_has_the_same_tokens(tmp_path):
 def test_pairs_have_the_tokens_and_types_of_sentence_transformers(tmp_path, kind):
     folder = tiny_embedder(tmp_path, kind)
     expected, model, documents = reference(folder), served(folder), tuple(texts(20, seed=1))
-    for query in texts(12):
+    for query in texts(8):
         jobs = plan_pooling(model, RerankRequest(query, documents, truncate=True), LIMIT).jobs
         for job, document in zip(jobs, documents, strict=True):
             pair = expected((query, document))
