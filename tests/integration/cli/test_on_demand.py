@@ -86,7 +86,10 @@ def text_of(chunks):
 
 def test_a_server_starts_with_no_model_and_lists_those_that_it_can_run(server):
     assert server.is_healthy() and server.mesh()["workers"] == []
-    cards = {card["id"]: card["max_model_len"] for card in server.request("/v1/models")[1]["data"]}
+    data = server.request("/v1/models")[1]["data"]
+    tasks = {card["id"]: card["task"] for card in data}
+    assert (tasks.pop("tiny/bert"), set(tasks.values())) == ("embedding", {"generate"})
+    cards = {card["id"]: card["max_model_len"] for card in data}
     assert cards.pop("tiny/bert")
     listed = [*MODELS, "tiny/damaged", "tiny/huge"]
     assert cards == dict.fromkeys(listed, 512) | {"files/tiny/b": 64, "brief": 64}

@@ -49,6 +49,7 @@ class ModelRoutes:
             "object": "model",
             "created": int(self._started.timestamp()),
             "owned_by": "baton",
+            "task": facts.task,
             "max_model_len": facts.context,
             "quant": facts.quant,
             "kv_quant": facts.kv_quant,

@@ -43,6 +43,7 @@ class ModelFacts(NamedTuple):
     quant: str | None
     sparse_budget: int | None  # tokens; None where attention is dense
     kv_quant: str | None = None
+    task: str | None = None  # generate, embedding or score
 
 
 class RunningModel(NamedTuple):
@@ -219,17 +220,20 @@ class ModelCatalog:
         """As far as they are known without waiting."""
         available, own, load = self._offer(name), self._own.get(name), self._loads.get(name)
         model = own or (load.outcome if load else None)
-        context = self.context(model) if isinstance(model, ServedModel) else None
+        context, task = None, self._on_demand.shelf.task(name) if self._on_demand else None
+        if isinstance(model, ServedModel):
+            context, task = self.context(model), model.pooling.kind if model.pooling else "generate"
         if not available and (on_demand := self._loader_of(name)):
-            return ModelFacts(*on_demand.describe(name), None)
+            return ModelFacts(*on_demand.describe(name), None, task=task)
         if not available:
-            return ModelFacts(context, own.quant if own else None, None)
+            return ModelFacts(context, own.quant if own else None, None, task=task)
         fingerprint = available.fingerprint
         return ModelFacts(
             context or available.context,
             quant_in(fingerprint),
             budget_in(fingerprint) or None,
             kv_quant_in(fingerprint),
+            task,
         )
 
     def check_health(self) -> None:

@@ -46,6 +46,9 @@ class ModelShelf:
         known, model = self._summaries.get(name), self._look.whole.get(name)
         return known if known and model and known.model.digest == model.digest else None
 
+    def task(self, name: str) -> str | None:
+        return known.kind or None if (known := self.summary(name)) else None
+
     def match(self, asked: str) -> str | None:
         """The name under which a model is served, even if loading it will fail. It reads no file."""
         if asked in self._tabled:

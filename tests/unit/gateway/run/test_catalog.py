@@ -42,6 +42,7 @@ async def test_announced_models_are_served_and_one_that_fails_harms_no_other(smo
         assert loads == ["broken", "claude-real", "broken"]
         assert (await gateway.call("GET", "/health"))[0] == 200
         cards = (await gateway.client.models.list()).data
+        assert {card.task for card in cards} == {"generate"}
         assert [(card.id, card.max_model_len, card.quant) for card in cards] == [
             (NAME, 256, "none"),
             ("broken", 99, "int8"),
