@@ -49,7 +49,11 @@ AS_PUBLISHED: dict[str, dict[str, Any]] = {
     "nomic": {"n_positions": 8192, "max_trained_positions": 2048, "rotary_emb_scale_base": None},
     "gemma": GEMMA3 | {"num_hidden_layers": 7, "query_pre_attn_scalar": 16, "rope_scaling": None},
 }
-LEAST_COSINE = {"F16": 0.9999, "Q8_0": 0.998}  # of vectors, or the least correlation of scores
+LEAST_COSINE = {"F16": 0.9999, "Q8_0": 0.998}
+LEAST_CORRELATION = {
+    "F16": 0.9999,
+    "Q8_0": 0.99,
+}  # scores vary little about their mean, so rounding shows more
 ODD_TEXTS, QUERY = 64, "What happens when a worker fails?"
 DENSE_FLAG = "--sentence-transformers-dense-modules"
 BY_OLLAMA = ("all-MiniLM-L6-v2", "e5-small-v2")  # its converter takes none of the others
@@ -198,7 +202,8 @@ class Comparison:
             same = sum(
                 tokenizer.encode(text, True) == ids for text, ids in zip(load.texts, tokens, strict=True)
             )
-            likeness, least = load.likeness(ours, theirs), LEAST_COSINE[kind.partition(",")[0]]
+            likeness = load.likeness(ours, theirs)
+            least = (LEAST_CORRELATION if load.scores else LEAST_COSINE)[kind.partition(",")[0]]
             self.failed |= same < len(tokens) or not likeness >= least
             yield [
                 *(name, kind, f"{same}/{len(tokens)}", f"{likeness:.6f}"),

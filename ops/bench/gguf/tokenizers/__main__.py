@@ -31,6 +31,7 @@ from baton.model.errors import ModelError
 from baton.model.gguf.header import read_header
 from baton.model.gguf.text.keys import PREFIX, Metadata
 from baton.model.gguf.text.rules import RULES
+from baton.model.gguf.text.unigram import CHARSMAP
 from baton.model.tokenizer.reader import Tokenizer, read_pieces, read_tokenizer
 from baton.model.tokenizer.spelling import Spelling
 from ops.bench.gguf.tokenizers import built
@@ -43,6 +44,7 @@ from tests.support.gguf.writer import write_gguf
 CASE_END = "\n__ggml_vocab_test__\n"
 UNSPELT = re.compile(rb"\Z|.*\[UNK_BYTE_0x", re.DOTALL)  # padding, and pieces that llama.cpp cannot decode
 WIDE_SPACE = r"[ \t-\r]*[^\S\0-\x7f]"
+PARTED_MARK = re.compile("[\0-\x1f\x7f]\u0301")
 SWEPT_TOGETHER = 64
 Encode = Callable[[str], object]
 
@@ -128,11 +130,13 @@ class Comparison:
         )
 
     def _texts(self, tokenizer: Tokenizer, metadata: Metadata) -> list[str]:
-        """Leaves out one known difference: after a token of Phi-3's, llama.cpp strips only ASCII spaces."""
+        """Leaves out the known differences: in the spaces after a token of Phi-3's, and in a charsmap."""
         added = [token for _, token in sorted(tokenizer.added.items())]
         used = added[:200] + added[-20:]  # of thousands, the rest are reserved
         stripping = "|".join(re.escape(token.content) + WIDE_SPACE for token in used if token.rstrip)
         texts = varied_texts(self.texts, len(metadata[PREFIX + "tokens"]), [each.content for each in used])
+        if CHARSMAP in metadata:
+            return [text for text in texts if not PARTED_MARK.search(text)]
         return [text for text in texts if not (stripping and re.search(stripping, text))]
 
     def _count(

@@ -32,7 +32,7 @@ ARCHITECTURE_RULES = {
     **dict.fromkeys(("qwen35", "qwen35moe"), "qwen35"),
     **dict.fromkeys(("nemotron_h", "nemotron_h_moe"), "tekken"),
 }
-GEMMA_WHOLE = re.compile(r"<.+>|\[.+\]|\n+|\t+")  # which Ollama types as ordinary, with a score of 0
+GEMMA_WHOLE = re.compile(r"<.+>|\[.+\]|\n+|\t+|▁▁+")  # which Ollama types as ordinary, with a score of 0
 
 
 def text_metadata(file: Translation, rows: int) -> Metadata:
@@ -74,14 +74,14 @@ def _mend_gemma3(metadata: EditedMetadata, file: Translation, rows: int) -> None
     """Gemma puts no space before a text, and finds some pieces whole. Its image token may have no row."""
     if (key := PREFIX + "add_space_prefix") not in metadata:
         metadata[key] = False
-    if len(pieces := read_list(metadata, PREFIX + "tokens", str) or []) > rows:
-        metadata[PREFIX + "tokens"] = pieces[:rows]
+    pieces = (read_list(metadata, PREFIX + "tokens", str) or [])[:rows]
     types = read_by_token(metadata, "token_type", int, len(pieces))
     if file.by_ollama and types and (scores := read_by_token(metadata, "scores", float, len(pieces))):
-        metadata[PREFIX + "token_type"] = [
-            USER_DEFINED if kind == NORMAL and score == 0 and GEMMA_WHOLE.fullmatch(piece) else kind
-            for piece, kind, score in zip(pieces, types, scores, strict=False)
-        ]
+        metadata[PREFIX + "token_type"] = types = list(types)
+        for token, piece in enumerate(pieces):
+            if scores[token] == 0 and types[token] == NORMAL and GEMMA_WHOLE.fullmatch(piece):
+                pieces[token], types[token] = piece.replace("▁", " "), USER_DEFINED
+    metadata[PREFIX + "tokens"] = pieces
 
 
 def _decode_charsmap(metadata: EditedMetadata) -> None:

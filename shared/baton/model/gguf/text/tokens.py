@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from baton.model.fields import BadField
+from baton.model.gguf.header import ARCHITECTURE
 from baton.model.gguf.text.keys import PREFIX, Metadata, Value, read_flag, read_list, read_value
 from baton.model.gguf.text.rules import GEMMA4, SENTENCEPIECE, UNIGRAM, WORDPIECE, TextRule, read_rule
 
@@ -106,7 +107,7 @@ def _frames(
     eos = ("eos",) * read_flag(metadata, PREFIX + "add_eos_token", rule.adds_eos)
     if rule is WORDPIECE:
         return ("bos", "A", SEPARATOR), ("bos", "A", SEPARATOR, "B", SEPARATOR)
-    if rule is not UNIGRAM and not rule.adds_separator:
+    if not (rule is UNIGRAM or rule.adds_separator or metadata.get(ARCHITECTURE) == "bert"):
         return (*bos, "A", *eos), (*bos, "A", *eos, *bos, "B", *eos)
     between = (SEPARATOR,) * read_flag(metadata, PREFIX + "add_sep_token", rule.adds_separator)
     return (*bos, "A", *eos), (*bos, "A", *eos, *(between if SEPARATOR in roles else ()), "B", *eos)

@@ -77,9 +77,16 @@ def test_gemma_3_puts_no_space_first_and_drops_a_token_that_has_no_row():
     assert len(mended("gemma3", stored, rows=262)["tokenizer.ggml.tokens"]) == 262
 
 
-def test_gemma_3_finds_its_tags_whole():
-    stored = scored_vocabulary({"<b>": 0.0, "b": 0.0, "<i>": -5.0}, pre="default")
-    assert encode(mended("gemma3", stored), "<b><i>")[1:] == ["<b>", "<0x3C>", "<0x69>", "<0x3E>"]
+def test_gemma_3_finds_its_tags_and_runs_of_spaces_whole():
+    stored = scored_vocabulary({"<b>": 0.0, "b": 0.0, "<i>": -5.0, "▁b": -0.0, "▁▁": 0.0}, pre="default")
+    assert encode(mended("gemma3", stored), "<b>  b<i>")[1:] == [
+        "<b>",
+        "  ",
+        "b",
+        "<0x3C>",
+        "<0x69>",
+        "<0x3E>",
+    ]
 
 
 def test_gemma_4_joins_by_its_merges_and_not_by_its_scores():

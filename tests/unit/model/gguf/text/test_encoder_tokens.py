@@ -7,10 +7,15 @@ import pytest
 from baton.model.errors import ModelError
 from baton.model.gguf.text.wordpiece import LONGEST_WORD
 from baton.model.tokenizer.reader import read_tokenizer
-from tests.support.gguf.vocabulary import CONTROL, NORMAL, MetadataFiles
+from tests.support.gguf.vocabulary import CONTROL, NORMAL, MetadataFiles, byte_vocabulary
 
 WORDS = "▁a ▁ab ▁A ▁é ▁e ▁i ▁, ▁$ ▁中 ▁क ▁\u1112 a b c € \u1161"
 SCORES = {"▁": -2.0, "a": -3.0, "b": -3.0, "é": -3.0, "▁a": -4.0, "ab": -1.0, "<": -9.0, "s": -9.0, ">": -9.0}
+
+ROBERTA = {"general.architecture": "bert"} | byte_vocabulary(
+    **{f"add_{role}_token": True for role in ("bos", "eos", "sep")},
+    **{f"{role}_token_id": 1 for role in ("bos", "eos", "seperator")},
+)
 
 
 def files_of(model, pieces, **keys):
@@ -113,6 +118,7 @@ def test_unigram(keys, text, pieces):
     [
         (unigrams(add_bos_token=True, add_sep_token=True), "bos A eos seperator B eos", "000000"),
         (unigrams(add_bos_token=True), "bos A eos B eos", "00000"),
+        (MetadataFiles(ROBERTA), "bos A eos seperator B eos", "000000"),
         (word_pieces(), "bos A seperator B seperator", "00011"),
     ],
 )
