@@ -5,12 +5,13 @@ It is never a path. Pulls take turns, and one whose client has gone stops, and c
 """
 
 import asyncio
+import contextvars
 import hashlib
 import secrets
 import threading
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import aclosing, suppress
 
 import structlog
@@ -50,6 +51,8 @@ class OllamaLibraryRoutes:
         self._keyring = keyring
         self._allowed = allowed
         self._turn = asyncio.Lock()
+        # A pull stops only at its next report. Those that stall must not take the threads that others share.
+        self._thread = ThreadPoolExecutor(1, "pull")
 
     def table(self) -> list[web.RouteDef]:
         return [web.post("/api/pull", self._pull), web.delete("/api/delete", self._delete)]
@@ -121,7 +124,7 @@ class OllamaLibraryRoutes:
             name = pull_model(asked, progress=report)
             return name, find_local(name) != before
 
-        pulling = asyncio.create_task(asyncio.to_thread(pull))
+        pulling = loop.run_in_executor(self._thread, contextvars.copy_context().run, pull)
         pulling.add_done_callback(lambda _: reports.put_nowait(None))
         try:
             while progress := await reports.get():

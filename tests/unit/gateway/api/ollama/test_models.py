@@ -1,6 +1,8 @@
 """Listing, showing, pulling and deleting under `/api`, over a scripted mesh."""
 
+import asyncio
 import threading
+from contextlib import suppress
 from dataclasses import replace
 
 import ollama
@@ -121,6 +123,27 @@ async def test_a_pull_that_breaks_off_says_so_after_a_few_lines_of_progress(open
     }
     assert (len(others) < 500, last) == (True, {"error": "The hub is away."})
     assert await refusal(open_gateway, PULL, model="a/b", stream=False) == "The hub is away."
+
+
+async def test_a_stalled_pull_that_clients_keep_leaving_takes_one_thread(open_gateway, monkeypatch):
+    begun, answered = [], threading.Event()
+
+    def pull_model(name, progress):
+        begun.append(name)
+        progress(PullProgress("asking the hub"))
+        answered.wait()
+        return name
+
+    monkeypatch.setattr(library, "pull_model", pull_model)
+    try:
+        for _ in range(4):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.1 if begun else None):
+                    (await open_gateway.http.post(PULL, json={"model": "a/stalled"})).close()
+        assert begun == ["a/stalled"]
+    finally:
+        answered.set()
+    assert (await lines(open_gateway, PULL, model="a/next"))[-1] == {"status": "success"}
 
 
 async def test_pulls_take_turns_and_one_stops_when_its_client_leaves(open_gateway, monkeypatch):
