@@ -15,7 +15,7 @@ from baton.model.checkpoint.downloads.transfer import PARTIAL
 from baton.model.checkpoint.hub import HubRepository
 from baton.model.checkpoint.model_name import HUB_NAME
 from baton.model.checkpoint.stores.entry import Folders, LocalModel
-from baton.model.checkpoint.stores.hub_cache import entry_of, hub_models, remains_of, repository_of
+from baton.model.checkpoint.stores.hub_cache import WEIGHTS, entry_of, hub_models, remains_of, repository_of
 
 
 def leftovers(repository: str) -> LocalModel | None:
@@ -28,7 +28,7 @@ def leftovers(repository: str) -> LocalModel | None:
 
 
 def delete_downloads(model: LocalModel) -> tuple[int, list[Path], str]:
-    """The bytes freed, those of the model's files that are not Baton's, and its repository's name."""
+    """The bytes freed, the model's files that stay for another program, and its repository's name."""
     entry = entry_of(model)
     name = repository_of(entry)
     others = [each for each in hub_models(Folders(), name.__eq__) if each.digest != model.digest]
@@ -36,6 +36,9 @@ def delete_downloads(model: LocalModel) -> tuple[int, list[Path], str]:
     if not model.problem and set(model.weights) <= set(foreign):  # without its small files it would be broken
         return 0, foreign, name
     links = _files(entry / "snapshots")
+    spared = _beside_foreign_weights(entry)
+    foreign += [each for each in model.files if each in spared and each not in foreign]
+    links = [each for each in links if each not in spared]
     if whole := [each for each in others if not each.problem]:
         needed, own = {file for each in whole for file in each.files}, {*map(os.path.realpath, model.files)}
         links = [each for each in links if each not in needed and os.path.realpath(each) in own]
@@ -49,7 +52,20 @@ def delete_downloads(model: LocalModel) -> tuple[int, list[Path], str]:
     freed += sum(map(_delete, partials))
     if chains or partials:
         _tidy(entry)
+    if not model.problem and any(each.digest == model.digest for each in hub_models(Folders(), name.__eq__)):
+        foreign = list(model.files)  # another program has the same ones under another commit
     return freed, foreign, name
+
+
+def _beside_foreign_weights(entry: Path) -> set[Path]:
+    """A program that finds a config or a tokenizer in the cache takes it, and fetches only its weights."""
+    spared: set[Path] = set()
+    for snapshot in Folders().entries(entry / "snapshots"):
+        files = set(_files(snapshot))
+        weights = {each for each in files if each.suffix.lower() in WEIGHTS}
+        if not all(map(is_own, weights)):
+            spared |= files - weights
+    return spared
 
 
 def _files(folder: Path) -> list[Path]:
@@ -71,9 +87,18 @@ def _tidy(entry: Path) -> None:
     for ref in _files(entry / "refs"):
         with contextlib.suppress(ValueError):
             if entry / "snapshots" / ref.read_text().strip() in emptied:
-                ref.unlink()
+                _move_back(entry, ref)
     if not _files(entry / "snapshots") and not _files(entry / "blobs"):
         _remove_folders([entry])
+
+
+def _move_back(entry: Path, ref: Path) -> None:
+    """A pull moves a branch, by which other programs find their own files when they are offline."""
+    past = HubRepository(repository_of(entry)).past_commits(ref.relative_to(entry / "refs").as_posix())
+    if held := [path for commit in past if (path := entry / "snapshots" / commit).is_dir()]:
+        ref.write_text(max(held, key=os.path.getmtime).name)
+    else:
+        ref.unlink()
 
 
 def _remove_folders(folders: Iterable[Path]) -> None:

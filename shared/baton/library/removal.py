@@ -10,6 +10,7 @@ from baton.library.packed import PackedCopies, all_packed, packed_of
 from baton.library.usage import forget_use, last_use, unused
 from baton.model.checkpoint.model_name import ModelName
 from baton.model.checkpoint.stores.entry import Folders, LocalModel
+from baton.model.checkpoint.stores.local import find_local
 from baton.model.errors import ModelError
 
 OWNERS = {
@@ -96,5 +97,8 @@ def _remove_downloads(model: LocalModel, removal: Removal) -> None:
         which = f"{len(foreign)} of its files are" if removal.is_gone else "Its files are"
         removal.kept.append(
             f"{which} kept in the hub's cache, which other programs share: Baton has no record of "
-            f"downloading them. `hf cache rm model/{entry}` deletes all of that repository."
+            f"downloading them, or weights that need them. `hf cache rm model/{entry}` deletes all of that "
+            "repository."
         )
+    if removal.is_gone and (heir := find_local(model.name)) and heir.commit:
+        removal.kept.append(f"{model.name} now means an earlier commit, which is here too.")

@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,8 @@ from baton.model.checkpoint.sources import locate
 from baton.model.checkpoint.stores.entry import LocalModel
 from baton.model.errors import ModelError
 from baton.model.fields import read_object
+
+SNAPSHOT = re.compile(r"/snapshots/[0-9a-f]{40}")
 
 
 def note_use(name: str, revision: str | None = None) -> None:
@@ -49,8 +52,8 @@ def in_use(name: str, revision: str | None = None) -> Iterator[None]:
     """Keeps a model from being removed, even one that is still to be downloaded, and an adapter's base."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(ModelError, OSError):
-            for path, commit in _parts(name, revision):
-                fcntl.flock(stack.enter_context(_guard(path, commit)), fcntl.LOCK_SH)
+            for path in _parts(name, revision):
+                fcntl.flock(stack.enter_context(_guard(path)), fcntl.LOCK_SH)
         note_use(name, revision)
         stack.callback(note_use, name, revision)
         yield
@@ -61,7 +64,7 @@ def unused(model: LocalModel) -> Iterator[None]:
     """Raises `ModelInUse`, or keeps servers from starting the model meanwhile."""
     with contextlib.ExitStack() as stack:
         try:
-            fcntl.flock(stack.enter_context(_guard(model.path, model.commit)), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(stack.enter_context(_guard(model.path)), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ModelInUse(
                 f"A server is running {model.name}. Stop it, or let it unload the model."
@@ -71,23 +74,23 @@ def unused(model: LocalModel) -> Iterator[None]:
         yield
 
 
-def _parts(name: str, revision: str | None) -> Iterator[tuple[Path, str | None]]:
-    """Each as a `LocalModel` has its path and commit."""
+def _parts(name: str, revision: str | None) -> Iterator[Path]:
+    """Each as a `LocalModel` has its path."""
     source, first = locate(name, revision)
-    yield source.path if source.is_ollama else source.path / (first or ""), source.commit
+    yield source.path if source.is_ollama else source.path / (first or "")
     if not first and is_adapter(source.names()) and (config := source.file(ADAPTER_CONFIG)):
         values = read_object(config)
         base = identify(str(values.get("base_model_name_or_path")), values.get("revision") or None)
-        yield base.path, base.commit
+        yield base.path
 
 
 def _key(model: LocalModel) -> str:
     return os.path.realpath(model.path)
 
 
-def _guard(path: Path, commit: str | None) -> IO[bytes]:
-    """A hub model's commits have one, since they may share files."""
-    key = os.fspath(path.absolute()).replace(commit, "") if commit else os.path.realpath(path)
+def _guard(path: Path) -> IO[bytes]:
+    """A hub model's commits have one, since they may share files, whether it is served by name or by path."""
+    key = os.path.realpath(SNAPSHOT.sub("/snapshots", os.path.abspath(path)))
     file = cache_folder("model-uses") / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}.served"
     make_folder(file.parent)
     return open(file, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))

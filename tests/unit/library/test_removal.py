@@ -121,6 +121,42 @@ def test_a_file_that_another_program_fetched_stays(tmp_path, hub):
     assert scan_cache_dir(tmp_path / "hub").warnings == []
 
 
+@pytest.mark.parametrize(
+    ("changed", "status", "words"),
+    [("generation_config.json", 0, "o/m now means an earlier commit"), ("README.md", 1, "files are kept")],
+)
+def test_another_programs_model_is_as_it_was_after_an_update_is_removed(
+    tmp_path, hub, changed, status, words
+):
+    theirs = {hf_hub_download("o/m", name) for name in hub.files}
+    before = files_under(tmp_path / "hub")
+    hub.newer_files[changed], hub.main = b'{"temperature": 0.5}', NEWER
+    pull_model("o/m")
+    ended, said = command("rm", "o/m")
+    assert (ended, words in said, files_under(tmp_path / "hub")) == (status, True, before)
+    assert {hf_hub_download("o/m", name, local_files_only=True) for name in hub.files} == theirs
+
+
+@pytest.mark.parametrize("is_served", [True, False])
+def test_small_files_stay_beside_another_programs_weights(tmp_path, hub, is_served):
+    small = {name: data for name, data in hub.files.items() if not name.endswith(".safetensors")}
+    theirs = small | {"pytorch_model.bin": bytes(100_000)}
+    hub.files = hub.files | theirs if is_served else theirs
+    assert command("pull", "o/m")[0] == (not is_served)
+    hf_hub_download("o/m", "pytorch_model.bin")
+    status, said = command("rm", "o/m")
+    assert (status, "files are kept" in said) == (not is_served, True)
+    assert published(tmp_path / "hub/models--o--m/snapshots" / hub.main) == theirs
+
+
+@pytest.mark.parametrize("tag", ["", ":Q8_0"])
+def test_a_model_that_is_served_by_its_path_in_the_cache_is_not_removed(hub, weights, listed, tag):
+    hub.files = {weights.name: weights.read_bytes()} if tag else hub.files
+    name = pull_model(f"o/m{tag}")
+    with in_use(listed()[name]["path"]):
+        assert "A server is running" in command("rm", name)[1]
+
+
 def test_a_blob_that_repositories_share_goes_with_the_last_link_to_it(tmp_path):
     pull_model("o/m")
     first, second = (link.resolve() for link in sorted((tmp_path / "hub").rglob("*.safetensors")))

@@ -246,10 +246,14 @@ class HubRepository:
         A program that fetches one other file moves the name, and that must not displace a whole model.
         """
         used = recall("commits", str(self.path)) or {}
-        of_any_tag = (commit for key, commit in used.items() if key.partition(":")[0] == revision)
         return self._first_whole(
-            [_named_commit(self.name, revision), used.get(self._use(revision)), *of_any_tag]
+            [_named_commit(self.name, revision), used.get(self._use(revision)), *self.past_commits(revision)]
         )
+
+    def past_commits(self, revision: str) -> list[str]:
+        """Those that Baton has known a branch or a tag to name."""
+        used = recall("commits", str(self.path)) or {}
+        return [commit for key, commit in used.items() if key.partition(":")[0] == revision]
 
     def _main_commit(self) -> str:
         commit = self.whole_commit("main")
