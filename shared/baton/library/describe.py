@@ -20,7 +20,6 @@ from baton.model.checkpoint.file_names import ADAPTER_CONFIG
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.checkpoint.sources import gguf_source
 from baton.model.checkpoint.stores.entry import LocalModel
-from baton.model.checkpoint.stores.local import local_models
 from baton.model.errors import ModelError
 from baton.model.spec import weights_of
 
@@ -43,11 +42,6 @@ class ModelSummary:
 def describe_model(name: str, revision: str | None = None) -> ModelSummary:
     """Of a name, an address or a path. Raises `ModelError` where that is no model on this machine."""
     return summarise(identify(name, revision))
-
-
-def servable_models() -> list[ModelSummary]:
-    """The stores' models, less those that Baton refuses."""
-    return [summary for summary in map(summarise, local_models()) if summary.refusal is None]
 
 
 def summarise(model: LocalModel) -> ModelSummary:
@@ -94,8 +88,9 @@ def look_at(model: LocalModel, note: Callable[[dict[str, Any]], None] = lambda _
     """Opens it with no weights hashed. `note` is told what is known even of a model that is then refused."""
     if os.path.isdir(model.path):
         note({"format": "safetensors"})
-        # Only at its address does an adapter keep off the hub for its base.
-        return open_checkpoint(model.address if model.store == "hub" and _is_adapter(model) else model.path)
+        # Only at its address does the hub's adapter never take its base for a path.
+        name = model.address if model.store == "hub" and _is_adapter(model) else model.path
+        return open_checkpoint(name, base_is_here=True)
     from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint  # the `gguf` package is slow to import
     from baton.model.checkpoint.gguf.files import GgufFiles
 

@@ -10,7 +10,7 @@ import pytest
 from baton.cli.plan.models import find_model
 from baton.cli.verify.command import _local_model
 from baton.library import describe
-from baton.library.describe import describe_model, servable_models
+from baton.library.describe import describe_model, summarise
 from baton.model.checkpoint.hub import HubSnapshot
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.checkpoint.stores import ollama
@@ -26,6 +26,10 @@ from tests.support.stores import hub_model, lm_studio_model, ollama_model, state
 from tests.support.tiny import tiny_checkpoint
 
 Q4 = "pub/Tiny-GGUF/Tiny-Q4_K_M.gguf"
+
+
+def servable_models():
+    return [each for each in map(summarise, local_models()) if each.refusal is None]
 
 
 def names():
@@ -98,6 +102,7 @@ def test_the_hubs_cache_lists_whole_models_and_other_commits(tmp_path, folder, w
     max(hub_model(cache, "o/half", folder).glob("*.safetensors")).unlink()
     assert names() == ["o/gguf:Q8_0", "o/whole", "o/whole@v2"]
     assert find_local("o/gguf").name == find_local("hf.co/o/gguf:q8_0").name == "o/gguf:Q8_0"
+    assert find_local("https://huggingface.co/o/whole").name == "o/whole"
     assert find_local("o/whole:latest").name == find_local(f"o/whole@{'d' * 12}").name == "o/whole"
     assert open_checkpoint("o/whole@v2").commit == "e" * 40
     assert hub.requests == []
@@ -159,6 +164,18 @@ def test_an_adapter_at_an_address_takes_its_base_from_the_cache_alone(tmp_path, 
     hub_model(tmp_path / "hub", "o/base", base)
     assert open_checkpoint("local://o/adapter").fingerprint == open_checkpoint(adapter).fingerprint
     assert (len(servable_models()), hub.requests) == (2, [])
+
+
+def test_looking_at_an_adapters_folder_never_downloads_its_base(tmp_path, hub):
+    base, module = tiny_checkpoint(tmp_path / "base"), "model.layers.0.self_attn.q_proj"
+    tensors, _ = factors(module, stored_tensors(base)[f"{module}.weight"].shape)
+    adapter = str(write_adapter(tmp_path / "adapter", "o/base", tensors, target_modules=["q_proj"]))
+    refusal = describe_model(adapter).refusal
+    assert hub.requests == []
+    assert "o/base is not on this machine" in refusal
+    hub_model(tmp_path / "hub", "o/base", base)
+    beside = str(write_adapter(tmp_path / "beside", "../base", tensors, target_modules=["q_proj"]))
+    assert (describe_model(adapter).refusal, describe_model(beside).refusal, hub.requests) == (None, None, [])
 
 
 def rewrite(change):

@@ -45,6 +45,7 @@ TEMPLATE_FILES = (TEMPLATE, *NAMED_TEMPLATES.values(), *TEMPLATE_CONFIGS)
 UNCHANGED = TensorChange()
 
 T = TypeVar("T")
+OpenBase = Callable[[str, str | None], Checkpoint]
 
 
 def _by_text_name(by_trained_name: dict[str, T]) -> dict[str, T]:
@@ -52,14 +53,14 @@ def _by_text_name(by_trained_name: dict[str, T]) -> dict[str, T]:
 
 
 class AdapterCheckpoint(Checkpoint):
-    def __init__(self, name: str, source: Source, open_base: Callable[[str, str | None], Checkpoint]) -> None:
+    def __init__(self, name: str, source: Source, open_base: OpenBase, *, base_is_here: bool) -> None:
         self.name, self.commit, self._source = name, source.commit, source
         self._small: dict[str, bytes | None] = {}
         self._where = f"{name}: {ADAPTER_CONFIG}"
         values = parse_object(self._own(ADAPTER_CONFIG) or b"", self._where)
         self._options = read_options(values, self._where)
         tensors = self._read_tensors()
-        self._base = self._open_base(open_base)
+        self._base = self._open_base(open_base, base_is_here)
         self.is_multimodal = self._base.is_multimodal
         tensors = self._of_text_model(tensors)
         plain = {each: tensor for each, tensor in tensors.items() if not STACKED_FACTOR.fullmatch(each)}
@@ -70,7 +71,7 @@ class AdapterCheckpoint(Checkpoint):
         self._read_stack: Read = lru_cache(maxsize=2)(methodcaller("read"))  # an expert needs two stacks
         self.spec = replace(self._base.spec, vocab=self._vocab())
 
-    def _open_base(self, open_base: Callable[[str, str | None], Checkpoint]) -> SafetensorsCheckpoint:
+    def _open_base(self, open_base: OpenBase, is_here: bool) -> SafetensorsCheckpoint:
         named = self._options.base_model_name_or_path
         where = f"base_model_name_or_path in its {ADAPTER_CONFIG}"
         advice = f"Set {where} to the folder or hub name of the model that it was trained on"
@@ -82,7 +83,8 @@ class AdapterCheckpoint(Checkpoint):
         if isinstance(self._source, FolderSource) and os.path.exists(beside := self._source.path / path):
             path = os.fspath(beside)
         revision = None if os.path.exists(path) else self._options.revision or None
-        if not isinstance(self._source, FolderSource) and self._source.offline:  # so its base must be too
+        is_offline = not isinstance(self._source, FolderSource) and self._source.offline  # so its base is too
+        if is_offline or (is_here and not os.path.exists(path)):
             at = self._options.revision
             path, revision = f"{LOCAL}hub:{named}{f'@{at}' if at else ''}", None
         elif (stored := stored_model(path, revision)) and stored.store != "hub":

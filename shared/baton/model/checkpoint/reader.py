@@ -11,7 +11,10 @@ from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
 from baton.model.checkpoint.sources import locate
 
 
-def open_checkpoint(name_or_path: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
+def open_checkpoint(
+    name_or_path: str | os.PathLike[str], revision: str | None = None, *, base_is_here: bool = False
+) -> Checkpoint:
+    """With `base_is_here`, an adapter whose base is not on this machine is refused, with no download."""
     name = os.fspath(name_or_path)
     source, first = locate(name, revision)
     if first is not None:
@@ -22,5 +25,5 @@ def open_checkpoint(name_or_path: str | os.PathLike[str], revision: str | None =
     if is_adapter(source.names()):
         from baton.model.checkpoint.adapter import AdapterCheckpoint
 
-        return AdapterCheckpoint(name, source, open_checkpoint)
+        return AdapterCheckpoint(name, source, open_checkpoint, base_is_here=base_is_here)
     return SafetensorsCheckpoint(name, source)

@@ -7,6 +7,7 @@ models, the hub's cache has it before Ollama, and Ollama before LM Studio. The o
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from baton.model.checkpoint.model_name import HUB_ADDRESS
 from baton.model.checkpoint.stores.entry import Folders, LocalModel
 from baton.model.checkpoint.stores.folders import lm_studio_models
 from baton.model.checkpoint.stores.ollama import LATEST, ollama_models
@@ -31,7 +32,8 @@ def find_local(name: str, models: Sequence[LocalModel] | None = None) -> LocalMo
     if exact := next((model for model in models if model.name == name), None):
         return exact
     folded = name.casefold()
-    for asked in (folded, folded.removesuffix(f":{LATEST}")):  # which Ollama's clients add to any bare name
+    bare = folded.removesuffix(f":{LATEST}")  # which Ollama's clients add to any bare name
+    for asked in dict.fromkeys((folded, bare, HUB_ADDRESS.sub("hf.co/", bare))):
         for model in models:
             if asked in _keys(model):
                 return model
