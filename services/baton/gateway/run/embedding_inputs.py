@@ -4,9 +4,9 @@ Pure and blocking. A text that spells a special token has that token, as it does
 differ from those in people's indexes. It cannot move a pair's boundary, since each text is tokenized alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from baton.gateway.chat.model import ServedModel
 from baton.gateway.chat.vocabulary import SLICE_CHARS
@@ -20,7 +20,9 @@ from baton.protocol.sampling import Sampling
 NO_SAMPLING = Sampling(max_tokens=0)
 BATCH_TEXTS = 32  # in one call of the tokenizer, which holds about 100 bytes for each of their tokens
 UNSETTLED_TOKENS = 128  # at the end of a text's first part, which the rest of it may change
+MOST_READ_CHARS = 2**20  # of one text, since the tokenizer holds about 50 bytes for each
 
+T = TypeVar("T")
 Input = str | tuple[int, ...]
 TextRole = Literal["query", "document"]
 Side = Literal["left", "right"]
@@ -49,6 +51,10 @@ def prompt_for(pooling: Pooling, name: str | None = None, role: TextRole | None 
     return next((prompts[each] for each in names if each in prompts), pooling.default_prompt)
 
 
+def _indexed(param: str, inputs: Sequence[T]) -> dict[str, T]:
+    return {f"{param}[{index}]": each for index, each in enumerate(inputs)}
+
+
 class JobWriter:
     """Makes one request's jobs. Raises a 400 that names the text at fault."""
 
@@ -72,9 +78,9 @@ class JobWriter:
         room, skipped = self._room(frame, 1), self._skipped(prompt, frame)
         if ranked and self._document_tokens:
             room = min(room, len(self._tokenizer.encode(prompt)) + self._document_tokens)
-        texts = self._tokenized([each for each in inputs if isinstance(each, str)], prompt)
-        for index, given in enumerate(inputs):
-            where = f"{param}[{index}]" if len(inputs) > 1 or ranked else param
+        named = _indexed(param, inputs) if len(inputs) != 1 or ranked else {param: inputs[0]}
+        texts = self._tokenized({where: t for where, t in named.items() if isinstance(t, str)}, prompt)
+        for where, given in named.items():
             if isinstance(given, str):
                 tokens, is_whole = next(texts)
                 self._check_fit(len(tokens) + frame.size, is_whole, f"`{where}`", where)
@@ -86,10 +92,10 @@ class JobWriter:
     def add_pairs(self, query: str, documents: Sequence[str], prompt: str) -> None:
         frame = self._tokenizer.pair_frame
         room = self._room(frame, 2)
-        ((asked, is_query_whole),) = self._tokenized([query], prompt)
+        ((asked, is_query_whole),) = self._tokenized({"query": query}, prompt)
         self._check_fit(len(asked) + frame.size, is_query_whole, "`query`", "query")
-        for index, (tokens, is_whole) in enumerate(self._tokenized(documents, "")):
-            where = f"documents[{index}]"
+        named = _indexed("documents", documents)
+        for where, (tokens, is_whole) in zip(named, self._tokenized(named, ""), strict=True):
             self._check_fit(len(asked) + len(tokens) + frame.size, is_whole, f"`query` with `{where}`", where)
             first, second = longest_first(
                 len(asked), min(len(tokens), self._document_tokens or len(tokens)), room
@@ -130,21 +136,30 @@ class JobWriter:
         tokens = frame.around(self._cut(self._tokenizer.encode(prompt), self._limit - frame.size))
         return len(tokens) - (bool(tokens) and tokens[-1] in self._model.vocabulary.special_ids)
 
-    def _tokenized(self, texts: Sequence[str], prompt: str) -> Iterator[tuple[list[int], bool]]:
+    def _tokenized(self, named: Mapping[str, str], prompt: str) -> Iterator[tuple[list[int], bool]]:
         """Each text's own tokens, and whether they are all of them."""
+        texts = list(named.items())
         for start in range(0, len(texts), BATCH_TEXTS):
             batch = texts[start : start + BATCH_TEXTS]
-            short = iter(self._tokenizer.encode_all([prompt + t for t in batch if len(t) <= SLICE_CHARS]))
-            for text in batch:
-                yield (next(short), True) if len(text) <= SLICE_CHARS else self._enough_of(prompt + text)
+            short = iter(self._tokenizer.encode_all([prompt + t for _, t in batch if len(t) <= SLICE_CHARS]))
+            for where, text in batch:
+                is_short = len(text) <= SLICE_CHARS
+                yield (next(short), True) if is_short else self._enough_of(prompt + text, where)
 
-    def _enough_of(self, text: str) -> tuple[list[int], bool]:
+    def _enough_of(self, text: str, where: str) -> tuple[list[int], bool]:
         """Well over the limit's tokens from the end that stays, at a cost that the rest does not add to."""
         size = SLICE_CHARS
         while True:
             tokens = self._tokenizer.encode(text[-size:] if self._side == "left" else text[:size])
             if size >= len(text) or len(tokens) > 2 * self._limit + UNSETTLED_TOKENS:
                 return tokens, size >= len(text)
+            if size >= MOST_READ_CHARS:
+                raise ApiError(
+                    f"`{where}` has only {len(tokens)} tokens in {size} characters, and no more of a text is "
+                    "read. Remove its padding or encoded data, or shorten it.",
+                    param=where,
+                    code="request_too_costly",
+                )
             size *= 2
 
     def _cut(self, tokens: Sequence[int], length: int) -> Sequence[int]:
@@ -164,7 +179,7 @@ class JobWriter:
             raise ApiError(
                 f"This model's maximum context length is {self._limit} tokens. However, {subject} has "
                 f"{size} tokens, so the input is too long. Shorten it, or ask for it to be cut: with "
-                '`"truncate_prompt_tokens": -1`, or in Ollama\'s API `"truncate": true`.',
+                '`"truncate_prompt_tokens": -1` on /v1, or on /api/embed with `"truncate": true`.',
                 param=param,
                 code="context_length_exceeded",
             )

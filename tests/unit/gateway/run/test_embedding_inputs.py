@@ -109,6 +109,20 @@ def test_a_huge_text_is_cut_to_the_same_tokens_without_being_read(model, monkeyp
     assert sum(read) < len(text) / 10
 
 
+@pytest.mark.parametrize("filler", [" ", "a"])
+def test_a_vast_text_of_few_tokens_is_refused_and_not_read_whole(model, monkeypatch, filler):
+    monkeypatch.setattr(embedding_inputs, "MOST_READ_CHARS", most := 2 * embedding_inputs.SLICE_CHARS)
+    whole, vast = (filler * size + " sea" for size in (most - 4, most))
+    assert len(tokens_of(model("bert"), EmbeddingRequest((whole,), True))[0]) > 2
+    for kind, request, param in (
+        ("bert", EmbeddingRequest(((5,), "a", vast), True), "input[2]"),
+        ("bert-score", RerankRequest("a", ("a", vast), True), "documents[1]"),
+    ):
+        with pytest.raises(ApiError, match=f"tokens in {most} characters") as refusal:
+            tokens_of(model(kind), request)
+        assert refusal.value.param == param
+
+
 def test_ids_are_taken_as_they_are_and_keep_their_special_tokens_when_cut(model):
     given = ((7, 8), (2, *range(10, 20), 3), tuple(range(10, 20)))
     found = tokens_of(model("bert"), EmbeddingRequest(given, Truncation(4)))
