@@ -122,7 +122,7 @@ def _refuse_repeats(tables: Sequence[ConfigTable]) -> None:
 
 
 def _refuse_shared_names(models: Sequence[ServeSettings]) -> None:
-    owners = {each.model: each.model for each in models}
+    owners = {each.model: each.model for each in models if each.model != ANY_MODEL}
     for each in models:
         for alias in each.aliases:
             if (owner := owners.setdefault(alias, each.model)) != each.model:

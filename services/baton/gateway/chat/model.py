@@ -12,6 +12,7 @@ from baton.gateway.chat.tools.capabilities import TemplateCapabilities, find_cap
 from baton.gateway.chat.vocabulary import Vocabulary
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.request import Conversation, Message, Prompt, RawText, Request
+from baton.model.checkpoint.model_name import HUB_ADDRESS
 from baton.model.encoder import Pooling
 from baton.protocol.defaults import RequestDefaults
 from baton.protocol.leases import FileVersions
@@ -89,13 +90,10 @@ class ServedModel:
     def configured_for(self, asked: str | None) -> RequestDefaults:
         """The operator's defaults for a client that calls the model so."""
         names = (asked, asked.removesuffix(":latest")) if asked else (self.name,)
-        if self.name.removesuffix(":latest") in names or self.name in names:
-            return self.defaults
-        exact = (name for name in names if name in self.aliases)
-        patterns = (alias for alias in self.aliases if any(fnmatchcase(name, alias) for name in names))
-        return self.alias_defaults.get(next(exact, None) or next(patterns, ""), self.defaults).over(
-            self.defaults
-        )
+        alias = next((name for name in names if name in self.aliases), None)
+        if alias is None and _plain(names[0]) != _plain(self.name):
+            alias = next((each for each in self.aliases if any(fnmatchcase(n, each) for n in names)), None)
+        return self.alias_defaults.get(alias or "", self.defaults).over(self.defaults)
 
     def defaults_for(self, asked: str | None) -> RequestDefaults:
         return self.configured_for(asked).over(self.own_defaults)
@@ -122,3 +120,8 @@ class ServedModel:
 
     def has_alias(self, name: str) -> bool:
         return any(name == alias or fnmatchcase(name, alias) for alias in self.aliases)
+
+
+def _plain(name: str) -> str:
+    """Without what clients may spell either way."""
+    return HUB_ADDRESS.sub("", name.casefold()).removesuffix(":latest")

@@ -70,6 +70,10 @@ def test_each_table_reaches_a_gateway_in_another_process(read, tmp_path, monkeyp
     assert first.alias_defaults["v1.5"].given == {"system": system, "stop": ("x",)}
 
 
+def test_a_catch_all_alias_goes_with_loading_on_demand(read):
+    assert read(MODEL + 'aliases."*".seed = 1', "--on-demand").aliases == ("*",)
+
+
 def test_flags_hold_the_same_tables_as_json(read):
     settings = read(
         MODEL + "defaults.seed = 1", "--model-defaults", '{"seed": 2}', "--alias-defaults", '{"a": {}}'

@@ -89,6 +89,7 @@ async def test_an_empty_system_prompt_overrides_too(gateway, path):
 async def test_each_name_has_its_own_defaults_over_the_models(gateway):
     systems = {None: "Own.", NAME: "Own.", "plain": "Own.", "quick": "Own.", "pirate": "Arr."}
     systems |= {"pirate:latest": "Arr.", f"{NAME}:latest": "Own.", "parrot": "Pattern.", "other": "Any."}
+    systems |= {NAME.upper(): "Own.", f"hf.co/{NAME}": "Own."}
     for name, system in systems.items():
         assert f"|system:{system}|user:" in await prompt(gateway, CHAT, name), name
     assert (await job(gateway, CHAT, "parrot")).sampling.temperature == 0.25
