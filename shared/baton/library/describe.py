@@ -90,7 +90,7 @@ def look_at(model: LocalModel, note: Callable[[dict[str, Any]], None] = lambda _
         note({"format": "safetensors"})
         # Only at its address does the hub's adapter never take its base for a path.
         name = model.address if model.store == "hub" and _is_adapter(model) else model.path
-        return open_checkpoint(name, base_is_here=True)
+        return open_checkpoint(name, offline=True)
     from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint  # the `gguf` package is slow to import
     from baton.model.checkpoint.gguf.files import GgufFiles
 

@@ -9,6 +9,7 @@ import structlog
 
 from baton.host.tasks import ComputeThread
 from baton.model.checkpoint.base import Checkpoint
+from baton.model.checkpoint.file_names import ADAPTER_CONFIG
 from baton.model.checkpoint.model_name import LOCAL, ModelName, usual_name
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
@@ -25,8 +26,20 @@ def versions_of(checkpoint: Checkpoint, revision: str | None) -> FileVersions:
 
 
 def offline_name(name: str) -> str:
-    """For an operator's name of a model, one that opens it only if it is on this machine."""
+    """For an operator's name of a model, one that opens it only if it is on this machine.
+
+    Raises `ModelError` for an adapter's folder whose base is not.
+    """
+    find_base(name, offline=True)
     return name if ModelName.parse(name).path else LOCAL + usual_name(name)
+
+
+def find_base(name: str, *, offline: bool) -> None:
+    """For an adapter's folder, reaches every file that serving it reads. Any other name needs nothing."""
+    if (path := ModelName.parse(name).path) and (path / ADAPTER_CONFIG).is_file():
+        checkpoint = open_checkpoint(name, offline=offline)
+        checkpoint.find_tensors()
+        _ = checkpoint.text_digest
 
 
 def may_follow(revision: str | None, leader: FileVersions) -> bool:

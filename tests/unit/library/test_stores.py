@@ -172,7 +172,7 @@ def test_looking_at_an_adapters_folder_never_downloads_its_base(tmp_path, hub):
     adapter = str(write_adapter(tmp_path / "adapter", "o/base", tensors, target_modules=["q_proj"]))
     refusal = describe_model(adapter).refusal
     assert hub.requests == []
-    assert "o/base is not on this machine" in refusal
+    assert "baton pull o/base" in refusal
     hub_model(tmp_path / "hub", "o/base", base)
     beside = str(write_adapter(tmp_path / "beside", "../base", tensors, target_modules=["q_proj"]))
     assert (describe_model(adapter).refusal, describe_model(beside).refusal, hub.requests) == (None, None, [])

@@ -27,12 +27,12 @@ from baton.cli.serve.memory_shares import (
 )
 from baton.gateway.options import OtherModel
 from baton.host.hardware import usable_cores
-from baton.model.checkpoint.file_names import ADAPTER_CONFIG
-from baton.model.checkpoint.model_name import ModelName, usual_name
+from baton.model.checkpoint.model_name import usual_name
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.sampler.drafting.compatibility import check_draft
 from baton.sampler.options import DRAFT_WORDS
+from baton.worker.reopening import find_base
 from baton.worker.runtime import runtime_of
 
 S = TypeVar("S", bound=ServiceSettings)
@@ -61,8 +61,7 @@ def decide_defaults(settings: ServeSettings) -> ServeSettings:
     on_demand = [each.model_copy(update=common) for each in settings.on_demand_models]
     for each in on_demand:
         _decide_runtime(each)
-        if (path := ModelName.parse(each.model).path) and (path / ADAPTER_CONFIG).is_file():
-            open_checkpoint(each.model).find_tensors()  # no request may be what downloads its base
+        find_base(each.model, offline=False)  # no request may be what downloads it
     return ServeSettings.leading(models, on_demand)
 
 

@@ -46,13 +46,12 @@ class OnDemandModels:
 
     def open(self, name: str, wanted: FileVersions | None) -> ServedModel:
         """The text side, with no download."""
-        return open_model(
-            self._options.announced(name).model_copy(update={"model": self._address(name)}), wanted
-        )
+        address = offline_name(self._address(name))
+        return open_model(self._options.announced(name).model_copy(update={"model": address}), wanted)
 
     def _address(self, name: str) -> str:
         """A name is a path only if the operator has given it."""
-        return offline_name(name) if name in self.aliases else LOCAL + name
+        return name if name in self.aliases else LOCAL + name
 
     @asynccontextmanager
     async def wanting(

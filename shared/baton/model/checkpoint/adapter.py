@@ -53,14 +53,14 @@ def _by_text_name(by_trained_name: dict[str, T]) -> dict[str, T]:
 
 
 class AdapterCheckpoint(Checkpoint):
-    def __init__(self, name: str, source: Source, open_base: OpenBase, *, base_is_here: bool) -> None:
+    def __init__(self, name: str, source: Source, open_base: OpenBase, *, offline: bool) -> None:
         self.name, self.commit, self._source = name, source.commit, source
         self._small: dict[str, bytes | None] = {}
         self._where = f"{name}: {ADAPTER_CONFIG}"
         values = parse_object(self._own(ADAPTER_CONFIG) or b"", self._where)
         self._options = read_options(values, self._where)
         tensors = self._read_tensors()
-        self._base = self._open_base(open_base, base_is_here)
+        self._base = self._open_base(open_base, offline)
         self.is_multimodal = self._base.is_multimodal
         tensors = self._of_text_model(tensors)
         plain = {each: tensor for each, tensor in tensors.items() if not STACKED_FACTOR.fullmatch(each)}
@@ -71,7 +71,7 @@ class AdapterCheckpoint(Checkpoint):
         self._read_stack: Read = lru_cache(maxsize=2)(methodcaller("read"))  # an expert needs two stacks
         self.spec = replace(self._base.spec, vocab=self._vocab())
 
-    def _open_base(self, open_base: OpenBase, is_here: bool) -> SafetensorsCheckpoint:
+    def _open_base(self, open_base: OpenBase, offline: bool) -> SafetensorsCheckpoint:
         named = self._options.base_model_name_or_path
         where = f"base_model_name_or_path in its {ADAPTER_CONFIG}"
         advice = f"Set {where} to the folder or hub name of the model that it was trained on"
@@ -83,14 +83,13 @@ class AdapterCheckpoint(Checkpoint):
         if isinstance(self._source, FolderSource) and os.path.exists(beside := self._source.path / path):
             path = os.fspath(beside)
         revision = None if os.path.exists(path) else self._options.revision or None
-        is_offline = not isinstance(self._source, FolderSource) and self._source.offline  # so its base is too
-        if is_offline or (is_here and not os.path.exists(path)):
+        if not isinstance(self._source, FolderSource) and self._source.offline:  # so its base must be too
             at = self._options.revision
             path, revision = f"{LOCAL}hub:{named}{f'@{at}' if at else ''}", None
         elif (stored := stored_model(path, revision)) and stored.store != "hub":
             revision = "main"  # another program's GGUF file has the name, but cannot be what is meant
         try:
-            if not os.path.isfile(path) and is_adapter(open_source(path, revision).names()):
+            if not os.path.isfile(path) and is_adapter(open_source(path, revision, offline=offline).names()):
                 raise ModelError("It is an adapter too, and Baton merges only one.")
             if not isinstance(base := open_base(path, revision), SafetensorsCheckpoint):
                 raise ModelError("It is a GGUF model, and an adapter needs a safetensors one.")

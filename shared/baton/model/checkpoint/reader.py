@@ -4,6 +4,7 @@ The readers of GGUF and of adapters are imported where they are needed, which ke
 """
 
 import os
+from functools import partial
 
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.file_names import is_adapter
@@ -12,11 +13,11 @@ from baton.model.checkpoint.sources import locate
 
 
 def open_checkpoint(
-    name_or_path: str | os.PathLike[str], revision: str | None = None, *, base_is_here: bool = False
+    name_or_path: str | os.PathLike[str], revision: str | None = None, *, offline: bool = False
 ) -> Checkpoint:
-    """With `base_is_here`, an adapter whose base is not on this machine is refused, with no download."""
+    """If it is `offline`, whatever would ask the hub raises `ModelError`, also for an adapter's base."""
     name = os.fspath(name_or_path)
-    source, first = locate(name, revision)
+    source, first = locate(name, revision, offline=offline)
     if first is not None:
         from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint
         from baton.model.checkpoint.gguf.files import GgufFiles
@@ -25,5 +26,5 @@ def open_checkpoint(
     if is_adapter(source.names()):
         from baton.model.checkpoint.adapter import AdapterCheckpoint
 
-        return AdapterCheckpoint(name, source, open_checkpoint, base_is_here=base_is_here)
+        return AdapterCheckpoint(name, source, partial(open_checkpoint, offline=offline), offline=offline)
     return SafetensorsCheckpoint(name, source)

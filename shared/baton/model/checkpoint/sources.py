@@ -27,7 +27,7 @@ GGUF_MAGICS = (b"GGUF", b"lmgg", b"fmgg", b"tjgg")  # with its forerunners', whi
 Source: TypeAlias = "FolderSource | HubSnapshot"
 
 
-def locate(name: str, revision: str | None = None) -> tuple[Source, str | None]:
+def locate(name: str, revision: str | None = None, *, offline: bool = False) -> tuple[Source, str | None]:
     """A model's source and, for a GGUF model, the name of its first file there."""
     parsed = ModelName.parse(name)
     if (path := parsed.path) and is_gguf_file(path):
@@ -39,7 +39,7 @@ def locate(name: str, revision: str | None = None) -> tuple[Source, str | None]:
     if model and (name.startswith(LOCAL) or "/" not in name):
         raise ModelError(model.problem)
     try:
-        source = _open_source(name, revision)
+        source = _open_source(name, revision, offline)
         names = source.model_names()
         return source, choose(names, parsed.tag, parsed.place) if parsed.tag or is_gguf_model(names) else None
     except ModelError as error:
@@ -96,12 +96,14 @@ def is_gguf_file(path: Path) -> bool:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def open_source(name: str, revision: str | None = None) -> Source:
+def open_source(name: str, revision: str | None = None, *, offline: bool = False) -> Source:
     """Of a folder, a repository, or a model in a store."""
-    return locate(name, revision)[0] if stored_model(name, revision) else _open_source(name, revision)
+    return (
+        locate(name, revision)[0] if stored_model(name, revision) else _open_source(name, revision, offline)
+    )
 
 
-def _open_source(name: str, revision: str | None) -> Source:
+def _open_source(name: str, revision: str | None, offline: bool) -> Source:
     parsed = ModelName.parse(name)
     if path := parsed.path:
         if not path.is_dir():
@@ -122,7 +124,7 @@ def _open_source(name: str, revision: str | None) -> Source:
     # Imported here, so that a process that serves a folder does not load the hub's library.
     from baton.model.checkpoint.hub import HubRepository
 
-    return HubRepository(parsed.place, parsed.tag).snapshot(revision)
+    return HubRepository(parsed.place, parsed.tag, offline=offline).snapshot(revision)
 
 
 def check_revision(revision: str | None) -> None:

@@ -1,7 +1,9 @@
 """Which models `baton serve` loads on demand, what it sets aside for each, and when it gives one up."""
 
 import asyncio
+import shutil
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -13,12 +15,18 @@ from baton.cli.main import parse
 from baton.cli.serve import memory_shares
 from baton.cli.serve.layout import decide_defaults, lay_out
 from baton.cli.serve.on_demand import pipelines, sizing
+from baton.gateway.run.on_demand import OnDemandModels
+from baton.library.describe import describe_model
+from baton.library.removal import remove_model
 from baton.model.checkpoint.reader import open_checkpoint
+from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
 from baton.protocol.leases import Cgroup
 from baton.sampler.drafting import choice
 from tests.support import forming
+from tests.support.adapters import factors, stored_tensors, write_adapter
 from tests.support.hardware import hardware
+from tests.support.hub import published, small_hub, use_hub
 from tests.support.stores import hub_model, use_stores
 from tests.support.tiny import tiny_checkpoint
 
@@ -113,6 +121,27 @@ def test_a_cache_leaves_room_for_other_models(model, contexts, flags, context, c
     assert (batcher.max_context, stage.model, stage.packed_cache) == (context, "local://o/a", "all")
     assert batcher.kv_memory == pytest.approx(cache(cached), abs=4)
     assert claim == weights + batcher.kv_memory
+
+
+def test_a_request_never_downloads_the_base_of_an_adapters_folder(tmp_path, monkeypatch, empty_cache):
+    base, module = tiny_checkpoint(tmp_path / "base"), "model.layers.0.self_attn.q_proj"
+    tensors, _ = factors(module, stored_tensors(base)[f"{module}.weight"].shape)
+    adapter = str(write_adapter(tmp_path / "adapter", "o/base", tensors, target_modules=["q_proj"]))
+    shutil.copy(base / "tokenizer.json", adapter)  # as training saves it, so the base's is never fetched
+    with small_hub() as hub:
+        use_hub(monkeypatch, hub, tmp_path / "hub")
+        hub.files = published(base)
+        settings = decide_defaults(read(text=f'[[models]]\nmodel = "{adapter}"\non_demand = true'))
+        sizer, models = sizing.ModelSizer(settings, {}), OnDemandModels(lay_out(settings).gateway)
+        hub.requests.clear()
+        assert sizer.size(adapter)  # the start has fetched its base
+        assert models.open(adapter, None).name == adapter
+        assert describe_model(adapter).refusal is None
+        remove_model("o/base")
+        for load in (sizer.size, partial(models.open, wanted=None)):
+            with pytest.raises(ModelError, match="baton pull o/base"):
+                load(adapter)
+        assert hub.requests == []
 
 
 def test_a_model_that_could_never_fit_is_refused_with_both_sizes(model):
