@@ -2,6 +2,7 @@
 
 A request is in the lane of arrivals until its tier is known, and then in that tier's lane. A lane has its own
 limits and its own threads, so no tier is refused or kept waiting here because of another.
+Each tier has a second lane for texts to embed or rerank, so indexing never shuts chat out.
 Live sockets, and the drafts that are typed on them, have a lane each.
 
 Beside the lanes is one quota of memory, for what a request keeps until it ends: its parsed body, its prompts,
@@ -42,13 +43,14 @@ class AdmissionQueue:
         self.clock = clock
         self.arrivals = AdmissionLane("arriving", max_queue)
         self.tiers = {tier: AdmissionLane(tier, max_queue) for tier in TIERS}
+        self.pooled = {tier: AdmissionLane(f"{tier} embedding", max_queue) for tier in TIERS}
         self.sockets = AdmissionLane("WebSocket", MAX_SOCKETS)
         self.drafts = AdmissionLane("draft", MAX_SOCKETS)
         self.memory = Quota("memory for requests and replies", {"bytes": MAX_KEPT_BYTES})
 
     @property
     def total(self) -> Counter[str]:
-        lanes = (*self.tiers.values(), self.sockets, self.drafts)
+        lanes = (*self.tiers.values(), *self.pooled.values(), self.sockets, self.drafts)
         return sum((lane.total for lane in lanes), self.arrivals.total)
 
     @contextmanager
@@ -61,7 +63,7 @@ class AdmissionQueue:
         key.check_rates(self.clock())
         with self.occupy(key, self.arrivals, **{"sequences" if pooled else "requests": 1}) as reservation:
             key.requests.spend(1, self.clock())
-            reservation.account.refusable = True
+            reservation.account.refusable, reservation.is_pooled = True, pooled
             yield reservation
 
     @contextmanager
@@ -125,6 +127,7 @@ class Reservation:
         self.held: Counter[str] = Counter()
         self.account = TokenAccount(key, queue.clock)
         self.memory = MemoryReservation(queue.memory, key)
+        self.is_pooled = False
         self._queue = queue
         self._lane = lane
         self._unstarted: dict[int, int] = {}  # tokens, by job
@@ -141,7 +144,7 @@ class Reservation:
 
     def join(self, tier: Tier) -> None:
         """Move to a tier's lane. Where that is full, raises a 429 that costs the key none of its rate."""
-        lane = self._queue.tiers[tier]
+        lane = (self._queue.pooled if self.is_pooled else self._queue.tiers)[tier]
         if lane is self._lane:
             return
         try:

@@ -42,6 +42,20 @@ def test_a_full_queue_still_takes_other_keys_up_to_a_bound():
     assert not queue.total
 
 
+def test_texts_to_embed_leave_chat_its_whole_lane():
+    queue, key = AdmissionQueue(2), ApiKey()
+    with queue.admit(key, pooled=True) as texts:
+        texts.join("standard")
+        texts.hold(sequences=1023)
+        with queue.admit(key, pooled=True) as more, pytest.raises(ApiError, match="embedding requests"):
+            more.join("standard")
+        with queue.admit(key) as chat:
+            chat.join("standard")
+            chat.enqueue([Job((1, 2), Sampling(max_tokens=1))] * 1024)
+            assert queue.total["sequences"] == 2048
+    assert not queue.total
+
+
 def test_sequences_stay_queued_until_each_has_a_token():
     queue, key, jobs = AdmissionQueue(2), ApiKey(), [Job((1, 2), Sampling(max_tokens=1))] * 1024
     with queue.admit(key) as first, queue.admit(key) as second:

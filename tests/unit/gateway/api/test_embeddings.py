@@ -172,7 +172,7 @@ async def test_more_single_texts_may_wait_at_once_than_requests(folder):
     async with serve_pooling(folder("bert"), queue=AdmissionQueue(max_queue=2)) as gateway:
         await gateway.mesh.stop("stage0")
         waiting = [asyncio.create_task(gateway.embed("a" + " " * 5000)) for _ in range(20)]
-        await until(lambda: gateway.queue.tiers["standard"].total["sequences"] == 20)
+        await until(lambda: gateway.queue.pooled["standard"].total["sequences"] == 20)
         gateway.mesh.start("stage0")
         assert len({each.tobytes() for each in await asyncio.gather(*waiting)}) == 1
 
