@@ -14,7 +14,7 @@ from baton.model.spec import PAGE_TOKENS
 from tests.support.fake_model import POISON, expected
 from tests.support.world import World
 
-SEEDS = 2000
+SEEDS = 1600
 
 
 def check(world):

@@ -117,7 +117,7 @@ VARIANTS = {
         runtime={"threads": 2},
         batcher={"stages": 3, "depth": 3, "max_step_rows": 19},
     ),
-    **{isa: Variant(runtime={"isa": isa}) for isa in kernels.kernel_sets()},
+    **{isa: Variant(runtime={"isa": isa}) for isa in kernels.kernel_sets()[1:]},  # the rest use the first
 }
 # Between them these have every way to run, and take a third of the time.
 COMBINED = {
@@ -130,10 +130,8 @@ K_WIDE = WIDE | {"num_hidden_layers": 3}  # a layer for each stage
 MODELS = {
     "llama": {"family": "llama"},
     "mistral": {"family": "mistral"},  # a sliding window
-    "llama-int8": {"family": "llama", "quant": "int8"},
     "qwen2-int4": {"family": "qwen2", "quant": "int4"},
     "granitemoe-int8": {"family": "granitemoe", "quant": "int8"},
-    "mixtral": {"family": "mixtral"},
     "qwen3_moe-mxfp4": {"family": "qwen3_moe", "mlp_only_layers": [1], "quant": "mxfp4"},
     "smollm3-int8": {"family": "smollm3", "quant": "int8"},  # layers with no rope
     "gemma4_text": {"family": "gemma4_text"},  # shared KV, and embeddings for each layer
@@ -145,6 +143,8 @@ MODELS = {
 }
 # These run only in the `COMBINED` ways. All but the last three are made of blocks that `MODELS` have.
 RELATED_MODELS = {
+    "llama-int8": {"family": "llama", "quant": "int8"},
+    "mixtral": {"family": "mixtral"},
     "llama-Q4_K_M": {"family": "llama", "types": "Q4_K_M", **K_WIDE},  # a GGUF file
     "gemma3_text": {"family": "gemma3_text"},
     "gemma3-int4": {"family": "gemma3", "quant": "int4"},
