@@ -36,6 +36,8 @@ jobs:
           key: ccache-${{ github.sha }}
           restore-keys: ccache-
       - run: .ci/run -m "not docker"
+        env:
+          PYTHON: python3.11
 
   compose:
     runs-on: ubuntu-24.04
