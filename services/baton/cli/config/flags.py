@@ -3,6 +3,7 @@
 import argparse
 import difflib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
@@ -19,6 +20,10 @@ class UsageError(Exception):
 class FlagParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+    def print_help(self, file: Any = None) -> None:
+        with suppress(OSError):  # as argparse itself does, but not in Python 3.11.2
+            super().print_help(file)
 
 
 def flag(field: str) -> str:
