@@ -216,7 +216,8 @@ async def test_with_no_server_it_starts_its_own_which_needs_a_key_and_ends_with_
         "--max-tokens=12",
     ]
     pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
-    process = await asyncio.create_subprocess_exec(*argv, env=environment({"BATON_DRAFT": "off"}), **pipes)
+    env = environment({"BATON_DRAFT": "off", "BATON_NO_API_KEY": 1})
+    process = await asyncio.create_subprocess_exec(*argv, env=env, **pipes)
     process.stdin.write(b"What is the capital of France?\n")
     reply = await process.stdout.readline()
     family = psutil.Process(process.pid).children(recursive=True)

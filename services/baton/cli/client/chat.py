@@ -72,8 +72,10 @@ class ChatSession:
             case "/new", "":
                 self.turns = []
             case "/model", "":
-                for name in dict.fromkeys([self.model, *await self._models()]):
-                    note(f"{'*' if name == self.model else ' '} {printable(name)}")
+                note(f"* {printable(self.model)}")
+                for name in await self._models():
+                    if self.model not in (name, name.removesuffix(":latest")):
+                        note(f"  {printable(name)}")
             case "/model", _:
                 await self.choose_model(text)
             case "/system", "":

@@ -25,7 +25,7 @@ from baton.model.checkpoint.stores.local import find_local
 from baton.protocol.errors import SetupError
 
 # These would join it to another deployment, or give it that one's models and keys.
-WITHHELD = ("model", "config", "bus", "namespace", "api_key", "keys_file", "response_store")
+WITHHELD = ("model", "config", "bus", "namespace", "api_key", "no_api_key", "keys_file", "response_store")
 
 
 def needs_private_server(settings: ChatSettings) -> bool:
