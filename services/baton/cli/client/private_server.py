@@ -3,12 +3,11 @@
 It listens on loopback with a key that only this chat has, and it ends with the chat, however that ends.
 """
 
-import asyncio
 import os
 import secrets
 import socket
 import sys
-from asyncio.subprocess import DEVNULL, PIPE
+from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -19,7 +18,7 @@ from baton.cli.client.reply import note
 from baton.cli.client.settings import ChatSettings
 from baton.cli.config.address import check_port
 from baton.cli.config.settings import variable
-from baton.cli.serve.children import ChildCommand, ChildProcess, ProcessGroup, open_process_group
+from baton.cli.serve.children import PYTHON, ChildCommand, open_process_group
 from baton.model.checkpoint.model_name import ModelName
 from baton.model.checkpoint.stores.local import find_local
 from baton.protocol.errors import SetupError
@@ -51,10 +50,10 @@ async def private_server(settings: ChatSettings) -> AsyncIterator[ChatSettings]:
         if ModelName.parse(settings.model).path or os.environ.get(variable("revision")):
             arguments.append(f"--model={settings.model}")
         elif not find_local(settings.model):
-            pull = await _start(group, ["pull", "--", settings.model], key, sys.stderr.fileno())
+            pull = await group.start(_command(["pull", "--", settings.model], key), sys.stderr.fileno())
             if await pull.process.wait():
                 raise SetupError("there is no model to chat with.")
-        server = await _start(group, arguments, key, PIPE)
+        server = await group.start(_command(arguments, key), PIPE)
         assert server.process.stdout
         if not await server.process.stdout.readline():  # its only line says that it is ready
             await server.ended()
@@ -62,13 +61,8 @@ async def private_server(settings: ChatSettings) -> AsyncIterator[ChatSettings]:
         yield settings.model_copy(update={"port": port, "api_key": SecretStr(key)})
 
 
-async def _start(group: ProcessGroup, arguments: list[str], key: str, stdout: int) -> ChildProcess:
+def _command(arguments: list[str], key: str) -> ChildCommand:
     withheld = set(map(variable, WITHHELD))
     environment = {name: value for name, value in os.environ.items() if name.upper() not in withheld}
-    argv = [sys.executable, "-P", "-m", "baton.cli", *arguments]
-    command = ChildCommand(f"baton {arguments[0]}", argv, environment | {variable("api_key"): key})
-    process = await asyncio.create_subprocess_exec(
-        *argv, env=command.environment, stdin=DEVNULL, stdout=stdout, process_group=group.id
-    )
-    group.children.append(ChildProcess(command, process))
-    return group.children[-1]
+    argv = [*PYTHON, "baton.cli", *arguments]
+    return ChildCommand(f"baton {arguments[0]}", argv, environment | {variable("api_key"): key})

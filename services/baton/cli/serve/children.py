@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from baton.cli.serve.signals import until_set
 
 log = structlog.get_logger()
 
+PYTHON = (sys.executable, "-P", "-m")  # -P keeps a file in the working folder from shadowing a module
 JANITOR = 'trap "" HUP INT TERM; read -r _; kill -s TERM 0; sleep 2; rm -rf -- "$1"; kill -s KILL 0'
 GRACE_SECONDS = 8.0  # between SIGTERM, or the end of a drain, and SIGKILL
 LONGEST_TEMP_FOLDER = 64  # bytes; a socket's whole path must fit in 104
@@ -136,13 +138,13 @@ class ProcessGroup:
     id: int
     children: list[ChildProcess]
 
-    async def start(self, command: ChildCommand) -> ChildProcess:
+    async def start(self, command: ChildCommand, stdout: int | None = None) -> ChildProcess:
         process: Process | ForkedProcess | None = None
         if command.fork_server:
             with suppress(OSError, ValueError):  # it is starting, perhaps again
                 process = await ForkedProcess.start(command.fork_server, command)
         process = process or await asyncio.create_subprocess_exec(
-            *command.argv, env=command.environment, stdin=DEVNULL, process_group=self.id
+            *command.argv, env=command.environment, stdin=DEVNULL, stdout=stdout, process_group=self.id
         )
         self.children[:] = [child for child in self.children if child.process.returncode is None]
         self.children.append(ChildProcess(command, process))

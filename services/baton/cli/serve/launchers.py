@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,12 +14,11 @@ from baton.cli.config.settings import (
     variable,
 )
 from baton.cli.config.variables import LAST_WORDS
-from baton.cli.serve.children import ChildCommand, ProcessGroup
+from baton.cli.serve.children import PYTHON, ChildCommand, ProcessGroup
 from baton.cli.serve.runner import ServiceTask, service_of
 from baton.cli.serve.supervisor import Supervisor
 from baton.protocol.keys import new_id
 
-PYTHON = (sys.executable, "-P", "-m")  # -P keeps a file in the working folder from shadowing a module
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
 
 
