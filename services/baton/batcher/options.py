@@ -25,3 +25,7 @@ class BatcherOptions(SpeculationOptions):
     def step_rows(self, spec: ModelSpec) -> int:
         """An encoder is small, and has no stream that a longer step would hold up."""
         return self.max_step_rows or (STEP_ROWS if spec.causal else ENCODER_STEP_ROWS)
+
+    def most_rows(self, spec: ModelSpec, context: int) -> int:
+        """That a step may have, since an encoder's text is whole in one."""
+        return max(self.step_rows(spec), 0 if spec.causal else context)

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from baton.backends.interface import Runtime, Span
 from baton.backends.load import load_layers, load_pooler
+from baton.batcher.cache.pages import pages_for
 from baton.gateway.api.embeddings.requests import EmbeddingsBody, RerankBody
 from baton.gateway.api.embeddings.routes import ranked
 from baton.gateway.chat.loading import load_pooling_model
@@ -23,7 +24,6 @@ from baton.gateway.run.embedding_vectors import Vectors
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
-from baton.model.spec import PAGE_TOKENS
 from baton.verify.options import VerifyOptions
 from baton.verify.recompute import STEP_ROWS
 from baton.verify.runtime import ClaimedFingerprint, runtime_for
@@ -106,7 +106,7 @@ def _recomputed(checkpoint: Checkpoint, runtime: Runtime, jobs: Sequence[Job]) -
         load_layers(checkpoint, range(len(spec.layers)), runtime),
         load_pooler(checkpoint, runtime),
     )
-    pages = range(-(-max((len(job.prompt) for job in jobs), default=1) // PAGE_TOKENS))
+    pages = range(pages_for(max((len(job.prompt) for job in jobs), default=1)))
     layers.reserve(len(pages))
     vectors = np.empty((len(jobs), spec.pooling.dimensions(spec.hidden)), np.float32)
     for index, job in enumerate(jobs):

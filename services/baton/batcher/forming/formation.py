@@ -242,7 +242,7 @@ def _usable_memory(
 ) -> list[int]:
     torch, context = _is_torch(sampler), full_context(options, model.spec)
     gpu = any(each.hardware.device != "cpu" for each in (*stages, sampler))
-    rows = max(options.step_rows(model.spec), 0 if model.spec.causal else context)
+    rows = options.most_rows(model.spec, context)
     activations = partial(activation_bytes, model.spec, rows, torch=torch, gpu=gpu)
     sampling = activations(context if sampler.hardware.draft else 0)
     return usable_memory(

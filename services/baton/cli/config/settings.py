@@ -20,13 +20,13 @@ from baton.worker.options import NamespaceOptions, Options, ServiceOptions, Size
 
 PREFIX = "BATON_"
 
+LogLevel = Literal["debug", "info", "warning", "error"]
+
 
 class Settings(BaseSettings, Options):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, enable_decoding=False)
 
-    log_level: Literal["debug", "info", "warning", "error"] = Field(
-        "info", description="the least level that is logged"
-    )
+    log_level: LogLevel = Field("info", description="the least level that is logged")
     log_format: Literal["text", "json"] = Field("text", description="the form of log lines")
 
 

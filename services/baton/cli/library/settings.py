@@ -4,10 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from baton.cli.config.settings import Settings
+from baton.cli.config.settings import LogLevel, Settings
 from baton.worker.options import Revision
-
-LogLevel = Literal["debug", "info", "warning", "error"]
 
 
 class PullSettings(Settings):

@@ -133,7 +133,7 @@ class PipelineDevices:
 
     def _activations(self, context: int) -> int:
         torch, gpu = self.settings.backend == "torch", set(self.settings.devices) != {"cpu"}
-        rows = max(self.settings.step_rows(self.spec), 0 if self.spec.causal else context)  # a whole text
+        rows = self.settings.most_rows(self.spec, context)
         return activation_bytes(self.spec, rows, context, torch=torch, gpu=gpu)
 
 

@@ -118,9 +118,6 @@ class ServedModel:
             return RawText(prompt.messages[-1].content, context=prompt.context)
         return prompt
 
-    def has_alias(self, name: str) -> bool:
-        return any(name == alias or fnmatchcase(name, alias) for alias in self.aliases)
-
 
 def _plain(name: str) -> str:
     """Without what clients may spell either way."""

@@ -8,13 +8,14 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
-from baton.model.checkpoint.file_names import TEXT_FILES, WORD_PIECES, further_text_files
+from baton.model.checkpoint.file_names import TEXT_FILES, further_text_files
 from baton.model.config.pooling_files import POOLING_FILES
 from baton.model.encoder import Pooling
 from baton.model.errors import ModelError
 from baton.model.fields import parse_object
 from baton.model.spec import ModelSpec, WeightBytes
 from baton.model.tokenizer.declared import CONFIG
+from baton.model.tokenizer.word_pieces import WORD_PIECES
 from baton.model.weights import BlockTensors, Linear, Tensor
 
 

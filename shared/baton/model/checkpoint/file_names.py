@@ -12,7 +12,6 @@ INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 QUANT_CONFIG = "hf_quant_config.json"  # where NVIDIA's ModelOpt says how it stored the weights
-WORD_PIECES = "vocab.txt"  # all that an old encoder has of a tokenizer
 TEMPLATE = "chat_template.jinja"
 TEMPLATE_CONFIGS = ("chat_template.json", "processor_config.json")  # where a processor keeps its template
 NAMED_TEMPLATES = {name: f"additional_chat_templates/{name}.jinja" for name in ("default", "tool_use")}

@@ -22,7 +22,7 @@ from baton.model.checkpoint.downloads.ledger import recorded
 from baton.model.checkpoint.downloads.needed import TELLING_FILES, lacks_by_kind, needed_files
 from baton.model.checkpoint.downloads.progress import progress_class
 from baton.model.checkpoint.downloads.transfer import transfer
-from baton.model.checkpoint.file_names import ADAPTER_CONFIG, TEMPLATE, WORD_PIECES
+from baton.model.checkpoint.file_names import ADAPTER_CONFIG, TEMPLATE
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.config.pooling_files import MODULES
@@ -32,6 +32,7 @@ from baton.model.gguf.names import choose, gguf_names, is_gguf_model, models_amo
 from baton.model.tokenizer.declared import CONFIG
 from baton.model.tokenizer.ranks import RANKS
 from baton.model.tokenizer.tekken import TEKKEN
+from baton.model.tokenizer.word_pieces import WORD_PIECES
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 SHA256 = re.compile(r"[0-9a-f]{64}")

@@ -15,6 +15,7 @@ from baton.model.fields import Integer
 from baton.protocol.sampling import MAX_TOP_LOGPROBS, Tier
 
 SERVICE_TIERS: dict[Tier, str] = {"fast": "priority", "standard": "default", "flex": "flex"}
+AskedTier = Literal["auto", "default", "flex", "scale", "priority", "fast"]
 # What each `service_tier` asks for; "auto" leaves it to the key.
 ASKED_TIERS: Mapping[str, Tier] = {
     "default": "standard",
@@ -47,7 +48,7 @@ class OpenAiBody(GenerationBody):
     max_completion_tokens: PositiveLimit | None = None
     n_predict: PredictLimit | None = None
     stop: StopOrStops | None = None
-    service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] = "auto"
+    service_tier: AskedTier = "auto"
     prediction: Prediction | None = None
 
     @property

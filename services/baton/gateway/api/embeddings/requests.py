@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, PlainValidator, model_validator
 
 from baton.gateway.api.common.generation_body import PositiveLimit
-from baton.gateway.api.common.openai_body import ASKED_TIERS
+from baton.gateway.api.common.openai_body import ASKED_TIERS, AskedTier
 from baton.gateway.api.common.route_body import ModelName
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.json_body import JsonBody
@@ -57,7 +57,7 @@ class PooledBody(JsonBody):
     truncate: Literal[False, True, "NONE", "START", "END"] = False  # Jina's and Ollama's; Cohere's
     truncation: bool = False  # Voyage's
     truncation_side: Side | None = None
-    service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] = "auto"
+    service_tier: AskedTier = "auto"
 
     @model_validator(mode="before")
     @classmethod

@@ -11,7 +11,6 @@ from baton.model.checkpoint.file_names import (
     QUANT_CONFIG,
     SINGLE_SHARD,
     TEXT_FILES,
-    WORD_PIECES,
     further_text_files,
     is_adapter,
 )
@@ -21,6 +20,7 @@ from baton.model.config.pooling_files import MODULES, POOLING_FILES, PoolingFile
 from baton.model.errors import ModelError
 from baton.model.fields import read_bytes, read_object
 from baton.model.tokenizer.declared import CONFIG
+from baton.model.tokenizer.word_pieces import WORD_PIECES
 
 # With no list of the hub's, that one of these is not cached does not show that the model has none.
 TELLING_FILES = (*TEXT_FILES, MODULES)
