@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from baton.model.blocks import (
@@ -89,6 +89,20 @@ class WeightBytes:
 
 
 @dataclass(frozen=True)
+class TileRules:
+    """How the layers treat the rows of an image's tile. By default they are like any other rows.
+
+    None of it changes text alone, so it is in the tower's fingerprint rather than the model's.
+    """
+
+    # Interleaved M-RoPE: how many of a rope's pairs turn by time, by a tile's rows and by its columns. They
+    # take turns from the first pair on, and time has any that are left over.
+    rope_sections: tuple[int, int, int] | None = None
+    whole: bool = False  # in sliding layers a row also sees the later rows of its tile
+    table_token: int = 0  # whose entry those rows take in the layers' own embeddings
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     architecture: str
     hidden: int
@@ -103,6 +117,7 @@ class ModelSpec:
     logit_cap: float = 0.0  # logits become cap * tanh(logit / cap); 0 is no cap
     coding: Coding | None = None  # of a checkpoint that is stored quantised
     pooling: Pooling | None = None  # in place of the output head, in a model that embeds or scores
+    tile_rules: TileRules = field(default=TileRules(), compare=False)
 
     def pooled(self, pooling: Pooling) -> "ModelSpec":
         return replace(self, pooling=pooling, context=pooling.max_tokens, tied_head=False)
@@ -121,6 +136,11 @@ class ModelSpec:
     def window(self) -> int:
         """The widest window of any layer, or 0 if none slides."""
         return max((state.window for layer in self.layers for state in states_of(layer)), default=0)
+
+    @cached_property
+    def whole_tiles(self) -> bool:
+        """Whether a row sees later rows of its tile. A span may then start inside one, but not end there."""
+        return self.tile_rules.whole and self.window > 0
 
     @cached_property
     def recurrent(self) -> bool:
