@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from baton.worker.options import ModelOptions, ServiceOptions, Size
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 ANY_MODEL = "*"  # as the name of an on-demand model: every one that has no settings of its own
 RESPONSE_SECONDS = 30 * 86400  # the default, and the most
+IMAGE_HOST = re.compile(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
 
 
 def as_list(value: object) -> object:
@@ -61,6 +63,17 @@ def _check_store(store: str) -> str:
     return store
 
 
+def _check_hosts(hosts: list[str]) -> list[str]:
+    """A flag too may hold several, with commas between them."""
+    found = [each.strip().lower() for listed in hosts for each in listed.split(",") if each.strip()]
+    for host in found:
+        if not IMAGE_HOST.fullmatch(host):
+            raise ValueError(
+                f"{host!r} is not a host such as example.com, *.example.com, 10.0.0.5:8080 or [::1]"
+            )
+    return found
+
+
 def _data_dir() -> Path | None:
     """None for a user who has no home."""
     folder = os.path.expanduser(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
@@ -75,6 +88,7 @@ DataDir = Annotated[
     ),
 ]
 Names = Annotated[list[str], BeforeValidator(as_list)]
+ImageTokens = Annotated[int, Field(ge=1, lt=2**31)]
 Defaults = Annotated[RequestDefaults | None, BeforeValidator(_from_json), Field(title="JSON")]
 
 
@@ -83,6 +97,9 @@ class ServedModelOptions(ModelOptions):
 
     alias: Names = Field([], description="another name for the model, such as 'claude-*'; may be repeated")
     chat_template: FilePath | None = Field(None, description="a Jinja file to use as the chat template")
+    max_image_tokens: ImageTokens | None = Field(
+        None, title="N", description="scale images down to at most this many tokens; changes the output"
+    )
     model_defaults: Defaults = Field(None, description="what this model's requests get if they leave it out")
     alias_defaults: Annotated[dict[str, RequestDefaults] | None, BeforeValidator(_from_json)] = Field(
         None, title="JSON", description="more aliases, each with defaults of its own"
@@ -126,6 +143,9 @@ class GatewayOptions(ServedModelOptions, ServiceOptions):
         [], description="another name for this server, such as a proxy's; may be repeated"
     )
     allow_origin: Names = Field([], description="a site whose pages may use the API; may be repeated")
+    fetch_images: Annotated[Names, AfterValidator(_check_hosts)] = Field(
+        [], title="HOSTS", description="the hosts from which image URLs may be fetched; may be repeated"
+    )
     max_queue: int = Field(256, ge=0, le=10**6, description="how many requests may wait in each tier")
     drain_seconds: float = Field(20, ge=0, le=86400, description="how long replies may go on after SIGTERM")
     recovery_seconds: float = Field(60, gt=0, le=86400, description="how long a request waits for a pipeline")
@@ -186,12 +206,14 @@ class GatewayOptions(ServedModelOptions, ServiceOptions):
         named = {usual_name(each.model): each for each in self.on_demand_model}
         if found := next((each for each in self.models if usual_name(each.model) == name), None):
             return found
-        revision = None if self.has_model else self.revision
+        revision, mmproj = (None, None) if self.has_model else (self.revision, self.mmproj)
         other = named.get(ANY_MODEL) or OtherModel.model_construct(
             model=name,
             revision=revision,
+            mmproj=mmproj,
             quant=self.quant,
             max_context=self.max_context,
+            max_image_tokens=self.max_image_tokens,
             keep_alive=self.keep_alive,
         )
         return (named.get(name) or other.model_copy(update={"model": name})).with_shared(self.defaults)

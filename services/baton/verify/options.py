@@ -2,7 +2,7 @@
 
 from pydantic import Field, FilePath
 
-from baton.gateway.options import Defaults
+from baton.gateway.options import Defaults, ImageTokens
 from baton.model.quants import KvQuant, Quant
 from baton.worker.options import ContextLimit, KernelSet, Options, SparseBudget, Threads
 
@@ -15,6 +15,9 @@ class VerifyOptions(Options):
     )
     max_context: ContextLimit | None = Field(
         None, description="the server's context limit, where a reply was cut short by it"
+    )
+    max_image_tokens: ImageTokens | None = Field(
+        None, title="N", description="the server's limit on an image's tokens, if it has one"
     )
     chat_template: FilePath | None = Field(None, description="the server's template, if not the model's own")
     defaults: Defaults = Field(

@@ -7,7 +7,7 @@ Every command imports these classes, and so do the pure cores, so they stay ligh
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, FilePath
 
 from baton.model.quants import KvQuant, Quant
 from baton.model.sparse import check_budget
@@ -24,6 +24,10 @@ SparseBudget = Annotated[int, AfterValidator(check_budget)]
 Revision = Annotated[
     Annotated[str, Field(min_length=1)] | None,
     Field(title="REV", description="a hub model's branch, tag or commit (default: the cached main)"),
+]
+Mmproj = Annotated[
+    FilePath | None,
+    Field(title="FILE", description="a GGUF model's image tower (default: the mmproj file beside it)"),
 ]
 KernelSet = Annotated[
     Literal["scalar", "avx2", "avx2-vnni", "avx512", "avx512-vnni", "neon", "neon-dot"] | None,
@@ -50,6 +54,7 @@ class ModelOptions(Options):
         description="a hub name, a folder, a GGUF file or owner/model:Q4_K_M; `gateway` needs none",
     )
     revision: Revision = None
+    mmproj: Mmproj = None
     quant: Quant = Field("none", description="how the weights are rounded")
     max_context: ContextLimit | None = Field(
         None, description="a context limit in tokens, lower than the model's"

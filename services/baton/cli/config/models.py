@@ -23,7 +23,7 @@ from baton.worker.options import DEFAULT_MODEL
 MOST_MODELS = 64
 # These suit one model alone, so outside a table they are the first one's. The others get the value here.
 FIRST_ONLY: dict[str, Any] = {"alias": [], "chat_template": None, "draft": "auto", "revision": None}
-FIRST_ONLY |= {"model_defaults": None, "alias_defaults": None}
+FIRST_ONLY |= {"model_defaults": None, "alias_defaults": None, "mmproj": None}
 
 
 def read_serve(arguments: Mapping[str, Any]) -> ServeSettings:

@@ -107,7 +107,7 @@ def _decide_runtime(settings: ServeSettings) -> dict[str, Any]:
 
 def decide_for_model(settings: ServeSettings) -> dict[str, Any]:
     decided = _decide_runtime(settings)
-    spec = open_checkpoint(settings.model, settings.revision).spec
+    spec = open_checkpoint(settings.model, settings.revision, mmproj=settings.mmproj).spec
     if refusal := too_many_stages(decided["stages"], settings.model, spec):
         raise UsageError(f"{refusal}.")
     check_kv_quant(spec, settings.model, settings.kv_quant)

@@ -45,7 +45,7 @@ class PipelineDevices:
 
     @cached_property
     def _checkpoint(self) -> Checkpoint:
-        return open_checkpoint(self.settings.model, self.settings.revision)
+        return open_checkpoint(self.settings.model, self.settings.revision, mmproj=self.settings.mmproj)
 
     @property
     def spec(self) -> ModelSpec:

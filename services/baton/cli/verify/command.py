@@ -32,7 +32,7 @@ def verify(settings: VerifySettings) -> int:
         saved = read_file(settings.file)
         exchange = SavedVectors.parse(saved) or parse_exchange(saved)
         name = settings.model or _local_model(exchange.model, settings.revision)
-        checkpoint = open_checkpoint(name, settings.revision)
+        checkpoint = open_checkpoint(name, settings.revision, mmproj=settings.mmproj)
         if isinstance(exchange, SavedVectors):
             count = exchange.check(checkpoint, settings)
             verdict = f"Verified. {count} of {count} results match, bit for bit."

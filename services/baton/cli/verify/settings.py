@@ -6,7 +6,7 @@ from pydantic import Field
 
 from baton.cli.config.settings import Settings
 from baton.verify.options import VerifyOptions
-from baton.worker.options import Revision
+from baton.worker.options import Mmproj, Revision
 
 
 class VerifySettings(Settings, VerifyOptions):
@@ -15,3 +15,4 @@ class VerifySettings(Settings, VerifyOptions):
         None, min_length=1, description="a hub name, a folder or a GGUF file (default: the request's)"
     )
     revision: Revision = None
+    mmproj: Mmproj = None

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import structlog
 
@@ -43,7 +44,8 @@ TOKEN_IDS = ("bos_token_id", "eos_token_id")  # which a config has too
 class GgufCheckpoint(Checkpoint):
     keeps_all_tokens = False
 
-    def __init__(self, files: GgufFiles) -> None:
+    def __init__(self, files: GgufFiles, mmproj: Path | None = None) -> None:
+        self._mmproj = mmproj
         self.name, self.commit, self._files = files.name, files.commit, files
         self._small: dict[str, bytes | None] = {}
         self._view = view = translated(files.metadata, files.tensors)
