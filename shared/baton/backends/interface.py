@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from baton.model.blocks import Body
 from baton.model.errors import ModelError
+from baton.protocol.images import ImageTile
 from baton.protocol.sampling import Sampling, Token
 from baton.protocol.state import StateUse
 
@@ -55,6 +56,7 @@ class Span:
     window_start: int = 0
     state: StateUse = FIRST_SLOT  # only recurrent layers read it
     second_text: int = 0  # the position at which a pair's token type becomes 1, or 0 if it never does
+    images: Sequence[ImageTile] = ()  # all of the sequence's tiles, in order
 
     @property
     def window_table(self) -> tuple[Sequence[int], int]:
@@ -95,11 +97,14 @@ class Layers(Protocol):
         """
         ...
 
-    def forward(self, spans: Sequence[Span], inputs: Ints | Floats) -> Floats:
+    def forward(
+        self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None = None
+    ) -> Floats:
         """Run the spans' rows, in order.
 
         `inputs` is token ids [rows] where the range starts at layer 0, else [rows, spec.carried]. So is the
         result, unless the range ends the model: then it is the residual [wanted rows, hidden].
+        At layer 0, `image_rows` is [the rows that lie in tiles, hidden], in order, as a tower made them.
         A row that overflows, or follows one that did in its sequence, is not finite. No other is affected.
         A row may run again into the slot that holds it, and leaves the later slots of its page as they are.
         Recurrent layers can run it again only from a snapshot, or if it was tentative.
@@ -128,6 +133,25 @@ class Pooler(Protocol):
         `rows` has each text's wanted rows in turn, and `counts` their numbers. `skipped` has the rows of each
         one's prompt, where those are left out. A text's last row never is.
         """
+        ...
+
+
+class TileEncoding(Protocol):
+    """One tile on its way through a tower. It has its own state, so several may be under way."""
+
+    def advance(self, stop: int) -> None:
+        """Runs the tower rows that are left before `stop`, which is a multiple of `TowerSpec.granule`."""
+        ...
+
+    @property
+    def rows(self) -> Floats:
+        """[tokens, the text model's hidden], once all of `TowerSpec.work` is done."""
+        ...
+
+
+class Tower(Protocol):
+    def start(self, pixels: NDArray[np.uint8]) -> TileEncoding:
+        """`pixels` is RGB [height, width, 3]. Nothing is computed yet."""
         ...
 
 

@@ -10,13 +10,14 @@ from typing import get_args
 import structlog
 
 from baton import kernels
-from baton.backends.interface import Head, Layers, Pooler, Runtime
+from baton.backends.interface import Head, Layers, Pooler, Runtime, Tower
 from baton.model.blocks import LatentAttention
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.errors import ModelError
 from baton.model.quants import K_QUANTS, KV_INT8_WORD, QUANTS, KvQuant
 from baton.model.sparse import check_budget
 from baton.model.spec import ModelSpec
+from baton.model.vision import tower_quant
 
 BACKENDS = ("native", "torch")
 
@@ -153,6 +154,15 @@ def load_pooler(checkpoint: Checkpoint, runtime: Runtime) -> Pooler:
     from baton.backends.torch.encoder.pooler import TorchPooler
 
     return TorchPooler(checkpoint, checkpoint.pooling, runtime)
+
+
+def load_tower(checkpoint: Checkpoint, runtime: Runtime) -> Tower:
+    if checkpoint.tower is None:
+        raise ModelError(checkpoint.why_no_tower)
+    runtime = replace(resolve(runtime), quant=tower_quant(runtime.quant))
+    from baton.backends.torch.encoder.tower import TorchTower
+
+    return TorchTower(checkpoint.tower, runtime)
 
 
 def fingerprint(checkpoint: Checkpoint, runtime: Runtime) -> str:

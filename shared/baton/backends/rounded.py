@@ -3,6 +3,7 @@
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.rounding import ModelRounder
 from baton.model.spec import WeightBytes
+from baton.model.towers.checkpoint import TowerCheckpoint
 from baton.model.weights import BlockTensors, Linear, Tensor
 
 
@@ -16,6 +17,9 @@ class RoundedCheckpoint(Checkpoint):
 
     def read(self, name: str) -> bytes | None:
         return self._stored.read(name)
+
+    def open_tower(self) -> TowerCheckpoint | None:
+        return self._stored.open_tower()
 
     def check_unchanged(self) -> None:
         self._stored.check_unchanged()

@@ -16,6 +16,7 @@ from baton.model.fields import parse_object
 from baton.model.spec import ModelSpec, WeightBytes
 from baton.model.tokenizer.declared import CONFIG
 from baton.model.tokenizer.word_pieces import WORD_PIECES
+from baton.model.towers.checkpoint import TowerCheckpoint
 from baton.model.weights import BlockTensors, Linear, Tensor
 
 
@@ -30,6 +31,27 @@ class Checkpoint(ABC):
     def pooling(self) -> Pooling | None:
         """None for a model that generates."""
         return self.spec.pooling
+
+    @property
+    def tower(self) -> TowerCheckpoint | None:
+        """None for a model that reads no images. Asking reads no weights."""
+        return self._tower if isinstance(self._tower, TowerCheckpoint) else None
+
+    @property
+    def why_no_tower(self) -> str:
+        """Whole sentences, or nothing where there is a tower."""
+        return self._tower if isinstance(self._tower, str) else ""
+
+    @cached_property
+    def _tower(self) -> TowerCheckpoint | str:
+        try:
+            return self.open_tower() or f"{self.name} reads only text."
+        except ModelError as error:
+            return str(error)
+
+    def open_tower(self) -> TowerCheckpoint | None:
+        """Raises `ModelError` for a tower that Baton cannot run, which never stops the text model."""
+        return None
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:

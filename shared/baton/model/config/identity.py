@@ -39,23 +39,23 @@ def identity(family: Family, spec: ModelSpec) -> list[Any]:
     """
     described = _flat(family, spec) if family.TYPE in FLAT else [named_identity(spec)]
     if spec.pooling and family.TYPE in FLAT:
-        described.append(_by_name(spec.pooling))
+        described.append(by_name(spec.pooling))
     return [*described, {"tile": spec.coding.tile}] if spec.coding and spec.coding.tile else described
 
 
 def named_identity(spec: ModelSpec) -> Any:
-    return _by_name(replace(spec, stored_bytes=2, coding=None))
+    return by_name(replace(spec, stored_bytes=2, coding=None))
 
 
-def _by_name(value: Any) -> Any:
+def by_name(value: Any) -> Any:
     if isinstance(value, tuple):
-        return list(map(_by_name, value))
+        return list(map(by_name, value))
     if value == math.inf:  # which JSON lacks
         return "infinity"
     if not is_dataclass(value):
         return value
     given = [(each, getattr(value, each.name)) for each in fields(value) if each.compare]
-    named = {each.name: _by_name(item) for each, item in given if item != each.default}
+    named = {each.name: by_name(item) for each, item in given if item != each.default}
     return {type(value).__name__: named}
 
 

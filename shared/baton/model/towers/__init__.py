@@ -1,0 +1,1 @@
+"""Vision towers: the families that Baton reads, and what both back ends need to run one."""
