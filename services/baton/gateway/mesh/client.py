@@ -18,7 +18,7 @@ from baton.gateway.mesh import status
 from baton.gateway.mesh.counters import GatewayCounters, TokenTimer
 from baton.gateway.mesh.demand import NO_LOADER, DemandLedger
 from baton.gateway.mesh.generation import MeshGeneration
-from baton.gateway.mesh.interface import Generation, Job, ModelAvailability, RoutingTerms
+from baton.gateway.mesh.interface import Generation, Job, JobTile, ModelAvailability, RoutingTerms
 from baton.gateway.mesh.ledger import JobLedger
 from baton.gateway.mesh.state import RequestState
 from baton.host.tasks import cancel
@@ -141,10 +141,16 @@ class MeshClient:
             finally:
                 self._log_end(state, timer, sum(len(job.prompt) for job in jobs))
 
-    async def warm(self, request: str, terms: RoutingTerms, prompt: tuple[int, ...]) -> None:
+    async def warm(
+        self, request: str, terms: RoutingTerms, prompt: tuple[int, ...], images: tuple[JobTile, ...] = ()
+    ) -> None:
         available = self.offer(terms.model)
         terms = replace(terms, fingerprint=available.fingerprint, idle=True)
-        job = Job(prompt[: available.context - 1], Sampling(max_tokens=1))
+        end = min(len(prompt), available.context - 1)
+        for each in reversed(images):  # a prompt cannot end in a tile
+            end = min(end, each.tile.position) if each.tile.end >= end else end
+        kept = tuple(each for each in images if each.tile.end < end)
+        job = Job(prompt[:end], Sampling(max_tokens=1), images=kept)
         async with self._open(request, terms, "flex", [job]) as state:
             async for _ in state:
                 pass

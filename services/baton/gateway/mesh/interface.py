@@ -1,10 +1,11 @@
 """What the HTTP side of the gateway asks of the mesh."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from baton.protocol.images import ImageTile
 from baton.protocol.leases import BatcherLease, Roster
 from baton.protocol.sampling import Finish, Sampling, Tier, Token
 
@@ -19,6 +20,14 @@ class PooledRows:
 
 
 @dataclass(frozen=True, slots=True)
+class JobTile:
+    """A tile of a prompt. Its pixels are asked for only if it must be encoded, and may be asked for again."""
+
+    tile: ImageTile
+    pixels: Callable[[], Awaitable[bytes]]  # RGB [height, width, 3]. An exception fails the request
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """One sequence to generate, or to pool. Prompt and `max_tokens` together fit the context."""
 
@@ -27,6 +36,7 @@ class Job:
     generated: tuple[int, ...] = ()  # tokens that the client has already; updates begin after them
     prediction: tuple[int, ...] = ()  # what the client expects the output to be
     pooled: PooledRows | None = None  # it generates nothing, and its one update has a vector
+    images: tuple[JobTile, ...] = ()  # in order. None holds the prompt's last token
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +48,7 @@ class RoutingTerms:
     tenant: str = ""
     scope: str = ""  # cached pages are shared only within one
     idle: bool = False  # only on capacity that no tier wants
+    tower: str = ""  # as `fingerprint`, of the image tower. It binds only jobs with images
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +67,8 @@ class ModelAvailability:
 
     fingerprint: str
     context: int  # tokens; lower than the model's where KV memory or a flag says so
+    tower: str = ""  # the fingerprint of its image tower; empty if it reads no images
+    why_no_tower: str = ""
 
 
 class Generation(Protocol):
@@ -111,5 +124,7 @@ class Mesh(Protocol):
     ) -> AbstractAsyncContextManager[Generation]:
         """Start a request's jobs. Entering raises `MeshError` if it cannot; leaving cancels what runs."""
 
-    async def warm(self, request: str, terms: RoutingTerms, prompt: tuple[int, ...]) -> None:
+    async def warm(
+        self, request: str, terms: RoutingTerms, prompt: tuple[int, ...], images: tuple[JobTile, ...] = ()
+    ) -> None:
         """Put a prompt in the prefix cache, on idle capacity. If cancelled, what was computed stays."""
