@@ -7,23 +7,19 @@ Only a process's answer is remembered. Its death proves nothing.
 import asyncio
 import hashlib
 import json
-import signal
-import sys
 from collections import OrderedDict, defaultdict
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from baton.gateway.access.keys import ApiKey
+from baton.gateway.access.turns import Turns
 from baton.gateway.errors import ApiError
+from baton.host.confinement import EXHAUSTED, command_for
 
 MOST_PROCESSES = 4  # at a time
-PROCESSES_PER_KEY = 3  # so that one key's backlog leaves a turn for the others
 PATIENCE = 60.0  # seconds on the clock; the limit that counts is the process's own, in CPU time
 ATTEMPTS = 3
 KEPT, KEPT_BYTES = 1024, 2**24  # for each key or cache group
-
-# How a process ends when it runs out of time, memory or stack. Any other signal comes from outside.
-_EXHAUSTED = (-signal.SIGXCPU, -signal.SIGABRT, -signal.SIGSEGV, -signal.SIGBUS)
 
 
 class CompilerExhausted(Exception):
@@ -33,20 +29,17 @@ class CompilerExhausted(Exception):
 class CompilerPool:
     def __init__(self) -> None:
         self._known: defaultdict[str, OrderedDict[tuple[str, bytes], bytes]] = defaultdict(OrderedDict)
-        self._turns = asyncio.Semaphore(MOST_PROCESSES)
-        self._shares: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(PROCESSES_PER_KEY)
-        )
+        self._turns = Turns(MOST_PROCESSES)
 
     async def run(self, job: bytes, key: ApiKey) -> Any:
-        async with self._shares[key.tenant], self._turns:
+        async with self._turns.take(key):
             return json.loads(await _run(job))
 
     async def recall(self, job: bytes, key: ApiKey, salt: str | None) -> Any:
         """As `run`, unless the scope has had the same job."""
         known, asked = self._known[key.scope(None)], (key.scope(salt), hashlib.sha256(job).digest())
         if asked not in known:
-            async with self._shares[key.tenant], self._turns:
+            async with self._turns.take(key):
                 if asked not in known:
                     known[asked] = await _run(job)
         known.move_to_end(asked)
@@ -75,7 +68,7 @@ async def _run(job: bytes) -> bytes:
             break
         if status == 0:
             return out
-        if status in _EXHAUSTED or b"MemoryError" in errors:
+        if status in EXHAUSTED or b"MemoryError" in errors:
             raise CompilerExhausted
         if status > 0 and b"KeyboardInterrupt" not in errors:
             raise RuntimeError(f"a grammar's process failed: {errors.decode(errors='replace')[-500:]}")
@@ -85,7 +78,7 @@ async def _run(job: bytes) -> bytes:
 async def _attempt(job: bytes) -> tuple[int, bytes, bytes]:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", f"{__package__}.program", stdin=pipe, stdout=pipe, stderr=pipe
+        *command_for(f"{__package__}.program"), stdin=pipe, stdout=pipe, stderr=pipe
     )
     try:
         out, errors = await process.communicate(job)

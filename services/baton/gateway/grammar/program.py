@@ -3,9 +3,7 @@
 It limits its own time and memory, so that no schema can harm the gateway.
 """
 
-import contextlib
 import json
-import resource
 import sys
 import threading
 from collections.abc import Callable
@@ -16,6 +14,7 @@ from baton.gateway.grammar.compiler import compile_reply
 from baton.gateway.grammar.rules import Unenforceable
 from baton.gateway.grammar.schema.clean import CleanSchema, read_json
 from baton.gateway.grammar.spec import MEMORY, SECONDS, CompiledGrammar, CompileFailure, ValueCheck
+from baton.host.confinement import limit_cpu, limit_memory
 
 STACK = 2**22  # under a sampler's, which must survive whatever passes here
 DETAIL_CHARS = 200
@@ -39,13 +38,8 @@ def run(job: dict[str, Any]) -> CompiledGrammar | CompileFailure | str:
 
 
 def main(work: Callable[[Any], object] = run, seconds: int = SECONDS, stack: int = STACK) -> None:
-    for limit, most in (
-        (resource.RLIMIT_CPU, (seconds, seconds + 1)),  # the first has a signal of its own
-        (resource.RLIMIT_AS, (MEMORY, MEMORY)),
-        (resource.RLIMIT_CORE, (0, 0)),
-    ):
-        with contextlib.suppress(ValueError, OSError):  # already lower, or not on this system
-            resource.setrlimit(limit, most)
+    limit_cpu(seconds)
+    limit_memory(MEMORY)
     threading.stack_size(stack)
     sys.setrecursionlimit(3000)
     with ThreadPoolExecutor(1) as pool:
