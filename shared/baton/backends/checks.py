@@ -1,10 +1,12 @@
 """Whether a call fits the model and the KV cache. Each check raises `ValueError`, and changes nothing."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from baton.backends.interface import Floats, Ints, Pick, Span
+from baton.backends.tiles import tile_rows, tiles_in
 from baton.model.spec import PAGE_TOKENS, ModelSpec
 from baton.protocol.state import MAX_TENTATIVE_ROWS
 
@@ -17,6 +19,7 @@ def check_step(
     pages: int,
     window_pages: int,
     state_slots: int,
+    image_rows: Floats | None = None,
 ) -> None:
     for span in spans:
         end = span.position + span.count
@@ -26,6 +29,8 @@ def check_step(
             )
         if not 0 <= span.wanted <= span.count:
             raise ValueError(f"a span of {span.count} rows cannot give {span.wanted}")
+        if span.images:
+            _check_tiles(spec, span)
         if not spec.causal:
             if span.position or not 0 <= span.second_text <= span.count:
                 raise ValueError("a span of an encoder must be a whole text, or a whole pair")
@@ -38,6 +43,8 @@ def check_step(
             _check_window(span, spec.window, window_pages)
     if spec.recurrent:
         _check_states(spans, state_slots)
+    if image_rows is not None or (embeds and any(span.images for span in spans)):
+        _check_image_rows(spec, image_rows, len(tile_rows(spans)) if embeds else 0)
     rows = sum(span.count for span in spans)
     if not embeds:
         _check_floats(inputs, (rows, spec.carried))
@@ -47,6 +54,24 @@ def check_step(
         raise ValueError(f"expected {rows} int32 token ids, not {inputs.dtype} {inputs.shape}")
     elif rows:
         _check_tokens(spec, [int(inputs.min()), int(inputs.max())])
+
+
+def _check_tiles(spec: ModelSpec, span: Span) -> None:
+    """Those that hold its rows. Earlier ones had their turn."""
+    tiles = tiles_in(span)
+    if any(tile.end > later.position for tile, later in pairwise(tiles)):
+        raise ValueError("a sequence's tiles overlap, or are out of order")
+    if spec.whole_tiles and tiles and (end := span.position + span.count) < tiles[-1].end:
+        raise ValueError(f"a span cannot end at {end}, inside a tile whose rows see up to {tiles[-1].end}")
+
+
+def _check_image_rows(spec: ModelSpec, image_rows: Floats | None, count: int) -> None:
+    if image_rows is None:
+        if count:
+            raise ValueError(f"{count} rows lie in tiles, but the step has no image rows")
+    elif image_rows.dtype != np.float32 or image_rows.shape != (count, spec.hidden):
+        found = f"{image_rows.dtype} {image_rows.shape}"
+        raise ValueError(f"expected float32 image rows of {(count, spec.hidden)}, not {found}")
 
 
 def _check_window(span: Span, window: int, pages: int) -> None:

@@ -259,6 +259,7 @@ class Stack:
         layer: int,
     ) -> None: ...
     def reserve(self, pages: int, window_pages: int, state_slots: int, /) -> None: ...
+    def set_rope_axes(self, axes: Sequence[int], /) -> None: ...
     def forward(
         self,
         spans: Sequence[int],
@@ -267,6 +268,7 @@ class Stack:
         rows: NDArray[np.float32],
         out: NDArray[np.float32],
         entries: Sequence[int] = (),
+        places: Sequence[int] = (),
     ) -> None: ...
 
 class Settings:

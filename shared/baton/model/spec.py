@@ -101,6 +101,11 @@ class TileRules:
     whole: bool = False  # in sliding layers a row also sees the later rows of its tile
     table_token: int = 0  # whose entry those rows take in the layers' own embeddings
 
+    def rope_axes(self, pairs: int) -> list[int]:
+        """For each pair of a rope: 0 for time, 1 for rows and 2 for columns."""
+        sections = self.rope_sections or (pairs, 0, 0)
+        return [pair % 3 if pair // 3 < sections[pair % 3] else 0 for pair in range(pairs)]
+
 
 @dataclass(frozen=True)
 class ModelSpec:

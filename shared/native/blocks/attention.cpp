@@ -51,7 +51,7 @@ class Attention : public Block {
     const Rows queries(batch.results, batch.rows, shape_.heads * width_);
     const Plan& every_row = batch.plan_for(shape_, false);
     rotate_and_store(engine, batch, every_row, qkv, queries);
-    spoilt_.spoil_readers(batch);
+    spoilt_.spoil_readers(batch, shape_.window);
     if (shape_.budget && owner_ == this) store_boxes(engine, batch, every_row);
 
     const Plan& plan = batch.plan_for(shape_, options_.last);

@@ -15,8 +15,8 @@ void AttentionPlan::list_rows(std::span<const Span> spans, const AttentionShape&
   for (int s = 0, start = 0; s < int(spans.size()); start += spans[s++].count) {
     for (int i = only_wanted ? spans[s].count - spans[s].wanted : 0; i < spans[s].count; ++i) {
       const int position = spans[s].position + i;
-      Row row{s, position, start + i, -1, 0, position + 1};
-      if (shape.window) row.first = std::max(0, row.end - shape.window);
+      Row row{s, position, start + i, -1, 0, spans[s].end_for(position, shape.window)};
+      if (shape.window) row.first = std::max(0, position + 1 - shape.window);
       if (shape.budget && position >= shape.budget) {
         row.choice = int(sparse_rows.size());
         row.end = shape.budget - (shape.by_position ? 0 : kPageTokens - 1 - position % kPageTokens);

@@ -12,15 +12,27 @@ namespace baton {
 
 constexpr int kTaskQueries = 96;  // enough to pay for reading a segment from memory
 
+// A row of a sequence that has images.
+struct RowPlace {
+  int32_t axes[3];  // its position for rope: in time, in a tile's rows and in its columns
+  int32_t end;      // of the positions that it sees in sliding layers; within its span, and never falling
+};
+
 // One sequence's rows in a step.
 struct Span {
   int position, count, wanted;
   std::span<const int32_t> pages;
+  std::span<const RowPlace> places = {};  // for each row, or none if all go by their positions
+
+  // Where the positions that a row sees end, in a layer that slides or in one that does not.
+  int end_for(int at, bool slides) const {
+    return slides && !places.empty() ? places[at - position].end : at + 1;
+  }
 };
 
 struct AttentionShape {
   int heads, kv_heads, head_dim;
-  int window;  // positions that a row sees, itself included; 0 is all
+  int window;  // positions that a row sees up to itself, included; 0 is all
   float scale;
   int budget = 0;            // positions that a row reads in sparse attention; 0 is dense
   bool int8_cache = false;   // rather than fp16

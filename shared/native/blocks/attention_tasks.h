@@ -126,16 +126,17 @@ class SpoiltSlots {
     if (any_) flag(batch.spans[row.span], row.position) = !in_range;
   }
 
-  // Every row from a spoilt position on, whichever step or sequence stored it.
-  void spoil_readers(const Batch& batch) const {
+  // Every row from the first that sees a spoilt position on, whichever step or sequence stored it.
+  void spoil_readers(const Batch& batch, bool slides = false) const {
     if (!any_) return;
     int row = 0;
     for (const Span& span : batch.spans) {
       const int end = span.position + span.count;
       int first = 0;
       while (first < end && !flag(span, first)) ++first;
-      for (int position = std::max(first, span.position); position < end; ++position)
-        batch.spoil(row + position - span.position);
+      for (int position = span.position; position < end; ++position) {
+        if (span.end_for(position, slides) > first) batch.spoil(row + position - span.position);
+      }
       row += span.count;
     }
   }

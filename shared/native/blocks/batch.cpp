@@ -46,7 +46,10 @@ void Batch::drop_unwanted() {
   states.clear();
   for (std::vector<Span>* list : {&spans, &window_spans}) {
     std::erase_if(*list, [](const Span& span) { return span.wanted == 0; });
-    for (Span& span : *list) span.position += span.count - span.wanted, span.count = span.wanted;
+    for (Span& span : *list) {
+      span.position += span.count - span.wanted, span.count = span.wanted;
+      if (!span.places.empty()) span.places = span.places.last(span.wanted);
+    }
   }
   plans.start_step();
   rotations.start_step();

@@ -71,6 +71,7 @@ struct Batch {
   // layer.
   std::vector<int32_t> tokens;
   Rows embedded;
+  std::vector<int32_t> rope_axes;  // for Rotations::make
 
   StepCache<Rope, Rotations> rotations;
   StepCache<std::pair<AttentionShape, bool>, AttentionPlan> plans;  // by shape, and whether it drops rows
@@ -98,7 +99,8 @@ struct Batch {
 
   // `plan` has every row.
   Rows angles_for(Engine& engine, const Rope& rope, const AttentionPlan& plan) {
-    return rotations.get(rope, [&](Rotations& each) { each.make(engine, rope, plan); }).angles;
+    auto make = [&](Rotations& each) { each.make(engine, rope, plan, spans, rope_axes); };
+    return rotations.get(rope, make).angles;
   }
 
   // One row of the residual, through a norm that may be empty.

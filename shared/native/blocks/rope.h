@@ -43,14 +43,20 @@ struct Rotations {
   Memory memory;
   Rows angles;  // for each row of the plan, the cosines and then the sines
 
-  void make(Engine& engine, const Rope& rope, const AttentionPlan& plan) {
+  // `axes` says which of a row's places each pair turns by. Pairs past its end turn by the first.
+  void make(Engine& engine, const Rope& rope, const AttentionPlan& plan, std::span<const Span> spans,
+            std::span<const int32_t> axes) {
     const int pairs = rope.pairs(), rows = int(plan.rows.size());
     angles = Rows(memory, rows, 2 * pairs);
     engine.each(Phase::rows, rows, 4, [&](int begin, int end, int) {
       for (int r = begin; r < end; ++r) {
+        const AttentionPlan::Row& row = plan.rows[r];
+        const Span& span = spans[row.span];
+        const RowPlace* place = span.places.empty() ? nullptr : &span.places[row.position - span.position];
         for (int i = 0; i < pairs; ++i) {
+          const int position = place ? place->axes[size_t(i) < axes.size() ? axes[i] : 0] : row.position;
           double cos = 1, sin = 0;
-          if (rope.frequencies[i]) cos_sin(plan.rows[r].position * rope.frequencies[i], cos, sin);
+          if (rope.frequencies[i]) cos_sin(position * rope.frequencies[i], cos, sin);
           angles[r][i] = float(cos * rope.magnitude);
           angles[r][pairs + i] = float(sin * rope.magnitude);
         }

@@ -37,6 +37,12 @@ void Stack::reserve(CacheSizes sizes) {
   sizes_ = sizes;
 }
 
+void Stack::set_rope_axes(std::vector<int32_t> axes) {
+  for (int32_t axis : axes) require(axis >= 0 && axis < 3, "a rope has three axes");
+  const Pool::Step step(engine_.pool);
+  batch_.rope_axes = std::move(axes);
+}
+
 void Stack::read_spans(std::span<const int32_t> rest) {
   batch_.spans.clear();
   batch_.plans.start_step();
@@ -60,6 +66,22 @@ void Stack::read_spans(std::span<const int32_t> rest) {
     batch_.rows += span.count;
     batch_.spans.push_back(span);
     rest = rest.subspan(4 + span.pages.size());
+  }
+}
+
+void Stack::read_places(std::span<const int32_t> rest) {
+  if (rest.empty()) return;
+  require(rest.size() == size_t(batch_.rows) * 4, "the places do not fit the step's rows");
+  places_.resize(batch_.rows);
+  RowPlace* place = places_.data();
+  for (Span& span : batch_.spans) {
+    span.places = {place, size_t(span.count)};
+    const int end = span.position + span.count;
+    for (int position = span.position, seen = 0; position < end; ++position, rest = rest.subspan(4)) {
+      for (int32_t axis : rest.first(3)) require(axis >= 0 && axis <= position, "a place is out of range");
+      require(rest[3] > position && rest[3] >= seen && rest[3] <= end, "a row sees what its span cannot");
+      *place++ = {{rest[0], rest[1], rest[2]}, seen = rest[3]};
+    }
   }
 }
 
@@ -165,9 +187,10 @@ void Stack::write_rows(std::span<float> out) const {
 
 void Stack::forward(std::span<const int32_t> spans, std::span<const float> rows, std::span<float> out,
                     std::span<const int32_t> windows, std::span<const int32_t> states,
-                    std::span<const int32_t> entries) {
+                    std::span<const int32_t> entries, std::span<const int32_t> places) {
   const Pool::Step step(engine_.pool);
   read_spans(spans);
+  read_places(places);
   read_windows(windows);
   read_states(states);
   read_rows(rows);

@@ -13,19 +13,23 @@ class Stack {
 
   const Block& add(std::unique_ptr<Block> block);
   void reserve(CacheSizes sizes);
+  // For each pair of a rope, the axis of a row's place that it turns by.
+  void set_rope_axes(std::vector<int32_t> axes);
 
   // `spans` is, for each span: position, count, wanted, the number of pages, and the pages. `windows` has
   // the sliding layers' pages for each: the first one's index in the sequence, their number, and the pages.
   // If it is empty they use those in `spans`. `states` is for recurrent layers, and has for each span: its
   // slot, a source or -1, kept, tentative, the number of snapshots, and each one's position and slot. `out`
   // takes the rows that the blocks keep. `entries` is for an input embedding. Where attention is
-  // bidirectional, a span is a whole sequence, and needs no pages.
+  // bidirectional, a span is a whole sequence, and needs no pages. `places` is empty, or has the four
+  // numbers of a RowPlace for each row.
   void forward(std::span<const int32_t> spans, std::span<const float> rows, std::span<float> out,
                std::span<const int32_t> windows = {}, std::span<const int32_t> states = {},
-               std::span<const int32_t> entries = {});
+               std::span<const int32_t> entries = {}, std::span<const int32_t> places = {});
 
  private:
   void read_spans(std::span<const int32_t> spans);
+  void read_places(std::span<const int32_t> places);
   void read_windows(std::span<const int32_t> windows);
   void read_states(std::span<const int32_t> states);
   void read_rows(std::span<const float> rows);
@@ -39,6 +43,7 @@ class Stack {
   CacheSizes sizes_;
   Batch batch_;
   std::vector<std::vector<int32_t>> window_tables_;
+  std::vector<RowPlace> places_;
   std::vector<int> written_slots_;
   Memory residual_, embedded_;
 };

@@ -11,8 +11,10 @@ from baton.backends.interface import Floats, Ints, Runtime, Span
 from baton.backends.native.blocks import add_layer
 from baton.backends.native.builder import LayerTarget
 from baton.backends.native.packing import Packer
+from baton.backends.tiles import row_places, tile_rows
 from baton.kernels import _native
 from baton.kernels.engine import kernel_seconds, start_engine
+from baton.model.blocks import Attention
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.spec import recurrent_states_of, states_of
 
@@ -22,6 +24,10 @@ class NativeLayers:
         self._spec = spec = checkpoint.spec
         self._engine = start_engine(runtime.threads, runtime.isa)
         self._stack = _native.Stack(self._engine, spec.hidden, spec.carried > spec.hidden)
+        if spec.tile_rules.rope_sections:
+            bodies = (block.body for layer in spec.layers for block in layer)
+            widest = max((each.head_dim for each in bodies if isinstance(each, Attention)), default=0)
+            self._stack.set_rope_axes(spec.tile_rules.rope_axes(widest // 2))
         self._ends_model = layers.stop == len(spec.layers)
         self._pages = self._window_pages = self._state_slots = 0
         packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed, keep_plain=runtime.keep_plain)
@@ -46,10 +52,13 @@ class NativeLayers:
         self._stack.reserve(pages, window_pages, state_slots)
         self._pages, self._window_pages, self._state_slots = pages, window_pages, state_slots
 
-    def forward(self, spans: Sequence[Span], inputs: Ints | Floats) -> Floats:
+    def forward(
+        self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None = None
+    ) -> Floats:
         spec = self._spec
         embeds = self._embedding is not None
-        check_step(spec, spans, inputs, embeds, self._pages, self._window_pages, self._state_slots)
+        sizes = self._pages, self._window_pages, self._state_slots
+        check_step(spec, spans, inputs, embeds, *sizes, image_rows)
         flat: list[int] = []
         windows: list[int] = []
         states: list[int] = []
@@ -67,22 +76,32 @@ class NativeLayers:
         rows = (
             np.asarray(inputs, np.float32)
             if self._embedding is None
-            else self._embed(self._embedding, inputs)
+            else self._embed(self._embedding, spans, inputs, image_rows)
         )
         shape = (sum(span.wanted for span in spans), spec.hidden) if self._last is not None else rows.shape
         out = np.empty(shape, np.float32)
         entries: list[int] = []
         if embeds and spec.input_embedding:
             entries = table_entries(spec.input_embedding, spans, inputs).ravel().tolist()
-        self._stack.forward(flat, windows, states, rows, out, entries)
+        places = [] if (found := row_places(spec, spans)) is None else found.ravel().tolist()
+        self._stack.forward(flat, windows, states, rows, out, entries, places)
         if self._ends_model and self._last is None:
             wanted = [row >= span.count - span.wanted for span in spans for row in range(span.count)]
             return out[np.array(wanted, bool), : spec.hidden]
         return out
 
-    def _embed(self, table: _native.Embedding, tokens: Ints | Floats) -> Floats:
+    def _embed(
+        self,
+        table: _native.Embedding,
+        spans: Sequence[Span],
+        tokens: Ints | Floats,
+        image_rows: Floats | None,
+    ) -> Floats:
         residual = np.empty((len(tokens), self._spec.hidden), np.float32)
         table.look_up(tokens.tolist(), residual)
+        if image_rows is not None:
+            rows, tokens = tile_rows(spans), tokens.copy()
+            residual[rows], tokens[rows] = image_rows, self._spec.tile_rules.table_token
         if self._spec.carried == self._spec.hidden:
             return residual
         return np.concatenate([residual, residual, tokens[:, None].astype(np.float32)], axis=1)

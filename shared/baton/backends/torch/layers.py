@@ -10,6 +10,7 @@ from torch import Tensor
 from baton.backends.checks import check_step
 from baton.backends.entries import table_entries
 from baton.backends.interface import Floats, Ints, Runtime, Span, code_for
+from baton.backends.tiles import tile_rows
 from baton.backends.torch.attention import TorchAttention
 from baton.backends.torch.cache import TorchCache
 from baton.backends.torch.encoder.blocks import TorchBidirectionalAttention, TorchInputEmbedding
@@ -117,16 +118,19 @@ class TorchLayers:
             raise ModelError(f"{wanted} do not fit on {self._device}. Lower --kv-memory.") from error
         self._pages, self._window_pages, self._state_slots = pages, window_pages, state_slots
 
-    def forward(self, spans: Sequence[Span], inputs: Ints | Floats) -> Floats:
+    def forward(
+        self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None = None
+    ) -> Floats:
         spec, embeds = self._spec, self._embedding is not None
-        check_step(spec, spans, inputs, embeds, self._pages, self._window_pages, self._state_slots)
+        sizes = self._pages, self._window_pages, self._state_slots
+        check_step(spec, spans, inputs, embeds, *sizes, image_rows)
         if not spans:
             return np.empty((0, spec.hidden if self._ends_model else spec.carried), np.float32)
         with torch.inference_mode():
-            metadata = AttentionMetadata(spans, self._attentions, spec.context, self._device)
+            metadata = AttentionMetadata(spans, self._attentions, spec, self._device)
             states = {slots.state for slots in self._slots}
             batches = {state: state_batches(spans, state, self._device) for state in states}
-            carried = self._carried(inputs)
+            carried = self._carried(spans, inputs, image_rows)
             entries = self._table.entries(carried[:, -1].int()) if self._table else {}
             residual, beside = carried[:, : spec.hidden], carried[:, spec.hidden :]
             step = TorchStep(metadata, batches, residual, beside[:, : spec.hidden], entries)
@@ -142,12 +146,16 @@ class TorchLayers:
             wanted = [row for span, first in firsts for row in range(first, first + span.wanted)]
             return step.residual[wanted].cpu().numpy()
 
-    def _carried(self, inputs: Ints | Floats) -> Tensor:
+    def _carried(self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None) -> Tensor:
         """The inputs as a stage would hand them on: [rows, spec.carried]."""
         given = torch.tensor(inputs, device=self._device)
         if self._embedding is None:
             return given
         embedded = self._embedding.widened(given).float() * self._spec.embedding_gain
+        if image_rows is not None:
+            rows = torch.tensor(tile_rows(spans), device=self._device)
+            embedded[rows] = torch.tensor(image_rows, device=self._device)
+            given[rows] = self._spec.tile_rules.table_token
         if self._spec.carried == self._spec.hidden:
             return embedded
         return torch.cat([embedded, embedded, given[:, None].float()], dim=1)

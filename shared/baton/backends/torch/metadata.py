@@ -14,9 +14,10 @@ from torch import Tensor
 
 from baton.backends.footprint import GATHERED_KEYS
 from baton.backends.interface import Span
+from baton.backends.tiles import row_places
 from baton.model.blocks import Attention, LatentAttention, QueryGrowth, Rope
 from baton.model.encoder import BidirectionalAttention
-from baton.model.spec import PAGE_TOKENS
+from baton.model.spec import PAGE_TOKENS, ModelSpec
 
 AnyAttention = Attention | LatentAttention
 
@@ -36,7 +37,7 @@ class AttentionMetadata:
         self,
         spans: Sequence[Span],
         attentions: set[AnyAttention | BidirectionalAttention],
-        context: int,
+        spec: ModelSpec,
         device: torch.device,
     ) -> None:
         """All is made before the first layer runs, since a copy to a GPU waits for the work queued there."""
@@ -50,14 +51,22 @@ class AttentionMetadata:
         positions = torch.tensor([p for span in spans for p in _positions(span)], dtype=torch.float64)
         ropes = {each.rope for each in attentions}
         ropes |= {each.indexer.rope for each in bodies if isinstance(each, LatentAttention) and each.indexer}
-        self._angles = {rope: _angles(positions, rope, device) for rope in ropes if rope}
+        places = None if (found := row_places(spec, spans)) is None else torch.from_numpy(found)
+
+        def turned_by(rope: Rope) -> Tensor:
+            if places is None:
+                return positions[:, None]
+            return places[:, spec.tile_rules.rope_axes(len(rope.frequencies))].double()
+
+        self._angles = {rope: _angles(turned_by(rope), rope, device) for rope in ropes if rope}
         self._growths = {
             growth: (1 + growth.beta * (positions // growth.period).log1p()).float().to(device)[:, None, None]
             for growth in {each.growth for each in bodies if isinstance(each, Attention)}
             if growth
         }
+        ends = None if places is None else places[:, 3]
         self._groups = {
-            (window, heads): _group(spans, window or context, window > 0, heads, device)
+            (window, heads): _group(spans, window or spec.context, window > 0, heads, ends, device)
             for window, heads in set(map(_grouping, bodies))
         }
 
@@ -105,7 +114,8 @@ def _written(span: Span, slides: bool) -> list[int]:
 
 
 def _angles(positions: Tensor, rope: Rope, device: torch.device) -> tuple[Tensor, Tensor]:
-    angles = positions[:, None, None] * torch.tensor(rope.frequencies, dtype=torch.float64)
+    """`positions` is [rows, 1], or [rows, pairs]."""
+    angles = positions[:, None] * torch.tensor(rope.frequencies, dtype=torch.float64)
     cos, sin = ((each * rope.magnitude).float() for each in (angles.cos(), angles.sin()))
     pairing = -1 if rope.interleaved else -2
     cos, sin = (torch.stack(pair, pairing).flatten(-2).to(device) for pair in ((cos, cos), (-sin, sin)))
@@ -113,9 +123,9 @@ def _angles(positions: Tensor, rope: Rope, device: torch.device) -> tuple[Tensor
 
 
 def _group(
-    spans: Sequence[Span], window: int, slides: bool, heads: int, device: torch.device
+    spans: Sequence[Span], window: int, slides: bool, heads: int, ends: Tensor | None, device: torch.device
 ) -> list[SpanGroup]:
-    """`heads` is how many share a KV head."""
+    """`heads` is how many share a KV head. `ends` is where each row's sight ends, in a sliding layer."""
     # Lengths in a group are within a factor of two, which bounds the padding.
     alike: defaultdict[tuple[int, int], list[tuple[int, Span]]] = defaultdict(list)
     row = 0
@@ -143,6 +153,7 @@ def _group(
         entries = read // PAGE_TOKENS - torch.tensor(starts)[:, None]
         slots = pages.gather(1, entries) * PAGE_TOKENS + read % PAGE_TOKENS
         asking, seen = asking.to(device)[:, :, None], seen.to(device)[:, None, :]
-        visible = ((seen <= asking) & (seen > asking - window)).repeat(1, heads, 1)
+        latest = ends[rows].to(device)[:, :, None] - 1 if slides and ends is not None else asking
+        visible = ((seen <= latest) & (seen > asking - window)).repeat(1, heads, 1)
         groups.append(SpanGroup(rows.to(device), asking[:, :, 0], slots.to(device), visible[:, None]))
     return groups
