@@ -15,6 +15,7 @@ from baton.protocol.defaults import RequestDefaults
 from baton.protocol.sampling import BusRecord, Count, Many, TokenId
 
 VERSIONS = (1, 2)
+TOWER_DIGITS = 12  # of a tower's fingerprint, as of a checkpoint's
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Word = Annotated[str, Field(pattern=r"^[0-9a-z]{1,64}$")]
@@ -44,6 +45,21 @@ class ChoiceReceipt(BusRecord):
     logprobs_sha256: Digest
 
 
+class TileReceipt(BusRecord):
+    pixels_sha256: Digest
+    position: Count  # of its first token
+    width: Count  # in pixels
+    height: Count
+    columns: Count  # in tokens
+    rows: Count
+
+
+class ImagesReceipt(BusRecord):
+    tower: Word
+    max_tokens: Annotated[Count, Field(ge=1)] | None = None  # the operator's limit for each image
+    tiles: Many[TileReceipt]  # of the prompt, in order
+
+
 class Receipt(BusRecord):
     version: Literal[1, 2]
     checkpoint: Word
@@ -58,6 +74,7 @@ class Receipt(BusRecord):
     defaults: RequestDefaults | None = Field(None, exclude_if=lambda given: given is None)  # the operator's
     sampling: EffectiveSampling
     choices: Many[ChoiceReceipt]
+    images: ImagesReceipt | None = Field(None, exclude_if=lambda given: given is None)
 
 
 def digest_ids(ids: Sequence[int]) -> str:

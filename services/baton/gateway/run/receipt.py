@@ -8,16 +8,28 @@ from baton.gateway.chat.choice import ChoiceDecoder
 from baton.gateway.chat.prepare import PreparedRequest
 from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
-from baton.protocol.receipt import ChoiceReceipt, EffectiveSampling, Receipt, digest_ids, digest_logprobs
+from baton.protocol.receipt import (
+    TOWER_DIGITS,
+    ChoiceReceipt,
+    EffectiveSampling,
+    ImagesReceipt,
+    Receipt,
+    TileReceipt,
+    digest_ids,
+    digest_logprobs,
+)
 
 
-def write_receipt(prepared: PreparedRequest, fingerprint: str, choices: Sequence[ChoiceDecoder]) -> Receipt:
-    """`fingerprint` is the pipeline's."""
+def write_receipt(
+    prepared: PreparedRequest, fingerprint: str, choices: Sequence[ChoiceDecoder], tower: str = ""
+) -> Receipt:
+    """`fingerprint` is the pipeline's, and `tower` its tower's."""
     assert prepared.receipt is not None
     _, backend, *_, arithmetic, checkpoint = fingerprint.split("-")
     sampling, n = prepared.jobs[0].sampling, prepared.request.n
     prompts = [digest_ids(job.prompt) for job in prepared.jobs[::n]]
     grammar = hashlib.sha256(sampling.grammar.encode()).hexdigest() if sampling.grammar else None
+    tiles = tiles_of(prepared)
     return Receipt(
         version=prepared.parser_config.version,
         checkpoint=checkpoint,
@@ -44,4 +56,12 @@ def write_receipt(prepared: PreparedRequest, fingerprint: str, choices: Sequence
             )
             for index, (job, choice) in enumerate(zip(prepared.jobs, choices, strict=True))
         ),
+        images=ImagesReceipt(tower=tower[:TOWER_DIGITS], tiles=tiles) if tiles else None,
+    )
+
+
+def tiles_of(prepared: PreparedRequest) -> tuple[TileReceipt, ...]:
+    tiles = (each.tile for job in prepared.jobs[:: prepared.request.n] for each in job.images)
+    return tuple(
+        TileReceipt(pixels_sha256=tile.digest.hex(), **tile.model_dump(exclude={"digest"})) for tile in tiles
     )
