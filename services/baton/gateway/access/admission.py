@@ -27,7 +27,7 @@ from baton.gateway.mesh.interface import Job
 from baton.host.heap import trim_heap
 from baton.protocol.sampling import TIERS, Tier
 
-MAX_QUEUED_BYTES = 64 * 2**20
+MAX_QUEUED_BYTES = 128 * 2**20
 MAX_KEPT_BYTES = 256 * 2**20
 FREE_BYTES = 2**16  # that each request keeps outside that quota, so that a small one is never refused by it
 MAX_SOCKETS = 1024

@@ -11,10 +11,12 @@ from pydantic_core import from_json
 from baton.gateway.access.admission import Reservation
 from baton.gateway.access.keys import ApiKey
 from baton.gateway.errors import QUOTE_CHARS, ApiError
+from baton.gateway.http.base64_strings import Base64Strings
 from baton.gateway.json_body import B, validate
 from baton.gateway.limits import MAX_NODES, check_nodes
 
-MAX_BODY_BYTES = 16 * 2**20
+MAX_BODY_BYTES = 96 * 2**20
+MAX_TEXT_BYTES = 16 * 2**20  # of what is not an image
 MAX_NESTING = 200  # the parser's own
 STALL_SECONDS = 30.0  # of silence from a sender
 BODY_SECONDS = 300.0
@@ -25,15 +27,10 @@ KEY = web.RequestKey("key", ApiKey)
 
 async def read_body(request: web.Request, schema: type[B], reservation: Reservation) -> B:
     """The parsed body. Its bytes are held in the queue from before they are read."""
-    too_large = ApiError(
-        f"The request body is over the limit of {MAX_BODY_BYTES // 2**20} MiB.",
-        status=413,
-        code="request_too_large",
-    )
     if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise too_large
+        raise _too_large()
     reservation.hold(bytes=request.content_length or 0)
-    data, parsed_size = bytearray(), ParsedSize()
+    data = bytearray()
     now = asyncio.get_running_loop().time
     deadline = now() + BODY_SECONDS
     try:
@@ -41,21 +38,53 @@ async def read_body(request: web.Request, schema: type[B], reservation: Reservat
             async for chunk in request.content.iter_any():
                 data += chunk
                 if len(data) > MAX_BODY_BYTES:
-                    raise too_large
+                    raise _too_large()
                 if len(data) > reservation.held["bytes"]:  # chunked or compressed
                     reservation.hold(bytes=len(data) - reservation.held["bytes"])
-                parsed_size.add(chunk)
                 patience.reschedule(min(deadline, now() + STALL_SECONDS))
     except TimeoutError:
         message = f"The request body paused for {STALL_SECONDS:g} s, or took over {BODY_SECONDS:g} s in all."
         raise ApiError(message, status=408, code="request_timeout") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
         raise ApiError("The request body is cut short, or does not match its Content-Encoding.") from error
-    reservation.keep(parsed_size.bytes)
-    value = await reservation.off_loop(len(data), parse_json, data)
+    text = await reservation.off_loop(len(data), BodyText, data)
+    reservation.keep(text.parsed_size)
+    value = await reservation.off_loop(len(data), text.parse)
     if isinstance(value, dict) and isinstance(model := value.get("model"), str):
         structlog.contextvars.bind_contextvars(model=model[:QUOTE_CHARS])
     return await reservation.off_loop(len(data), validate, value, schema)
+
+
+def _too_large() -> ApiError:
+    return ApiError(
+        f"The request body is over the limit of {MAX_TEXT_BYTES // 2**20} MiB, or "
+        f"{MAX_BODY_BYTES // 2**20} MiB with its images.",
+        status=413,
+        code="request_too_large",
+    )
+
+
+class BodyText:
+    """A body that may hold images. Making it and parsing it both block, and may raise a 413."""
+
+    def __init__(self, data: bytes | bytearray) -> None:
+        self._strings = Base64Strings(data, MAX_TEXT_BYTES)
+        if len(self._strings.rest) > MAX_TEXT_BYTES:
+            raise _too_large()
+        size = ParsedSize()
+        size.add(self._strings.rest)
+        self.parsed_size = size.bytes + 2 * self._strings.chars
+
+    def parse(self) -> object:
+        try:
+            value = parse_json(self._strings.rest)
+        except ApiError as error:
+            if self._strings.chars:
+                error.message += " Positions do not count the body's strings of base64."
+            raise
+        if len(self._strings.rest) + self._strings.put_back(value) > MAX_TEXT_BYTES:
+            raise _too_large()
+        return value
 
 
 class ParsedSize:
@@ -65,7 +94,7 @@ class ParsedSize:
         self._length = self._values = self._nodes = 0
         self._is_wide = False  # one such character makes every one of its string take four bytes
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: bytes | bytearray) -> None:
         self._length += len(data)
         self._is_wide |= not data.isascii() or b"\\u" in data or data.endswith(b"\\")
         self._values += data.count(b",")

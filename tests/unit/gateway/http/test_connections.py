@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from baton.gateway.http import connections
+from baton.gateway.http import connections, request_body
 from tests.support.gateway.rig import CHAT, COMPLETIONS, HELLO, serve, until
 
 WHOLE = b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -114,6 +114,7 @@ async def test_the_address_that_fills_a_budget_pays(smol, connect, monkeypatch, 
 
 async def test_a_refused_body_is_not_charged_so_its_sender_hears_why(smol, monkeypatch):
     monkeypatch.setattr(connections, "MOST_IDLE_BYTES", 2**20)
+    monkeypatch.setattr(request_body, "MAX_BODY_BYTES", 2**24)
     async with serve(smol) as gateway:
         with pytest.raises(Exception, match="413"):
             await gateway.client.post(COMPLETIONS.removeprefix("/v1"), body={"x": "x" * 2**25}, cast_to=str)
