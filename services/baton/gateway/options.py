@@ -88,6 +88,7 @@ DataDir = Annotated[
     ),
 ]
 Names = Annotated[list[str], BeforeValidator(as_list)]
+ImageHosts = Annotated[Names, AfterValidator(_check_hosts)]
 ImageTokens = Annotated[int, Field(ge=1, lt=2**31)]
 Defaults = Annotated[RequestDefaults | None, BeforeValidator(_from_json), Field(title="JSON")]
 
@@ -143,7 +144,7 @@ class GatewayOptions(ServedModelOptions, ServiceOptions):
         [], description="another name for this server, such as a proxy's; may be repeated"
     )
     allow_origin: Names = Field([], description="a site whose pages may use the API; may be repeated")
-    fetch_images: Annotated[Names, AfterValidator(_check_hosts)] = Field(
+    fetch_images: ImageHosts = Field(
         [], title="HOSTS", description="the hosts from which image URLs may be fetched; may be repeated"
     )
     max_queue: int = Field(256, ge=0, le=10**6, description="how many requests may wait in each tier")

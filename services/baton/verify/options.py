@@ -2,7 +2,7 @@
 
 from pydantic import Field, FilePath
 
-from baton.gateway.options import Defaults, ImageTokens
+from baton.gateway.options import Defaults, ImageHosts, ImageTokens
 from baton.model.quants import KvQuant, Quant
 from baton.worker.options import ContextLimit, KernelSet, Options, SparseBudget, Threads
 
@@ -18,6 +18,9 @@ class VerifyOptions(Options):
     )
     max_image_tokens: ImageTokens | None = Field(
         None, title="N", description="the server's limit on an image's tokens, if it has one"
+    )
+    fetch_images: ImageHosts = Field(
+        [], title="HOSTS", description="the hosts from which the request's image URLs may be fetched"
     )
     chat_template: FilePath | None = Field(None, description="the server's template, if not the model's own")
     defaults: Defaults = Field(
