@@ -12,7 +12,8 @@ endif()
 add_compile_options(-fno-fast-math -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
 
 set(BATON_NATIVE "${CMAKE_CURRENT_LIST_DIR}")
-file(GLOB engine_sources CONFIGURE_DEPENDS "${BATON_NATIVE}/engine/*.cpp" "${BATON_NATIVE}/blocks/*.cpp")
+file(GLOB engine_sources CONFIGURE_DEPENDS "${BATON_NATIVE}/engine/*.cpp" "${BATON_NATIVE}/blocks/*.cpp"
+     "${BATON_NATIVE}/tower/*.cpp")
 add_library(baton_engine STATIC ${engine_sources})
 target_include_directories(baton_engine PUBLIC "${BATON_NATIVE}")
 find_package(Threads REQUIRED)

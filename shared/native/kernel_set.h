@@ -123,6 +123,23 @@ BATON_INLINE constexpr int bidirectional_floats(int length, int dim) {
   return 2 * padded(length) * padded(dim) + kBidirectionalQueries * (padded(dim) + padded(length) + 16);
 }
 
+// One head of a tower's layer, with the queries of some patches.
+struct PatchHead {
+  const float* queries;
+  size_t stride;  // floats
+  int rows;
+  const float *keys, *values;  // [patches][dim]
+  int patches, dim;
+  float* results;
+  size_t results_stride;
+};
+
+// A tower's attention is summed in segments of this many patches.
+constexpr int kPatchSegment = 96;
+// Its scratch space is so many floats for each query, with their number rounded up to kPatchQueries.
+constexpr int kPatchQueries = 64;
+BATON_INLINE constexpr int patch_query_floats(int dim) { return 2 * dim + 2; }
+
 // A head's step is softplus(x + bias), within two limits. Its decay is exp(-exp(log_rate) * step).
 struct DecayWeights {
   const float *bias, *log_rate;
@@ -160,6 +177,8 @@ struct KernelSet {
   void (*rms_norm)(const float* x, const float* weight, int n, float eps, float* to);
   // The same for a LayerNorm, whose `bias` is padded too.
   void (*layer_norm)(const float* x, const float* weight, const float* bias, int n, float eps, float* to);
+  // to = clamp(x, least, most), or NaN where x is not finite. `to` may be `x`.
+  void (*clip)(const float* x, float least, float most, int n, float* to);
   // Here and below, n is a multiple of 16.
   void (*activate)(Activation, const float* gate, const float* up, int n, float* to);
   void (*sigmoids)(const float* x, int n, float* to);
@@ -186,6 +205,7 @@ struct KernelSet {
   // Merges `count` adjacent partials in order, and then any `sink`. Writes the first `dim` channels.
   void (*finish)(const float* partials, int count, const float* sink, int width, int dim, float* to);
   void (*attend_bidirectional)(const BidirectionalHead&, float* scratch);
+  void (*attend_patches)(const PatchHead&, float* scratch);
 
   // Copies the values of `cache` at `count` positions, at most a segment, into the first slots of `to`: whole
   // as its keys, and their first channels as its values.

@@ -30,6 +30,12 @@ BATON_INLINE constexpr int padded(int n) { return round_up(n, kBlock); }
 constexpr int kFp4Offset = 12;
 alignas(16) constexpr uint8_t kFp4Levels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
 
+// The bounds to which a product clamps its inputs, and then its outputs. Such a product cannot accumulate.
+struct Clip {
+  bool applies = false;
+  float least_input = 0, most_input = 0, least_output = 0, most_output = 0;
+};
+
 // A view; whoever packed the matrix keeps it alive.
 struct Matrix {
   const uint8_t* data;
@@ -38,16 +44,19 @@ struct Matrix {
   int outputs;
   int inputs;
   const float* gains = nullptr;  // for fp8: like `bias`, but they multiply the outputs, before it is added
-  // Where a matrix has several formats, this describes it and its first part, and `rest` is the matrix of its
-  // last outputs. Kernels see one part at a time.
+  // Where a matrix has several formats or clips, this describes it and its first part, and `rest` is the
+  // matrix of its last outputs. Kernels see one part at a time.
   const Matrix* rest = nullptr;
+  Clip clip = {};  // of the first part; the engine applies it, and the kernels do not
 
   BATON_INLINE Matrix first_part() const {
-    return {data, bias, format, rest ? outputs - padded(rest->outputs) : outputs, inputs, gains};
+    return {data,   bias,  format,  rest ? outputs - padded(rest->outputs) : outputs,
+            inputs, gains, nullptr, clip};
   }
 
   // Whether activations that were prepared for one serve the other.
   bool takes_input_of(const Matrix& other) const {
+    if (clip.applies || other.clip.applies) return false;
     const bool alike = format == other.format || !(is_integer(format) || is_integer(other.format));
     return inputs == other.inputs && alike && (!rest || (other.rest && rest->takes_input_of(*other.rest)));
   }

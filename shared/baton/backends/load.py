@@ -160,6 +160,10 @@ def load_tower(checkpoint: Checkpoint, runtime: Runtime) -> Tower:
     if checkpoint.tower is None:
         raise ModelError(checkpoint.why_no_tower)
     runtime = replace(resolve(runtime), quant=tower_quant(runtime.quant))
+    if runtime.backend == "native":
+        from baton.backends.native.tower import NativeTower
+
+        return NativeTower(checkpoint.tower, checkpoint, runtime)
     from baton.backends.torch.encoder.tower import TorchTower
 
     return TorchTower(checkpoint.tower, runtime)

@@ -77,6 +77,7 @@ class Matrix:
         gains: NDArray[np.float32] | None = None,
         rest: Matrix | None = None,
     ) -> None: ...
+    def clipped(self, bounds: Sequence[float], rest: Matrix | None) -> Matrix: ...
     def multiply(self, engine: Engine, x: NDArray[np.float32], out: NDArray[np.float32]) -> None: ...
     def row(self, output: int, /) -> list[float]: ...
 
@@ -325,3 +326,52 @@ class Head:
         /,
     ) -> list[tuple[int, float, list[tuple[int, float]]]]: ...
     def logits(self, residual: NDArray[np.float32], out: NDArray[np.float32]) -> None: ...
+
+class PatchEmbedding:
+    def __init__(self, patch: Matrix, pixel_norm: Norm, patch_norm: Norm, sum_norm: Norm, /) -> None: ...
+
+class GridRope:
+    def __init__(self, frequencies: Sequence[float], split: bool, /) -> None: ...
+
+class TowerLayer:
+    def __init__(
+        self,
+        qkv: Matrix,
+        output: Matrix,
+        gate_up: Matrix,
+        down: Matrix,
+        path: ResidualPath,
+        shape: BidirectionalShape,
+        rope: GridRope,
+        head_norms: Sequence[Norm],
+        mlp_path: ResidualPath,
+        activation: Activation,
+        /,
+    ) -> None: ...
+
+class PatchMerger:
+    def __init__(
+        self,
+        up: Matrix | None,
+        output: Matrix,
+        patches: int,
+        norm: Norm,
+        pool_gain: float,
+        shift: Sequence[float],
+        scale: Sequence[float],
+        rms_norm: Norm,
+    ) -> None: ...
+
+class TileState:
+    def __init__(self, tower: Tower, patches: int, /) -> None: ...
+
+class Tower:
+    def __init__(
+        self, engine: Engine, embedding: PatchEmbedding, layers: list[TowerLayer], merger: PatchMerger, /
+    ) -> None: ...
+    def embed(
+        self, tile: TileState, first: int, values: NDArray[np.float32], entries: NDArray[np.float32], /
+    ) -> None: ...
+    def project(self, tile: TileState, layer: int, first: int, places: NDArray[np.int32], /) -> None: ...
+    def finish(self, tile: TileState, layer: int, first: int, count: int, /) -> None: ...
+    def merge(self, tile: TileState, first: int, out: NDArray[np.float32]) -> None: ...

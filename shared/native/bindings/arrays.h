@@ -81,5 +81,6 @@ struct Embedding : Source {
 };
 
 void bind_weights(nb::module_& m);
+void bind_tower(nb::module_& m);
 
 }  // namespace baton

@@ -272,6 +272,7 @@ NB_MODULE(_native, m) {
   bind_stack(m);
   bind_head(m);
   bind_pooler(m);
+  bind_tower(m);
 
   m.def(
       "self_check_digest",

@@ -79,6 +79,16 @@ void bind_weights(nb::module_& m) {
            "packed"_a, "format"_a, "outputs"_a, "inputs"_a, "bias"_a = nb::none(), "gains"_a = nb::none(),
            "rest"_a = nb::none())
       .def(
+          "clipped",
+          [](const HeldMatrix& own, std::array<float, 4> bounds, nb::object rest) {
+            require(!own.rest, "a clip is for one part of a matrix");
+            HeldMatrix joined(own.packed, own.format, own.outputs, own.inputs, own.offsets, own.factors,
+                              rest);
+            joined.clip = {true, bounds[0], bounds[1], bounds[2], bounds[3]};
+            return joined;
+          },
+          "bounds"_a, "rest"_a.none())
+      .def(
           "multiply",
           [](const HeldMatrix& matrix, Engine& engine, const Array<const float>& x, const Array<float>& out) {
             const size_t rows = x.size() / matrix.inputs, stride = padded(matrix.outputs);

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "blocks/block.h"
+#include "blocks/bidirectional.h"
 
 namespace baton {
 namespace {
 
-constexpr int kTaskRows = 512;          // enough to pay for laying out a head's keys and values
-constexpr float kElementLimit = 1e17f;  // below it no score can overflow
+constexpr int kTaskRows = 512;  // enough to pay for laying out a head's keys and values
 
 class InputEmbedding : public Block {
  public:
@@ -52,17 +51,10 @@ class BidirectionalAttention : public Block {
         rope_(std::move(rope)),
         weights_(std::move(weights)),
         last_(last),
-        keys_(padded(shape.heads * shape.head_dim)),
-        values_(keys_ + padded(shape.kv_heads * shape.head_dim)) {
-    require(shape.head_dim > 0 && shape.head_dim <= kMaxHeadWidth && shape.kv_heads > 0 && shape.heads > 0 &&
-                shape.heads % shape.kv_heads == 0 && shape.radius >= 0 && shape.scale > 0,
-            "an attention block's shape is out of range");
+        keys_(keys_at(shape)),
+        values_(values_at(shape)) {
+    check_bidirectional(shape, weights_, hidden());
     rope_.check(shape.head_dim);
-    require(padded(weights_.qkv.outputs) == 2 * values_ - keys_ &&
-                weights_.output.inputs == shape.heads * shape.head_dim && weights_.output.outputs == hidden(),
-            "an attention block's matrices do not fit its heads");
-    for (const Norm* norm : {&weights_.query_norm, &weights_.key_norm})
-      require(norm->size == 0 || norm->size == shape.head_dim, "a head's norm does not fit the head");
   }
 
   bool bidirectional() const override { return true; }
@@ -87,20 +79,14 @@ class BidirectionalAttention : public Block {
     const int dim = shape_.head_dim;
     const Rows angles = rope_.pairs() ? batch.angles_for(engine, rope_, batch.positions()) : Rows();
     auto turn = [&](float* head, const Norm& norm, int r) {
-      if (norm.size) {
-        float own[kMaxHeadWidth];
-        std::fill(std::copy_n(head, dim, own), own + padded(dim), 0.0f);
-        engine.normalise(norm, own, own);
-        std::copy_n(own, dim, head);
-      }
+      normalise_head(engine, norm, head);
       if (rope_.pairs()) rope_.turn(engine.kernels, angles[r], 1, dim, head);
     };
     engine.each(Phase::rows, batch.rows, 4, [&](int begin, int end, int) {
       for (int r = begin; r < end; ++r) {
         for (int h = 0; h < shape_.heads; ++h) turn(qkv[r] + h * dim, weights_.query_norm, r);
         for (int h = 0; h < shape_.kv_heads; ++h) turn(qkv[r] + keys_ + h * dim, weights_.key_norm, r);
-        // A softmax would hide a bad score, but no sum hides a bad value.
-        if (!engine.kernels.below(qkv[r], kElementLimit, values_)) qkv[r][values_] = kNan;
+        expose_overflow(engine, shape_, qkv[r]);
       }
     });
   }

@@ -89,13 +89,17 @@ class Engine {
   void prepare_inputs(const Matrix& m, int first, int count, float* values, uint8_t* row) const {
     std::fill(values + std::min(count, m.inputs - first), values + count, 0.0f);
     for (const Matrix* part = &m; part; row += prepared_bytes(*part), part = part->rest) {
-      const Format format = part->format;
-      const int block = block_inputs(format);
-      // Rounding would make an integer of a NaN. An infinity gives its block a scale that spoils every
-      // output.
-      if (is_integer(format) && !kernels.below(values, kInfinity, count))
-        std::fill_n(values, block, kInfinity);
-      kernels.prepare(format, values, count / block, row + first / block * kernels.prepared_bytes(format));
+      if (!part->clip.applies) {
+        prepare_part(part->format, first, count, values, row);
+        continue;
+      }
+      float own[kSuperBlock];  // the next part may have other bounds
+      for (int at = 0; at < count; at += kSuperBlock) {
+        const int some = std::min(kSuperBlock, count - at), real = std::min(some, m.inputs - first - at);
+        kernels.clip(values + at, part->clip.least_input, part->clip.most_input, real, own);
+        std::fill(own + real, own + some, 0.0f);
+        prepare_part(part->format, first + at, some, own, row);
+      }
     }
   }
 
@@ -115,7 +119,7 @@ class Engine {
 
   // Whether a row of floats is its own prepared form.
   static bool takes_floats(const Matrix& m) {
-    return is_plain(m.format) && !m.rest && m.inputs % kBlock == 0;
+    return is_plain(m.format) && !m.rest && !m.clip.applies && m.inputs % kBlock == 0;
   }
 
   // Of rows as they are, which it may read in place.
@@ -154,13 +158,30 @@ class Engine {
     for (const Matrix* rest = &m; rest && end > 0; rest = rest->rest) {
       const Matrix part = rest->first_part();
       const int panels = part.panels();
-      if (begin < panels) kernels.multiply(part, std::max(0, begin), std::min(panels, end), in, to);
+      if (begin < panels) multiply_part(part, std::max(0, begin), std::min(panels, end), in, to);
       if (rest->rest) in.data += prepared_bytes(part), to.first_output -= panels * kPanel;
       begin -= panels, end -= panels;
     }
   }
 
  private:
+  void prepare_part(Format format, int first, int count, float* values, uint8_t* row) const {
+    const int block = block_inputs(format);
+    // Rounding would make an integer of a NaN. An infinity gives its block a scale that spoils every output.
+    if (is_integer(format) && !kernels.below(values, kInfinity, count)) std::fill_n(values, block, kInfinity);
+    kernels.prepare(format, values, count / block, row + first / block * kernels.prepared_bytes(format));
+  }
+
+  void multiply_part(const Matrix& m, int begin, int end, const Prepared& in, const Destination& to) const {
+    kernels.multiply(m, begin, end, in, to);
+    if (!m.clip.applies) return;
+    const int first = begin * kPanel, count = std::min(end * kPanel, m.outputs) - first;
+    for (int r = 0; r < in.rows; ++r) {
+      float* own = to.data + r * to.stride + (first - to.first_output);
+      kernels.clip(own, m.clip.least_output, m.clip.most_output, count, own);
+    }
+  }
+
   void multiply_chunks(const Matrix& m, const Prepared& in, const Destination& to) {
     const int rows = chunk_rows(in.rows), runs = (m.panels() + kWidePanels - 1) / kWidePanels;
     each(Phase::products, (in.rows + rows - 1) / rows * runs, 1, [&](int begin, int end, int) {

@@ -6,6 +6,7 @@
 #include "kernels/latent.h"
 #include "kernels/limits.h"
 #include "kernels/page_choice.h"
+#include "kernels/patch_attention.h"
 #include "kernels/product.h"
 #include "kernels/quantise.h"
 #include "kernels/recurrence.h"
@@ -21,6 +22,7 @@ const KernelSet BATON_SET = {
     .quantise = quantise,
     .rms_norm = rms_norm,
     .layer_norm = layer_norm,
+    .clip = clip,
     .activate = activate,
     .sigmoids = sigmoids,
     .soft_cap = soft_cap,
@@ -37,6 +39,7 @@ const KernelSet BATON_SET = {
     .round_query = round_query,
     .finish = finish,
     .attend_bidirectional = attend_bidirectional,
+    .attend_patches = attend_patches,
     .expand_latents = expand_latents,
     .score_positions = score_positions,
     .take_highest = take_highest,

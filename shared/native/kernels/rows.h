@@ -34,6 +34,15 @@ void layer_norm(const float* x, const float* weight, const float* bias, int n, f
   for (int i = 0; i < width; i += kLanes) store(to + i, add(load(to + i), load(bias + i)));
 }
 
+void clip(const float* x, float least, float most, int n, float* to) {
+  auto clipped = [&](Floats value) BATON_LAMBDA {
+    return if_less(magnitude(value), splat(kInfinity), clamp(value, least, most), splat(kNan));
+  };
+  int i = 0;
+  for (; i + kLanes <= n; i += kLanes) store(to + i, clipped(load(x + i)));
+  for (float lanes[kLanes]; i < n; ++i) store(lanes, clipped(splat(x[i]))), to[i] = lanes[0];
+}
+
 // x * sigmoid(y)
 BATON_INLINE Floats times_sigmoid(Floats x, Floats y) {
   return divide(x, add(splat(1), exponential(smaller(sub(splat(0), y), splat(80)))));
