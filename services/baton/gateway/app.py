@@ -89,6 +89,9 @@ def build_app(
             resource = request.match_info.route.resource  # its pattern: a client cannot add labels
             counters.responses[resource.canonical if resource else "other"][str(response.status)] += 1
 
+    async def close(app: web.Application) -> None:
+        engine.images.close()
+
     def identify(request: web.Request) -> ApiKey:
         """Raises a 401 or a 403. An open path holds no secret, so any site may link to it."""
         if keyring.needs_key:
@@ -134,6 +137,7 @@ def build_app(
 
     app = web.Application(middlewares=[serve])
     app[QUEUE] = queue
+    app.on_cleanup.append(close)
     app.on_response_prepare.extend([limit_unsent, cors.mark, count])
     app.add_routes([web.get("/health", health), web.get("/health/live", live), web.get("/v1/mesh", mesh)])
     app.add_routes([web.get("/metrics", metrics), web.get(openapi.PATH, openapi.serve)])
@@ -148,7 +152,7 @@ def build_app(
     app.add_routes(ModelRoutes(engine.catalog).table())
     ResponsesRoutes(engine, queue, active, storage).install(app)
     BatchRoutes(engine, queue, keyring, active, storage).install(app)
-    app.add_routes(TokenizeRoutes(engine.catalog, queue).table())
+    app.add_routes(TokenizeRoutes(engine.catalog, queue, engine.images).table())
     app.add_routes(LiveRoute(engine, queue, active, guard).table())
     app.add_routes(playground.table())
     return app

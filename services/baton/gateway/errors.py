@@ -1,11 +1,15 @@
 """The gateway's failures. Their text is written for whoever caused them."""
 
+import re
 import reprlib
 from dataclasses import dataclass
 
 from baton.protocol.errors import SetupError
 
 QUOTE_CHARS = 120
+
+# How a file in base64 begins: as a data URL, or as PNG, JPEG, WebP or GIF.
+_ENCODED = re.compile(r"(;base64,|iVBORw0KGgo|/9j/|UklGR|R0lGOD)[\w+/]{8}")
 
 
 class StartError(SetupError):
@@ -72,9 +76,14 @@ def as_api_error(error: Exception) -> ApiError:
     return ApiError("The gateway failed on this request; its log has the cause.", status=500, code="internal")
 
 
+class _BriefRepr(reprlib.Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        return "'[data left out]'" if _ENCODED.search(x, 0, 2 * QUOTE_CHARS) else super().repr_str(x, level)
+
+
 def quote(value: object) -> str:
-    """A client's value, made short and printable for a message."""
-    brief = reprlib.Repr()
+    """A client's value, made short and printable for a message. It shows nothing of an image."""
+    brief = _BriefRepr()
     brief.maxstring, brief.maxlevel = QUOTE_CHARS, 3
     text = brief.repr(value)
     return text if len(text) <= QUOTE_CHARS else text[:QUOTE_CHARS] + "…"

@@ -8,6 +8,8 @@ from datetime import datetime
 from itertools import chain, pairwise
 from typing import Any, Literal, Protocol, Self
 
+from pydantic import Field
+
 from baton.protocol.sampling import BusRecord, Finish, Tier, Token
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -19,11 +21,20 @@ RANDOM_SEED = -1
 
 
 @dataclass(frozen=True, slots=True)
+class SightNeed:
+    """Something in a request that only a model which reads images can take."""
+
+    param: str
+    refusal: str  # a sentence with no full stop, which its cause will follow
+
+
+@dataclass(frozen=True, slots=True)
 class Tool:
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)  # a JSON schema
     strict: bool = False  # a faulty schema is refused, and a call that breaks it is an error
+    need: SightNeed | None = None  # its results are images
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,16 +54,35 @@ class NamedTool:
 ToolChoice = Literal["auto", "none", "required"] | NamedTool
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class MessageImage:
+    """An image as the client gave it. Each is equal only to itself."""
+
+    source: str = field(repr=False)  # a data URL, bare base64 or a URL; empty for such as a file's id
+    detail: str = "auto"
+    param: str = ""  # the part that holds it
+    need: SightNeed | None = None  # None: if it cannot be read, the conversation goes on without it
+
+
+MixedContent = tuple[str | MessageImage, ...]
+
+
+def left_out(what: str) -> str:
+    """The one marker. Receipts depend on its wording."""
+    return f"[{what} left out]"
+
+
 @dataclass(frozen=True, slots=True)
 class Message:
     role: Role
-    content: str = ""
+    content: str = ""  # with a marker for each image
     name: str | None = None
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None  # of the call that a tool message answers
     quoted: Spans = ()  # of an assistant's content, what it did not write, such as a page that it fetched
     unfinished: bool = False  # a prefill: what the assistant says next follows with no break
+    parts: MixedContent = ()  # of a message that has images: its content, for a model that reads them
 
     def pieces(self) -> Iterator[tuple[str, bool]]:
         """The content in order, each piece with whether it is quoted."""
@@ -81,6 +111,10 @@ class Conversation:
     default_system: bool = True  # messages that begin with no system message get the default one
     context: tuple[int, ...] = ()  # the ids of earlier turns, which go before what the template writes
     or_bare: bool = False  # a model that has no template gets the last message as it is, after any context
+
+    @property
+    def images(self) -> list[MessageImage]:
+        return [part for each in self.messages for part in each.parts if isinstance(part, MessageImage)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +211,7 @@ class ReplyStamp(BusRecord):
     model: str  # as the client named it
     created: int
     fingerprint: str = ""  # known once the mesh has taken the request
+    tower: str = Field(default="", exclude_if=lambda given: not given)  # its fingerprint, if there are images
     final_usage: bool = False
     running_usage: bool = False
     custom_tools: tuple[str, ...] = ()  # those whose calls are given as plain text

@@ -21,6 +21,7 @@ from baton.gateway.chat.loading import open_model
 from baton.gateway.errors import StartError
 from baton.gateway.http.connections import listen
 from baton.gateway.http.cross_site import CrossSiteGuard, read_origins
+from baton.gateway.images.reader import ImageReader
 from baton.gateway.mesh.client import MeshClient
 from baton.gateway.mesh.counters import GatewayCounters
 from baton.gateway.mesh.demand import NO_LOADER
@@ -78,7 +79,8 @@ async def run(
             await on_demand.shelf.rescan()
             if not on_demand.demands.has_loader:
                 log.warning(f"{NO_LOADER}; until one is, this gateway serves only what batchers announce")
-        engine = Engine(catalog, StreamStore(bus, BusKeys(options.namespace), options.resume_seconds))
+        streams = StreamStore(bus, BusKeys(options.namespace), options.resume_seconds)
+        engine = Engine(catalog, streams, images=ImageReader(options.fetch_images))
         storage = StorageOptions.of(options)
         app = build_app(engine, keyring, queue, active, guard, counters, storage, options.allow_pull)
         listening = listen(app, options.host, options.port, error_reply, options.access_log)

@@ -102,6 +102,7 @@ class ScriptedMesh:
     """Every job says `script`, `group` tokens an update, within its limit and stop tokens."""
 
     fingerprint = "fp_test"
+    tower, why_no_tower = "7" * 64, ""
     unread_tokens = 0
 
     def __init__(self):
@@ -116,6 +117,7 @@ class ScriptedMesh:
         self.logprob = None  # replaces the made-up log-probability
         self.hits = {}  # cached tokens, by job
         self.warmed, self.warming = [], 0  # each draft's full pages and scope; how many still run
+        self.warmed_tiles = []
         self.jobs, self.stopped = [], set()
         self.leases, self.missing = [], ()
         self.left = asyncio.Event()
@@ -135,7 +137,7 @@ class ScriptedMesh:
     def availability(self, model):
         if self.down or model not in self.names:
             raise MeshError(self.down or "no batcher")
-        return ModelAvailability(self.fingerprint, self.context)
+        return ModelAvailability(self.fingerprint, self.context, self.tower, self.why_no_tower)
 
     async def describe(self):
         return {"workers": [], "running": len(self.jobs), "waiting": 0}
@@ -150,9 +152,10 @@ class ScriptedMesh:
         finally:
             self.left.set()
 
-    async def warm(self, request, terms, prompt):
+    async def warm(self, request, terms, prompt, images=()):
         self.availability(terms.model)
         self.warmed.append((prompt[:-1], terms.scope))
+        self.warmed_tiles.append([each.tile for each in images])
         self.warming += 1
         try:
             await asyncio.Event().wait()

@@ -51,6 +51,7 @@ class ModelRoutes:
             "owned_by": "baton",
             "root": model,  # which an alias stands for
             "task": facts.task,
+            "vision": facts.vision,
             "max_model_len": facts.context,
             "quant": facts.quant,
             "kv_quant": facts.kv_quant,

@@ -6,10 +6,12 @@ from collections import Counter
 from typing import Any
 
 from baton.gateway.chat.model import ServedModel
+from baton.gateway.chat.sight import ImageSlots
 from baton.gateway.chat.template import RESERVED_NAMES, TemplateFailure
 from baton.gateway.chat.tools.history import place_reasoning, shield_all, tool_list, turns
 from baton.gateway.chat.tools.parser_config import ParserConfig, ReasoningState
 from baton.gateway.errors import ApiError, quote
+from baton.gateway.json_body import Json
 from baton.gateway.request import TEMPLATE_SWITCHES, Conversation, NamedTool, Tool
 
 MAX_TOOLS = 1024
@@ -43,8 +45,10 @@ def callable_tools(conversation: Conversation) -> tuple[Tool, ...]:
     return () if choice == "none" else tools
 
 
-def render(model: ServedModel, conversation: Conversation) -> tuple[str, ReasoningState]:
-    """The text, and where it leaves the model's reasoning."""
+def render(
+    model: ServedModel, conversation: Conversation, slots: ImageSlots | None = None
+) -> tuple[str, ReasoningState]:
+    """The text, and where it leaves the model's reasoning. With no `slots`, every image is left out."""
     model.require_generating()
     if isinstance(model.template, str):
         raise ApiError(
@@ -66,7 +70,8 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
     # All of them, whichever may be called, so that narrowing the choice leaves the prompt's cache whole.
     tools = tool_list(vocabulary, conversation.tools)
     unlisted = [] if capabilities.lists_tools else tools
-    messages = turns(vocabulary, capabilities, conversation.messages, unlisted)
+    given = tuple(map(slots.marked, conversation.messages)) if slots else conversation.messages
+    messages = turns(vocabulary, capabilities, given, unlisted)
     if not messages:
         raise ApiError("The prompt is empty.", param="messages")
 
@@ -90,8 +95,12 @@ def render(model: ServedModel, conversation: Conversation) -> tuple[str, Reasoni
         messages.append({"role": "assistant", "content": ""})  # so that the finished one is not the last
     messages = [place_reasoning(capabilities, turn) for turn in messages]
     opens_turn = conversation.add_generation_prompt and not conversation.continue_final
+
+    def write(turns: list[Json]) -> str:
+        return template.render(turns, opens_turn, model.named_tokens, variables)
+
     try:
-        text = template.render(messages, opens_turn, model.named_tokens, variables)
+        text = slots.written(template, write, messages) if slots else write(messages)
         if opens_turn and form.turn_end and text.endswith(form.turn_end):
             text += template.generation_prompt(model.named_tokens, variables)
     except TemplateFailure as error:

@@ -22,6 +22,7 @@ from baton.gateway.chat.template import (
 from baton.gateway.chat.tools.formats import FORMATS, detect_format
 from baton.gateway.chat.vocabulary import Vocabulary
 from baton.gateway.options import ServedModelOptions
+from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.file_names import NAMED_TEMPLATES, TEMPLATE, TEMPLATE_CONFIGS
 from baton.model.checkpoint.model_name import usual_name
 from baton.model.describe import reserves_all_markup
@@ -58,10 +59,11 @@ def open_model(options: ServedModelOptions, wanted: FileVersions | None = None) 
         model = load_pooling_model(checkpoint, spec, context)
     else:
         model = load_model(checkpoint, vocab=spec.vocab, context=context, template=template)
+        model = with_tower(model, checkpoint, options.max_image_tokens)
     checkpoint.check_unchanged()
-    if checkpoint.is_multimodal:
+    if model.why_no_tower:
         structlog.get_logger().info(
-            "only the text model is served; the towers for images and audio are skipped", model=model.name
+            "only the text model is served", model=model.name, reason=model.why_no_tower
         )
     return replace(
         model,
@@ -71,6 +73,21 @@ def open_model(options: ServedModelOptions, wanted: FileVersions | None = None) 
         defaults=options.model_defaults or RequestDefaults(),
         alias_defaults=options.alias_defaults or {},
     )
+
+
+def with_tower(
+    model: ServedModel, checkpoint: Checkpoint, max_image_tokens: int | None = None
+) -> ServedModel:
+    """`model` was loaded from the checkpoint. No weights are read."""
+    if not (tower := checkpoint.tower):
+        cause = checkpoint.why_no_tower.replace(checkpoint.name, model.name)  # and not its path
+        return replace(model, why_no_tower=cause.removeprefix(f"{model.name} reads only text."))
+    token, text = tower.spec.image_token, tower.spec.processor.placeholder
+    if model.vocabulary.added.get(text) != token:
+        return replace(
+            model, why_no_tower=f"Its tokenizer does not have the image token {text} at id {token}."
+        )
+    return replace(model, tower=tower.spec, max_image_tokens=max_image_tokens)
 
 
 def load_pooling_model(files: ModelFiles, spec: ModelSpec, context: int) -> ServedModel:

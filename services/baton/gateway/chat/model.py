@@ -11,9 +11,10 @@ from baton.gateway.chat.template import ChatTemplate
 from baton.gateway.chat.tools.capabilities import TemplateCapabilities, find_capabilities
 from baton.gateway.chat.vocabulary import Vocabulary
 from baton.gateway.errors import ApiError, quote
-from baton.gateway.request import Conversation, Message, Prompt, RawText, Request
+from baton.gateway.request import Conversation, Message, Prompt, RawText, Request, SightNeed
 from baton.model.checkpoint.model_name import HUB_ADDRESS
 from baton.model.encoder import Pooling
+from baton.model.vision import TowerSpec
 from baton.protocol.defaults import RequestDefaults
 from baton.protocol.leases import FileVersions
 
@@ -49,6 +50,9 @@ class ServedModel:
     pooling: Pooling | None = None  # of a model that gives vectors or scores, and no text
     dimensions: int = 0  # of those vectors
     causal: bool = True
+    tower: TowerSpec | None = None  # of a model that reads images
+    why_no_tower: str = ""  # sentences, where there is more to say than that it reads only text
+    max_image_tokens: int | None = None
 
     def wrong_task(self, asked: str) -> ApiError:
         """The refusal of a request that is for another kind of model."""
@@ -59,6 +63,19 @@ class ServedModel:
     def require_generating(self) -> None:
         if self.pooling:
             raise self.wrong_task("chat or generate text")
+
+    def blind_to(self, need: SightNeed) -> ApiError:
+        """The refusal of a model that has no tower."""
+        cause = f"The model {quote(self.name)} reads only text. {self.why_no_tower}".rstrip()
+        message = f"{need.refusal}. {cause} Take it out, or name a model that reads images."
+        return ApiError(message, param=need.param, code="images_not_supported")
+
+    @cached_property
+    def for_images(self) -> "ServedModel":
+        """It also keeps a client's text from becoming one of the markers around an image."""
+        assert self.tower
+        vocabulary = self.vocabulary.reserving(self.tower.processor.marker_pattern)
+        return self if vocabulary is self.vocabulary else replace(self, vocabulary=vocabulary)
 
     @property
     def tool_template(self) -> ChatTemplate | None:
@@ -114,7 +131,8 @@ class ServedModel:
         )
 
     def _as_taken(self, prompt: Prompt) -> Prompt:
-        if isinstance(prompt, Conversation) and prompt.or_bare and self.template == NO_TEMPLATE:
+        is_bare = self.template == NO_TEMPLATE
+        if is_bare and isinstance(prompt, Conversation) and prompt.or_bare and not prompt.images:
             return RawText(prompt.messages[-1].content, context=prompt.context)
         return prompt
 

@@ -1,11 +1,13 @@
 """From a request to the mesh's jobs: tokenize, apply the model's defaults, and check its limits.
 
-Pure and blocking. Whatever can be wrong with a request is found here at the latest.
+Pure and blocking. Whatever can be wrong with a request, but for its images' files, is found here at the
+latest. Images come measured, which gives their tokens, and the jobs get their tiles afterwards.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -13,12 +15,13 @@ from baton.gateway.access.cost import RequestCost
 from baton.gateway.chat.conversation import parser_config_for, render
 from baton.gateway.chat.defaults import taken_by
 from baton.gateway.chat.model import ServedModel
+from baton.gateway.chat.sight import NO_IMAGES, ImageSlots, MeasuredImages, PlacedImage
 from baton.gateway.chat.template import ChatTemplate, TemplateFailure
 from baton.gateway.chat.tools.parser_config import ParserConfig, ReasoningState
 from baton.gateway.chat.truncation import shortened
 from baton.gateway.errors import ApiError, ContextExceeded
 from baton.gateway.limits import MAX_PREDICTION_TOKENS, MAX_SEQUENCES
-from baton.gateway.mesh.interface import Job
+from baton.gateway.mesh.interface import Job, JobTile
 from baton.gateway.request import (
     RANDOM_SEED,
     Conversation,
@@ -33,6 +36,7 @@ from baton.protocol.defaults import RequestDefaults
 from baton.protocol.sampling import BusRecord, Count, Sampling
 
 REPLY_SHARE = 4  # a truncated prompt leaves up to one part in so many of the context for the reply
+BYTES_A_TOKEN = 4  # of text, roughly
 # The fill-in-the-middle tokens of each family: before the prefix, before the suffix, and before the middle.
 _INFILL_TOKENS = (
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),
@@ -48,6 +52,13 @@ class ReceiptTerms(BusRecord):
     date: str | None  # ISO 8601, where the template reads it
     scored: bool  # the client asked for log-probabilities too; a receipt alone shows none
     defaults: RequestDefaults | None = Field(default=None, exclude_if=lambda given: given is None)
+    max_image_tokens: Count | None = Field(default=None, exclude_if=lambda given: given is None)
+
+
+class EncodedPrompt(NamedTuple):
+    tokens: tuple[int, ...] | None  # None: too far past the limit to be worth counting
+    reasoning: ReasoningState = "over"
+    images: tuple[PlacedImage, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +68,20 @@ class PreparedRequest:
     jobs: tuple[Job, ...]  # `n` in a row for each prompt
     parser_config: ParserConfig = field(default_factory=ParserConfig)
     receipt: ReceiptTerms | None = None
+    images: tuple[tuple[PlacedImage, ...], ...] = ()  # for each prompt, if any has one
+    max_image_tokens: int | None = None  # the limit that they were scaled to
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def placed(self) -> list[PlacedImage]:
+        return [each for prompt in self.images for each in prompt]
+
+    def with_tiles(self, tiles: Sequence[tuple[JobTile, ...]]) -> "PreparedRequest":
+        """`tiles` are for each prompt, or for none."""
+        if not any(tiles):
+            return self
+        jobs = (replace(job, images=tiles[index // self.request.n]) for index, job in enumerate(self.jobs))
+        return replace(self, jobs=tuple(jobs))
 
     def under(self, grammar: str) -> "PreparedRequest":
         """Raises a 400 if the grammar takes the request past its limit."""
@@ -82,7 +107,12 @@ def _least_grammar(request: Request) -> int:
 
 
 def prepare_request(
-    model: ServedModel, request: Request, context: int, spare_seed: int, now: datetime | None = None
+    model: ServedModel,
+    request: Request,
+    context: int,
+    spare_seed: int,
+    now: datetime | None = None,
+    images: MeasuredImages = NO_IMAGES,
 ) -> PreparedRequest:
     """`now` is the date that a template reads and a receipt records."""
     model.require_generating()
@@ -98,6 +128,7 @@ def prepare_request(
     sampling = _sampling(model, request, seed)
     prediction: tuple[int, ...] = ()
     jobs: list[Job] = []
+    placed: list[tuple[PlacedImage, ...]] = []
     ids: dict[int, int] = {}
     parser_config = ParserConfig(free=request.constraint is None)
     date = None
@@ -105,8 +136,10 @@ def prepare_request(
         if now and isinstance(prompt, Conversation) and _reads_date(model):
             prompt, date = replace(prompt, date=now), now.isoformat()
         param = _param(prompt)
-        prompt = _truncated(model, prompt, context, request.max_tokens)
-        tokens, reasoning = _encode(model, prompt, context)
+        _require_sight(model, prompt)
+        prompt = _truncated(model, prompt, context, request.max_tokens, images)
+        tokens, reasoning, own_images = _encode(model, prompt, context, images)
+        placed.append(own_images)
         if tokens is None:
             raise ContextExceeded(context, None, param)
         if isinstance(prompt, Conversation):  # a request's conversations differ only in their text
@@ -124,13 +157,18 @@ def prepare_request(
         max_tokens = room if request.max_tokens is None else min(room, request.max_tokens)
         jobs += choice_jobs(tokens, sampling, max_tokens, request.n, prediction)
         cost.add_prompt(jobs[-1], param)
+    image_limit = model.max_image_tokens if any(placed) else None
     terms = ReceiptTerms(
         context=context,
         date=date,
         scored=request.logprobs is not None,
         defaults=configured if configured.given else None,
+        max_image_tokens=image_limit,
     )
-    return PreparedRequest(request, seed, tuple(jobs), parser_config, terms if request.receipt else None)
+    receipt = terms if request.receipt else None
+    return PreparedRequest(
+        request, seed, tuple(jobs), parser_config, receipt, tuple(placed) * any(placed), image_limit
+    )
 
 
 def choice_jobs(
@@ -141,61 +179,94 @@ def choice_jobs(
     return [Job(prompt, sampling.model_copy(update=update), prediction=prediction) for update in updates]
 
 
-def encode_prompt(model: ServedModel, prompt: Prompt, limit: int) -> tuple[int, ...] | None:
+def encode_prompt(
+    model: ServedModel, prompt: Prompt, limit: int, images: MeasuredImages = NO_IMAGES
+) -> tuple[int, ...] | None:
     """A prompt's tokens; None if it is too far past `limit` to be worth counting."""
-    return _encode(model, prompt, limit)[0]
+    return _encode(model, prompt, limit, images).tokens
 
 
-def encode_request(model: ServedModel, request: Request, context: int, limit: int) -> tuple[int, ...] | None:
+def encode_request(
+    model: ServedModel, request: Request, context: int, limit: int, images: MeasuredImages = NO_IMAGES
+) -> tuple[int, ...] | None:
     """As `encode_prompt`, for a request's one prompt, as it would be to be answered."""
     request = model.with_own_settings(request)
     (prompt,) = request.prompts
-    return encode_prompt(model, _truncated(model, prompt, context, request.max_tokens), limit)
+    _require_sight(model, prompt)
+    return encode_prompt(model, _truncated(model, prompt, context, request.max_tokens, images), limit, images)
 
 
-def _truncated(model: ServedModel, prompt: Prompt, context: int, reply: int | None) -> Prompt:
+def _require_sight(model: ServedModel, prompt: Prompt) -> None:
+    if isinstance(prompt, Conversation) and not model.tower:
+        needs = (*(tool.need for tool in prompt.tools), *(image.need for image in prompt.images))
+        if need := next(filter(None, needs), None):
+            raise model.blind_to(need)
+
+
+def _truncated(
+    model: ServedModel, prompt: Prompt, context: int, reply: int | None, images: MeasuredImages
+) -> Prompt:
     if not (isinstance(prompt, Conversation) and prompt.truncate):
         return prompt
     most = context - max(1, min(reply or context, context // REPLY_SHARE))
 
     def fits(conversation: Conversation) -> bool:
-        tokens = encode_prompt(model, conversation, most)
+        tokens = encode_prompt(model, conversation, most, images)
         return tokens is not None and len(tokens) <= most
 
-    return shortened(prompt, fits, step=context)  # at four bytes a token, a quarter of the context
+    sizes = {image: BYTES_A_TOKEN * measured.tokens for image, measured in images.items()}
+    return shortened(prompt, fits, context, sizes)  # a step is a quarter of the context
 
 
-def _encode(model: ServedModel, prompt: Prompt, limit: int) -> tuple[tuple[int, ...] | None, ReasoningState]:
+def _encode(model: ServedModel, prompt: Prompt, limit: int, images: MeasuredImages) -> EncodedPrompt:
     vocabulary = model.vocabulary
     if isinstance(prompt, tuple):
-        return prompt, "over"
+        return EncodedPrompt(prompt)
     if isinstance(prompt, RawText):
         if vocabulary.far_exceeds(prompt.text, limit):
-            return None, "over"
+            return EncodedPrompt(None)
         check_ids(model, prompt.context, "context")
         ids = vocabulary.encode(prompt.text, prompt.add_special_tokens and not prompt.context)
-        return (*prompt.context, *ids), "over"
+        return EncodedPrompt((*prompt.context, *ids))
     if isinstance(prompt, Infill):
         if vocabulary.far_exceeds(prompt.prefix + prompt.suffix, limit):
-            return None, "over"
-        return _encode_infill(model, prompt), "over"
+            return EncodedPrompt(None)
+        return EncodedPrompt(_encode_infill(model, prompt))
+    seen = [images[image] for image in prompt.images if image in images]
+    if not seen:
+        return _encode_chat(model, prompt, limit, None)
+    if sum(each.tokens for each in seen) > 2 * limit:
+        return EncodedPrompt(None)
+    assert model.tower
+    slots = ImageSlots(model.tower, model.for_images.vocabulary, images)
+    tokens, reasoning, _ = _encode_chat(model.for_images, prompt, limit, slots)
+    if tokens is None:
+        return EncodedPrompt(None)
+    tokens, placed = slots.filled(tokens, len(prompt.context))
+    return EncodedPrompt(tokens, reasoning, placed)
+
+
+def _encode_chat(
+    model: ServedModel, prompt: Conversation, limit: int, slots: ImageSlots | None
+) -> EncodedPrompt:
+    vocabulary = model.vocabulary
     # Ahead of the template, which may leave out parts of earlier replies but keeps the rest.
     kept = "".join(message.content for message in prompt.messages if message.role != "assistant")
     if vocabulary.far_exceeds(kept, limit):
-        return None, "over"
-    text, reasoning = render(model, prompt)
+        return EncodedPrompt(None)
+    text, reasoning = render(model, prompt, slots)
     if vocabulary.far_exceeds(vocabulary.unshield(text), limit):
-        return None, reasoning
+        return EncodedPrompt(None)
     tokens = tuple(vocabulary.encode_shielded(text))
     if prompt.context:
         check_ids(model, prompt.context, "context")
         # A BOS that the template writes again for each turn, as SmolLM2's does, marks a turn and stays.
         bos = vocabulary.added.get(model.named_tokens.get("bos_token", ""), model.chat_bos)
         begins_text = tokens[:1] == (bos,) and bos not in tokens[1:]
-        return (*prompt.context, *tokens[begins_text:]), reasoning
+        return EncodedPrompt((*prompt.context, *tokens[begins_text:]), reasoning)
     if model.chat_bos is not None and tokens[:1] != (model.chat_bos,):
         tokens = (model.chat_bos, *tokens)
-    return tokens, reasoning
+    return EncodedPrompt(tokens, reasoning)
 
 
 def _encode_infill(model: ServedModel, prompt: Infill) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,6 +19,8 @@ from baton.text.decoding import read_text
 
 # Variables that a request may not set.
 RESERVED_NAMES = frozenset({"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now"})
+
+_SOME_TOKENS = dict.fromkeys(("bos_token", "eos_token"), "")
 
 
 class TemplateFailure(Exception):
@@ -72,6 +75,34 @@ class ChatTemplate:
         variables: Mapping[str, Any] | None = None,
     ) -> str:
         """`tokens` holds `bos_token` and its like."""
+        if self._needs_parts:
+            messages = [each | {"content": _as_parts(each["content"])} for each in map(dict, messages)]
+        return self._run(messages, add_generation_prompt, tokens, variables)
+
+    @cached_property
+    def takes_parts(self) -> bool:
+        """Whether it reads a content that is a list, and does not fail on it, drop it or print it."""
+        written = self._probe([{"type": "text", "text": "PROBE", "UNREAD": ""}])
+        return "PROBE" in written and "UNREAD" not in written
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Some that were made for images, such as SmolVLM's, drop a content that is a string."""
+        return "PROBE" not in self._probe("PROBE") and self.takes_parts
+
+    def _probe(self, content: object) -> str:
+        try:
+            return self._run([{"role": "user", "content": content}], True, _SOME_TOKENS, None)
+        except TemplateFailure:
+            return ""
+
+    def _run(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        add_generation_prompt: bool,
+        tokens: Mapping[str, str],
+        variables: Mapping[str, Any] | None,
+    ) -> str:
         names = {"tools": None, "documents": None, **tokens, **(variables or {})}
         names |= {"messages": messages, "add_generation_prompt": add_generation_prompt}
         try:
@@ -137,6 +168,10 @@ def named_template(sources: Mapping[str, tuple[str, str]]) -> ChatTemplate | Non
                 reason=str(error),
             )
     return template
+
+
+def _as_parts(content: object) -> object:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _refuse(message: str) -> NoReturn:

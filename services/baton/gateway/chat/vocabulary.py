@@ -33,7 +33,7 @@ _CLOSING = re.compile(r"[>\]]")
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer, used: str | None = None) -> None:
         """With `used`, markup that is not special is a control token only if that text holds it."""
-        self.tokenizer = tokenizer
+        self.tokenizer, self._used = tokenizer, used
         self._added = tokenizer.added
         self.added: dict[str, int] = {t.content: i for i, t in self._added.items()}
         self.special: dict[str, int] = {t.content: i for i, t in self._added.items() if t.special}
@@ -66,6 +66,15 @@ class Vocabulary:
         }
         self._twin = tokenizer.with_added(renamed.values())
         self._from_twin = {self._twin.id_of(t.content): i for i, t in renamed.items()}
+
+    def reserving(self, pattern: str) -> "Vocabulary":
+        """One in which all markup that matches is a control token too."""
+        more = [
+            text
+            for text, i in self.added.items()
+            if i not in self.control_ids and re.fullmatch(pattern, text)
+        ]
+        return Vocabulary(self.tokenizer, "\n".join([self._used, *more])) if more and self._used else self
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens)

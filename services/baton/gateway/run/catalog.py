@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -44,6 +44,7 @@ class ModelFacts(NamedTuple):
     sparse_budget: int | None  # tokens; None where attention is dense
     kv_quant: str | None = None
     task: str | None = None  # generate, embedding or score
+    vision: bool | None = None  # whether it reads images
 
 
 class RunningModel(NamedTuple):
@@ -211,6 +212,19 @@ class ModelCatalog:
             raise MeshError("the model is being updated; send the request again")
         return fingerprint
 
+    def with_sight(self, model: ServedModel) -> ServedModel:
+        """With no tower, if its pipeline cannot run the one that this gateway knows of."""
+        available = self._offer(model.name)
+        if model.tower and available and available.why_no_tower:
+            return replace(model, tower=None, why_no_tower=available.why_no_tower)
+        return model
+
+    def check_tower(self, model: ServedModel, fingerprint: str) -> None:
+        """Raises a 409 unless the model still has the tower on which a reply began."""
+        if not model.tower or ((available := self._offer(model.name)) and available.tower != fingerprint):
+            message = f"The image tower of {quote(model.name)} has changed since this reply began. Ask again."
+            raise ApiError(message, status=409, code="model_replaced")
+
     def context(self, model: ServedModel) -> int:
         """The limit in force: the model's own until a pipeline states a lower one."""
         available = self._offer(model.name)
@@ -221,12 +235,14 @@ class ModelCatalog:
         available, own, load = self._offer(name), self._own.get(name), self._loads.get(name)
         model = own or (load.outcome if load else None)
         context, task = None, self._on_demand.shelf.task(name) if self._on_demand else None
+        vision = None
         if isinstance(model, ServedModel):
             context, task = self.context(model), model.pooling.kind if model.pooling else "generate"
+            vision = self.with_sight(model).tower is not None
         if not available and (on_demand := self._loader_of(name)):
-            return ModelFacts(*on_demand.describe(name), None, task=task)
+            return ModelFacts(*on_demand.describe(name), None, task=task, vision=vision)
         if not available:
-            return ModelFacts(context, own.quant if own else None, None, task=task)
+            return ModelFacts(context, own.quant if own else None, None, task=task, vision=vision)
         fingerprint = available.fingerprint
         return ModelFacts(
             context or available.context,
@@ -234,6 +250,7 @@ class ModelCatalog:
             budget_in(fingerprint) or None,
             kv_quant_in(fingerprint),
             task,
+            vision,
         )
 
     def check_health(self) -> None:

@@ -5,21 +5,24 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from baton.gateway.access.admission import Reservation
 from baton.gateway.chat.choice import ChoiceDecoder
 from baton.gateway.chat.model import ServedModel
-from baton.gateway.chat.prepare import PreparedRequest, prepare_request
+from baton.gateway.chat.prepare import PreparedRequest
 from baton.gateway.errors import ApiError, MeshError
 from baton.gateway.grammar.client import ValueChecker, constrained
+from baton.gateway.images.reader import ImageReader
+from baton.gateway.limits import MAX_COUNTED_TOKENS
 from baton.gateway.mesh.interface import Generation, Job, JobUpdate, RoutingTerms
 from baton.gateway.request import Delta, ReplyOrigin, ReplyStamp, Request, Usage
 from baton.gateway.run.accumulator import DeltaAccumulator
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.run.embedding import Embedder
+from baton.gateway.run.images import RequestImages
 from baton.gateway.run.receipt import write_receipt
 from baton.gateway.run.tally import ReplyTally, note_model
 from baton.gateway.stored.stream_layout import StreamHeader, first_position, stored_updates
@@ -105,7 +108,7 @@ class RequestOutput:
         """The field that a finished reply gains, or nothing where no receipt was asked for."""
         if self.prepared.receipt is None:
             return {}
-        receipt = write_receipt(self.prepared, self.stamp.fingerprint, self._choices)
+        receipt = write_receipt(self.prepared, self.stamp.fingerprint, self._choices, self.stamp.tower)
         return {"receipt": receipt.model_dump(mode="json")}
 
     def replay(self, updates: Sequence[JobUpdate]) -> list[Job]:
@@ -233,6 +236,7 @@ class Engine:
     catalog: ModelCatalog
     records: StreamStore
     meter: UsageMeter | None = None  # None: it counts nothing, as for the steps of a reply that is counted
+    images: ImageReader = field(default_factory=ImageReader)
 
     @property
     def embedder(self) -> Embedder:
@@ -245,8 +249,25 @@ class Engine:
         context = self.catalog.context(model)
         origin = request.origin or ReplyOrigin()
         now = datetime.fromtimestamp(origin.created)
-        prepared = await reservation.process(prepare_request, model, request, context, origin.seed, now)
-        return model, prepared
+        images = RequestImages.of(self.images, self.catalog, model, request, reservation)
+        return model, await images.prepare(request, context, origin.seed, now)
+
+    async def encode(
+        self, model: ServedModel, request: Request, reservation: Reservation, context: int
+    ) -> tuple[int, ...] | None:
+        """The tokens of a request's one prompt; None if it is far past `MAX_COUNTED_TOKENS`."""
+        images = RequestImages.of(self.images, self.catalog, model, request, reservation)
+        return await images.encode(request, context, MAX_COUNTED_TOKENS)
+
+    def stamped(self, stamp: ReplyStamp, model: ServedModel, prepared: PreparedRequest) -> ReplyStamp:
+        """With what the request is to run on, and with its warnings."""
+        fingerprint = self.catalog.fingerprint(model)
+        tower = self.catalog.mesh.offer(model.name).tower if prepared.images else ""
+        # A strategy's earlier steps may have run on another.
+        if stamp.fingerprint not in ("", fingerprint) or stamp.tower not in ("", tower):
+            raise MeshError("the model is being updated; send the request again")
+        warnings = tuple(dict.fromkeys((*stamp.warnings, *prepared.warnings)))
+        return stamp.model_copy(update={"fingerprint": fingerprint, "tower": tower, "warnings": warnings})
 
     @asynccontextmanager
     async def start(
@@ -265,10 +286,7 @@ class Engine:
             model, prepared = await self.prepare(name, request, reservation)
             prepared = await constrained(model, prepared, reservation)
             scope = reservation.key.scope(request.cache_salt)
-            fingerprint = self.catalog.fingerprint(model)
-            if stamp.fingerprint not in ("", fingerprint):  # a strategy's earlier steps ran on another
-                raise MeshError("the model is being updated; send the request again")
-            stamp = stamp.model_copy(update={"fingerprint": fingerprint})
+            stamp = self.stamped(stamp, model, prepared)
             journal = None
             if resumable:
                 journal = await reservation.process(
@@ -296,10 +314,12 @@ class Engine:
                 code="stream_incomplete",
             )
         reservation.hold(bytes=journal.size)
-        reservation.keep(BYTES_A_RECORD_BYTE * journal.size)
-        prepared = head.to_prepared()
+        reservation.keep(BYTES_A_RECORD_BYTE * journal.text_size + head.image_bytes)
         async with self.catalog.using(head.model) as use:
             model = await self.catalog.model(head.model, head.stamp.fingerprint)
+            if head.images:
+                self.catalog.check_tower(model, head.stamp.tower)
+            prepared = RequestImages(self.images, model, reservation, head.scope).restore(head)
             output = RequestOutput(model, prepared, head.stamp, reservation, tier, journal, use.load_seconds)
             jobs = await reservation.off_loop(
                 journal.size, lambda: output.replay(stored_updates(prepared, journal.fields))
@@ -317,7 +337,9 @@ class Engine:
                 while seconds := reservation.account.delay():
                     await asyncio.sleep(seconds)
                 await reservation.account.prepay(output.usage.prompt_tokens, jobs)
-                terms = RoutingTerms(output.model.name, stamp.fingerprint, reservation.key.tenant, scope)
+                terms = RoutingTerms(
+                    output.model.name, stamp.fingerprint, reservation.key.tenant, scope, tower=stamp.tower
+                )
                 running = self.catalog.mesh.generate(stamp.id, terms, jobs, output.tier)
                 output.generation = generation = await stack.enter_async_context(running)
                 stack.callback(lambda: reservation.account.spend(generation.unread_tokens))

@@ -1,23 +1,41 @@
-"""A resumable stream's record: a head, a field for each run of tokens, and a few notes. No I/O."""
+"""A resumable stream's record: a head, a field for each run of tokens, and a few notes. No I/O.
 
-from collections.abc import Mapping, Sequence
+A head that has images is version 2. Any other is written as version 1, which has none of their fields.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, Self
 
 import msgpack
+from pydantic import Field
 
 from baton.gateway.chat.prepare import PreparedRequest, ReceiptTerms, choice_jobs
 from baton.gateway.chat.tools.parser_config import ParserConfig
-from baton.gateway.mesh.interface import Job, JobUpdate
+from baton.gateway.mesh.interface import Job, JobTile, JobUpdate
 from baton.gateway.request import RawText, ReplyStamp, Request
 from baton.protocol.codec import STORED_VERSION, StoredRecord, decode, encode
 from baton.protocol.errors import ProtocolError
+from baton.protocol.images import ImageTile
 from baton.protocol.sampling import BusRecord, Count, Finish, Sampling, Tier, Token, TokenId
 
 HEAD = "head"
 TIER = "tier"  # present once the stream has run in another tier than its head asks for
 PARTIAL = "partial"  # present once tokens have been left out
 CACHED = "cached:{}"  # for each choice that began with a part of its prompt in the prefix cache
+
+
+def _is_empty(value: object) -> bool:
+    return not value
+
+
+class SavedImage(BusRecord):
+    source: str | bytes = Field(repr=False)  # as it was sent or fetched, which is far smaller than its tiles
+    param: str
+    low_detail: bool
+    prompt: Count  # the number of the one that it is in
+    tiles: tuple[ImageTile, ...]
 
 
 class SavedPrompt(BusRecord):
@@ -28,7 +46,7 @@ class SavedPrompt(BusRecord):
 
 class StreamHeader(StoredRecord):
     kind: Literal["stream"] = "stream"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     tenant: str
     scope: str
     model: str
@@ -44,6 +62,8 @@ class StreamHeader(StoredRecord):
     prediction: tuple[TokenId, ...] | None
     receipt: ReceiptTerms | None = None
     show_special: bool = False
+    images: tuple[SavedImage, ...] = Field(default=(), exclude_if=_is_empty)
+    max_image_tokens: Count | None = Field(default=None, exclude_if=_is_empty)
 
     @classmethod
     def of(
@@ -58,7 +78,9 @@ class StreamHeader(StoredRecord):
             )
             for prompt, job in zip(request.prompts, prepared.jobs[:: request.n], strict=True)
         ]
+        images = tuple(_saved_images(prepared))
         return cls(
+            version=2 if images else 1,
             tenant=tenant,
             scope=scope,
             model=model,
@@ -74,7 +96,13 @@ class StreamHeader(StoredRecord):
             prediction=None if request.prediction is None else prepared.jobs[0].prediction,
             receipt=prepared.receipt,
             show_special=request.show_special,
+            images=images,
+            max_image_tokens=prepared.max_image_tokens,
         )
+
+    @property
+    def image_bytes(self) -> int:
+        return sum(len(image.source) for image in self.images)
 
     def pack(self) -> bytes:
         """As `encode`, but a prompt at a time: one call for them all would hold the GIL for too long."""
@@ -108,7 +136,15 @@ class StreamHeader(StoredRecord):
         except (KeyError, ValueError, TypeError, msgpack.UnpackException):
             return None
 
+    def tiles(self, pixels: Callable[[int, int], Awaitable[bytes]]) -> list[tuple[JobTile, ...]]:
+        """For each prompt. `pixels` takes the number of an image, and of one of its tiles."""
+        tiles: list[list[JobTile]] = [[] for _ in self.prompts]
+        for number, image in enumerate(self.images):
+            tiles[image.prompt] += (JobTile(t, partial(pixels, number, n)) for n, t in enumerate(image.tiles))
+        return list(map(tuple, tiles))
+
     def to_prepared(self) -> PreparedRequest:
+        """Its jobs lack their `tiles`."""
         # Of a prompt, only as much is restored as turning tokens into text looks at.
         request = Request(
             tuple(p.tokens if p.text is None else RawText(p.text) for p in self.prompts),
@@ -126,6 +162,19 @@ class StreamHeader(StoredRecord):
             for job in choice_jobs(p.tokens, self.sampling, p.max_tokens, self.n, self.prediction or ())
         ]
         return PreparedRequest(request, self.seed, tuple(jobs), self.reading, self.receipt)
+
+
+def _saved_images(prepared: PreparedRequest) -> Iterator[SavedImage]:
+    for prompt, placed in enumerate(prepared.images):
+        tiles = {each.tile.position: each.tile for each in prepared.jobs[prompt * prepared.request.n].images}
+        for each in placed:
+            yield SavedImage(
+                source=each.input.source,
+                param=each.input.param,
+                low_detail=each.input.low_detail,
+                prompt=prompt,
+                tiles=tuple(tiles[position] for position in each.positions),
+            )
 
 
 class StoredUpdate(StoredRecord):

@@ -23,7 +23,8 @@ from baton.host.tasks import cancel
 from baton.protocol.keys import BusKeys
 from baton.protocol.sampling import TIERS, Tier
 
-MAX_RECORD_BYTES = 8 * 2**20
+MAX_RECORD_BYTES = 8 * 2**20  # beside its images
+MAX_RECORD_IMAGE_BYTES = 32 * 2**20
 RECORD_SPACE = 96 * 2**20  # for all records on a bus, and again for the copies that one gateway has open
 REDIS_SHARE = 1 / 8
 TOKENS_PART = 0.25  # half of a key's part, so that tokens leave room for its next heads
@@ -44,17 +45,22 @@ class StreamJournal:
     """Writes one record, and keeps a copy to write again if the store loses it."""
 
     def __init__(
-        self, streams: "StreamStore", key: str, tenant: str, fields: dict[str, bytes], *, stored: bool
+        self, streams: "StreamStore", key: str, head: StreamHeader, fields: dict[str, bytes], *, stored: bool
     ) -> None:
         self.fields = fields
         self.size = size_of(fields)
+        self._image_bytes = head.image_bytes
         self._streams = streams
         self._key = key
-        self._account = RecordAccount(streams.budget, tenant)
+        self._account = RecordAccount(streams.budget, head.tenant)
         self._unsaved: dict[str, bytes] = {}
         self._stored = stored
         self._retry_at = 0.0
         self._writing = asyncio.Lock()
+
+    @property
+    def text_size(self) -> int:
+        return self.size - self._image_bytes
 
     @property
     def tier(self) -> Tier | None:
@@ -86,7 +92,7 @@ class StreamJournal:
             scores = sum(len(u.tokens) * (1 + len(u.tokens[-1].top)) for u in updates if u.tokens)
             runs = to_runs(updates) if scores <= INLINE_SCORES else await asyncio.to_thread(to_runs, updates)
             size = size_of(runs)
-            if self.size + size <= MAX_RECORD_BYTES and self._hold(size, TOKENS_PART):
+            if self.text_size + size <= MAX_RECORD_BYTES and self._hold(size, TOKENS_PART):
                 self.size += size
                 self.fields |= runs
                 self._unsaved |= runs
@@ -190,8 +196,14 @@ class StreamStore:
                 f"and the prompts times `n` make {sequences}. Split the request.",
                 param="n",
             )
-        journal = StreamJournal(self, self.key(head.stamp.id), head.tenant, {HEAD: head.pack()}, stored=False)
-        if journal.size > MAX_RECORD_BYTES:
+        if head.image_bytes > MAX_RECORD_IMAGE_BYTES:
+            raise ApiError(
+                f"The images pass the limit of {MAX_RECORD_IMAGE_BYTES // 2**20} MiB for a resumable stream "
+                "or a background response, which must keep them. Send smaller ones, or an ordinary request.",
+                param=max(head.images, key=lambda image: len(image.source)).param,
+            )
+        journal = StreamJournal(self, self.key(head.stamp.id), head, {HEAD: head.pack()}, stored=False)
+        if journal.text_size > MAX_RECORD_BYTES:
             raise ApiError(
                 f"The prompts pass a resumable stream's limit of {MAX_RECORD_BYTES // 2**20} MiB. "
                 "Split the request.",
@@ -206,7 +218,7 @@ class StreamStore:
             head = StreamHeader.unpack(fields.get(HEAD, b""))
             if not (head and head.tenant == tenant and head.stamp.id == name):
                 return None
-            return head, StreamJournal(self, key, tenant, fields, stored=True)
+            return head, StreamJournal(self, key, head, fields, stored=True)
 
         async with self._loading[tenant]:  # a record is in no budget until its size is known
             try:

@@ -331,7 +331,7 @@ def test_a_file_beside_a_tools_result_is_a_marker():
     call, result = exchange(MESSAGES, text("Read"))
     pdf = attached(MESSAGES, b"%PDF-1.4", "application/pdf")
     last = conversation(MESSAGES, [ASK, call, user(*result["content"], pdf, IMAGES[MESSAGES])]).messages[-1]
-    assert last == Message("user", "[file left out]\ntitle: notes\n[image left out]")
+    assert (last.role, last.content) == ("user", "[file left out]\ntitle: notes\n[image left out]")
 
 
 @pytest.mark.parametrize("path", IMAGES)
@@ -356,13 +356,15 @@ def test_any_part_that_cannot_be_read_is_refused_in_the_newest_message_alone(pat
     assert conversation(path, [user(part), REPLY, user(page)]).messages[2].content.startswith("[web page]")
 
 
-def test_an_image_outside_any_content_is_an_image():
+async def test_an_image_outside_any_content_is_an_image(gateway):
     ollama = ASK | {"images": [BINARY, BINARY]}
-    with pytest.raises(ApiError, match=r"`messages\[0\]\.images` is invalid"):
-        conversation(CHAT, [ollama])
+    for path, history, words in (
+        (CHAT, [ollama], "`messages[0].images` is invalid"),
+        (RESPONSES, [ASK, IMAGES[RESPONSES]], "'input_image' are not supported in the newest"),
+    ):
+        status, reply = await gateway.call("POST", path, json=body(path, history))
+        assert status == 400 and words in reply["error"]["message"]
     assert conversation(CHAT, [ollama, NEXT]).messages[0].content == "Hi" + "\n[image left out]" * 2
-    with pytest.raises(ApiError, match="'input_image' are not supported in the newest"):
-        conversation(RESPONSES, [ASK, IMAGES[RESPONSES]])
 
 
 def test_a_configuration_update_leaves_the_fields_that_it_does_not_name():

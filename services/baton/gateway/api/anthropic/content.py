@@ -3,19 +3,21 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
 from baton.gateway.api.anthropic.tools import ToolChange
 from baton.gateway.api.common.content_parts import (
     ContentPart,
+    as_one,
     joined,
+    mixed,
     newest_question,
     outline,
+    placed,
     quoted_spans,
     read_part,
-    refuse_unread,
 )
 from baton.gateway.errors import ApiError
 from baton.gateway.json_body import JsonBody
@@ -65,28 +67,31 @@ class ContentBlock(JsonBody):
                     raise ValueError(f"A {kind} block needs `{name}`")
         return data
 
-    def shown(self) -> str:
+    def shown(self, path: str = "", is_question: bool = False) -> ContentPart:
         """As text, which a call, a result or a thought becomes too in a turn that has no place for it."""
         if self.type == "tool_use":
-            return outline(self.type, {"name": self.name, "input": self.input})
+            return ContentPart(outline(self.type, {"name": self.name, "input": self.input}), quoted=True)
         if self.type == "tool_result":
-            return _text(self.content)
-        return self.text or self.tool_name or self.thinking
+            return as_one(_shown(self.content, f"{path}.content"))
+        return ContentPart(self.text or self.tool_name or self.thinking, quoted=self.type != "text")
 
 
 class OpaqueBlock(ContentBlock):
-    """A document, a medium or a hosted tool's work: its `text`, and as `content` its changes of tools."""
+    """A document, a medium or a hosted tool's work. Its `content` is its changes of tools."""
 
-    unread: str | None = None
+    part: InstanceOf[ContentPart]
+
+    def shown(self, path: str = "", is_question: bool = False) -> ContentPart:
+        return placed(self.part, path, path * is_question, "Blocks")._replace(quoted=True)
 
 
 def _as_record(data: object) -> object:
     if not (isinstance(data, dict) and isinstance(kind := data.get("type"), str)) or kind in _FIELDS:
         return data
-    text, unread, _ = read_part({key: value for key, value in data.items() if key != "tool_changes"})
+    part = read_part({key: value for key, value in data.items() if key != "tool_changes"})
     found = data["content"].get("tool_references") if isinstance(data.get("content"), dict) else None
     changes = data.get("tool_changes") or found
-    return OpaqueBlock.model_validate({"type": kind, "text": text, "unread": unread, "content": changes})
+    return OpaqueBlock.model_validate({"type": kind, "part": part, "content": changes})
 
 
 Blocks = Annotated[
@@ -108,6 +113,12 @@ class AnthropicMessage(JsonBody):
         return self
 
 
+class ReadTurn(NamedTuple):
+    message: AnthropicMessage
+    path: str  # of its content
+    is_question: bool = False  # what cannot be read in it is refused
+
+
 def to_messages(system: Sequence[ContentBlock], turns: Sequence[AnthropicMessage]) -> list[Message]:
     """Turns in a row with one role count as one turn, as in Anthropic's API.
 
@@ -115,21 +126,27 @@ def to_messages(system: Sequence[ContentBlock], turns: Sequence[AnthropicMessage
     """
     if (newest := newest_question([turn.role for turn in turns])) is not None:
         _check_question(turns[newest], f"messages[{newest}].content")
+        # Agents send a file that a tool read beside its result, and no user can take that out.
+        if any(block.type.endswith("tool_result") for block in turns[newest].content):
+            newest = None
     last_user = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
-    opening = list(system)
-    later: list[AnthropicMessage] = []
+    opening = _shown(system, "system")
+    later: list[ReadTurn] = []
     for index, turn in enumerate(turns):
+        read = ReadTurn(turn, f"messages[{index}].content", index == newest)
         if turn.role != "system":
-            later.append(turn)
-        elif _text(turn.content) and (turn.clear_at == "never" or index > last_user):
+            later.append(read)
+        elif (parts := _shown(turn.content, read.path)) and (turn.clear_at == "never" or index > last_user):
             if later:
-                later.append(turn)
+                later.append(read)
             else:
-                opening += turn.content
-    messages = [Message("system", text)] if (text := _text(opening)) else []
-    for is_reply, run in groupby(later, key=lambda turn: turn.role == "assistant"):
-        blocks = [block for turn in run for block in turn.content]
-        messages += [_from_assistant(blocks)] if is_reply else _from_user(blocks)
+                opening += parts
+    messages = [Message("system", joined(opening), parts=mixed(opening))] if opening else []
+    for is_reply, run in groupby(later, key=lambda turn: turn.message.role == "assistant"):
+        if is_reply:
+            messages.append(_from_assistant([block for turn in run for block in turn.message.content]))
+        else:
+            messages += _from_user(run)
     return messages
 
 
@@ -144,41 +161,48 @@ def tool_changes(turns: Sequence[AnthropicMessage]) -> Iterator[tuple[ToolChange
 
 
 def _check_question(turn: AnthropicMessage, param: str) -> None:
-    """Agents send a file that a tool read beside its result, and no user can take that out."""
-    has_result = any(block.type.endswith("tool_result") for block in turn.content)
     for index, block in enumerate(turn.content):
         path = f"{param}[{index}]"
-        if isinstance(block, OpaqueBlock) and not has_result:
-            refuse_unread([ContentPart(block.text, block.unread)], path, "Blocks")
-        elif block.type in _REPLY_KINDS:
+        if block.type in _REPLY_KINDS:
             raise ApiError(
                 f"`{path}` is a {block.type} block, which belongs in an assistant's turn: "
-                "user content takes text, tool_result and documents.",
+                "user content takes text, tool_result, images and documents.",
                 param=path,
             )
 
 
-def _text(blocks: Iterable[ContentBlock]) -> str:
-    return "\n".join(filter(None, (block.shown() for block in blocks)))
+def _shown(blocks: Iterable[ContentBlock], param: str) -> list[ContentPart]:
+    parts = (block.shown(f"{param}[{index}]") for index, block in enumerate(blocks))
+    return [part for part in parts if part.text]
 
 
-def _from_user(blocks: Sequence[ContentBlock]) -> Iterator[Message]:
+def _from_user(turns: Iterable[ReadTurn]) -> Iterator[Message]:
     """Results go first: templates want them straight after the calls."""
-    results = [block for block in blocks if block.type == "tool_result"]
-    for result in results:
-        opening = FAILED if result.is_error or result.status == "failed" else ""
-        yield Message("tool", opening + _text(result.content), call_id=result.tool_use_id)
-    if (text := _text(block for block in blocks if block.type != "tool_result")) or not results:
-        yield Message("user", text)
+    said: list[ContentPart] = []
+    has_result = False
+    for message, param, is_question in turns:
+        begun = len(said)
+        for index, block in enumerate(message.content):
+            if block.type == "tool_result":
+                has_result = True
+                yield _result(block, f"{param}[{index}].content")
+            elif (part := block.shown(f"{param}[{index}]", is_question)).text:
+                said.append(part._replace(quoted=True) if 0 < begun == len(said) else part)  # on a new line
+    if said or not has_result:
+        yield Message("user", joined(said), parts=mixed(said))
+
+
+def _result(block: ContentBlock, param: str) -> Message:
+    parts = _shown(block.content, param)
+    text, seen = joined(parts), mixed(parts)
+    if block.is_error or block.status == "failed":
+        text = FAILED + text
+        seen = seen and ((FAILED + seen[0], *seen[1:]) if isinstance(seen[0], str) else (FAILED, *seen))
+    return Message("tool", text, call_id=block.tool_use_id, parts=seen)
 
 
 def _from_assistant(blocks: Sequence[ContentBlock]) -> Message:
-    shown = (
-        ContentPart(each.shown(), quoted=each.type != "text")
-        for each in blocks
-        if each.type not in _REPLY_KINDS
-    )
-    parts = [part for part in shown if part.text]
+    parts = _shown((each for each in blocks if each.type not in _REPLY_KINDS), "")
     return Message(
         "assistant",
         joined(parts),

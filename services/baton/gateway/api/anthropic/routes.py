@@ -10,12 +10,11 @@ from baton.gateway.api.anthropic.errors import error_body
 from baton.gateway.api.anthropic.replies import message_events, whole_message
 from baton.gateway.api.anthropic.requests import CountBody, MessagesBody
 from baton.gateway.api.common.hosted_tools import skip_warnings
-from baton.gateway.chat.prepare import encode_request
 from baton.gateway.http.error_log import warn_of_hosted_tools
 from baton.gateway.http.events import named_event, stream_events
 from baton.gateway.http.reply_body import json_response
 from baton.gateway.http.request_body import KEY, read_body
-from baton.gateway.limits import MAX_COUNTED_TOKENS, count_of
+from baton.gateway.limits import count_of
 from baton.gateway.request import Conversation, ReplyStamp, Request
 from baton.gateway.run.engine import Engine
 
@@ -58,9 +57,7 @@ class AnthropicRoutes:
             body = await read_body(request, CountBody, reservation)
             model = await self.engine.catalog.model(self.engine.catalog.resolve(body.model))
             asked = await reservation.process(body.to_request)
-            tokens = await reservation.process(
-                encode_request, model, asked, model.context, MAX_COUNTED_TOKENS
-            )
+            tokens = await self.engine.encode(model, asked, reservation, model.context)
         return json_response({"input_tokens": count_of(tokens)})
 
 

@@ -2,23 +2,26 @@
 
 Clients send a history back whole, so refusing one part of it would refuse every later turn. What cannot be
 read becomes a marker. It is refused only in the newest user message, whose sender can still take it out.
+
+The model is not known here, so an image is both: a marker in the text, and itself beside it.
 """
 
 import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from baton.gateway.api.common.image_parts import IMAGE_TYPES, image_in
 from baton.gateway.errors import ApiError, quote
-from baton.gateway.request import Spans
+from baton.gateway.request import MessageImage, MixedContent, SightNeed, Spans, left_out
 
 TEXTS = ("text", "input_text", "output_text", "refusal", "summary_text", "reasoning_text")
 FILES = ("file", "input_file", "document", "container_upload")
 MEDIA = {
-    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), "image"),
-    **dict.fromkeys(("image_embeds", "image_file", "image_pil"), "image"),
+    **dict.fromkeys((*IMAGE_TYPES, "image_embeds", "image_file", "image_pil"), "image"),
     **dict.fromkeys(("audio", "audio_url", "audio_embeds", "input_audio", "output_audio"), "audio"),
     **dict.fromkeys(("video", "video_url", "input_video", "input_video_reference"), "video"),
 }
@@ -48,11 +51,7 @@ class ContentPart(NamedTuple):
     text: str
     unread: str | None = None  # the type of a medium, for which the text is only a marker
     quoted: bool = False  # it was not sent as the message's own text
-
-
-def left_out(what: str) -> str:
-    """The one marker. Receipts depend on its wording."""
-    return f"[{what} left out]"
+    lines: MixedContent = ()  # if its only media are images: its lines, with each in place of its marker
 
 
 def read_parts(value: object) -> list[ContentPart]:
@@ -91,6 +90,68 @@ def joined(parts: Iterable[ContentPart]) -> str:
     return "\n".join(part.text for part in parts)
 
 
+def mixed(parts: Sequence[ContentPart]) -> MixedContent:
+    """The parts for a template, as the client divided them; nothing unless they hold an image.
+
+    Templates put nothing between two texts, so a file or a record is joined to its neighbours here.
+    """
+    if not any(part.lines for part in parts):
+        return ()
+    runs: list[list[str] | MessageImage] = []
+    was_quoted = False
+    for part in parts:
+        for line in part.lines or (part.text,):
+            if isinstance(line, MessageImage):
+                runs.append(line)
+            elif runs and isinstance(runs[-1], list) and (part.quoted or was_quoted):
+                runs[-1].append(line)
+            else:
+                runs.append([line])
+        was_quoted = part.quoted
+    return tuple("\n".join(run) if isinstance(run, list) else run for run in runs)
+
+
+def as_one(parts: Sequence[ContentPart]) -> ContentPart:
+    """Each on a line of its own."""
+    media = [part for part in parts if part.unread]
+    if other := next((part for part in media if not part.lines), None):
+        return ContentPart(joined(parts), other.unread, True)
+    lines = tuple(line for part in parts for line in part.lines or (part.text,)) if media else ()
+    return ContentPart(joined(parts), media[0].unread if media else None, True, lines)
+
+
+def placed(part: ContentPart, path: str, question: str = "", noun: str = "Parts") -> ContentPart:
+    """With its images named by its `path`. `question` is its field, if it is in the newest user message.
+
+    There it raises a 400 for what no model could read.
+    """
+    need = None
+    if question and part.unread:
+        refusal = (
+            f"`{question}` is invalid. {noun} of type {quote(part.unread)} are not supported in the newest "
+            "user message"
+        )
+        if not part.lines:
+            advice = "Take it out, or send its text."
+            raise ApiError(f"{refusal}, since the model cannot read them. {advice}", param=question)
+        need = SightNeed(question, refusal)
+    if not part.lines:
+        return part
+    lines = (each if isinstance(each, str) else replace(each, param=path, need=need) for each in part.lines)
+    return part._replace(lines=tuple(lines))
+
+
+def all_placed(parts: Iterable[ContentPart], param: str, is_question: bool) -> list[ContentPart]:
+    """As `placed`, for the list in the field `param`."""
+    return [placed(part, f"{param}[{index}]", param * is_question) for index, part in enumerate(parts)]
+
+
+def image_list(images: Iterable[object], param: str, is_question: bool) -> list[ContentPart]:
+    """Ollama's, which are beside the content."""
+    parts = (read_part({"type": "image", "image": each}) for each in images)
+    return all_placed(parts, param, is_question)
+
+
 def quoted_spans(parts: Iterable[ContentPart], between: str = "\n") -> Spans:
     """Where the quoted parts lie, once all are joined."""
     spans, at = [], 0
@@ -106,9 +167,9 @@ def outline(kind: str, record: Mapping[str, Any]) -> str:
     return _record(kind, record).text
 
 
-def field_lines(record: Mapping[str, Any]) -> str:
+def field_lines(record: Mapping[str, Any]) -> ContentPart:
     """A line for each value that can be read, at any depth."""
-    return joined(_record_lines(record))
+    return as_one(list(_record_lines(record)))
 
 
 def without_binary(value: Any, key: str = "", *, own: bool = False) -> Any:
@@ -146,16 +207,6 @@ def is_prefill(role: str, fields: Mapping[str, object], path: str) -> bool:
                 raise ApiError(message, param=param)
             return True
     return False
-
-
-def refuse_unread(parts: Iterable[ContentPart], param: str, noun: str = "Parts") -> None:
-    for part in parts:
-        if part.unread:
-            raise ApiError(
-                f"`{param}` is invalid. {noun} of type {quote(part.unread)} are not supported in the newest "
-                "user message, since the model reads only text. Take it out, or send its text.",
-                param=param,
-            )
 
 
 def _is_part(value: object) -> bool:
@@ -223,8 +274,9 @@ def _lines(key: str, value: object) -> Iterator[ContentPart]:
 
 def _attachment(kind: str, part: Mapping[str, Any]) -> ContentPart | None:
     if kind in MEDIA:
-        words = (each for key in ("transcript", "caption") if isinstance(each := part.get(key), str) and each)
-        return ContentPart("\n".join((left_out(MEDIA[kind]), *words)), kind)
+        words = [each for key in ("transcript", "caption") if isinstance(each := part.get(key), str) and each]
+        lines: MixedContent = (image_in(part), *words) if kind in IMAGE_TYPES else ()
+        return ContentPart("\n".join((left_out(MEDIA[kind]), *words)), kind, lines=lines)
     return _file(kind, part) if kind in FILES else None
 
 
@@ -235,23 +287,22 @@ def _file(kind: str, part: Mapping[str, Any]) -> ContentPart:
         if isinstance(inner := part.get(key), dict):
             fields |= inner
     about = field_lines({key: fields.get(key) for key in ("filename", "title", "context", "url", "file_url")})
-    text, unread = _file_text(fields)
-    if text is None:
-        return ContentPart("\n".join(filter(None, (left_out("file"), about))), kind)
-    return ContentPart("\n".join(filter(None, ("[file]", about, text))), unread)
+    if (content := _file_content(fields)) is None:
+        return ContentPart("\n".join(filter(None, (left_out("file"), about.text))), kind)
+    return as_one([part for part in (ContentPart("[file]"), ContentPart(about.text), content) if part.text])
 
 
-def _file_text(fields: Mapping[str, Any]) -> tuple[str | None, str | None]:
-    """Its text if it has any, and the type of a medium among that text."""
+def _file_content(fields: Mapping[str, Any]) -> ContentPart | None:
+    """None if it has no text."""
     data, content = fields.get("file_data") or fields.get("data"), fields.get("content")
     if isinstance(content, list):
-        lines = list(_lines("content", content))
-        return joined(lines), next((line.unread for line in lines if line.unread), None)
+        return as_one(list(_lines("content", content)))
     if isinstance(content, str):
-        return content, None
+        return ContentPart(content)
     if not isinstance(data, str) or fields.get("media_type") == "application/pdf":
-        return None, None
-    return data if fields.get("type") == "text" else _decoded(data), None
+        return None
+    text = data if fields.get("type") == "text" else _decoded(data)
+    return None if text is None else ContentPart(text)
 
 
 def _decoded(data: str) -> str | None:

@@ -19,10 +19,11 @@ from baton.gateway.access.keys import ApiKey
 from baton.gateway.api.openai.requests import ChatBody
 from baton.gateway.errors import QUOTE_CHARS, ApiError, MeshError, as_api_error
 from baton.gateway.json_body import validate
-from baton.gateway.mesh.interface import RoutingTerms
+from baton.gateway.mesh.interface import JobTile, RoutingTerms
 from baton.gateway.run.engine import Engine
 from baton.host.tasks import cancel
 from baton.model.spec import PAGE_TOKENS
+from baton.protocol.images import ImageTile
 
 DRAFT_SECONDS = 0.1  # the least rest after a draft
 REST_FACTOR = 4  # and the rest is this many times as long as tokenizing it took
@@ -35,12 +36,15 @@ class TypedPrefix:
     model: str = ""
     scope: str = ""
     tokens: tuple[int, ...] = ()
+    tiles: tuple[ImageTile, ...] = ()
 
     def beyond(self, other: "TypedPrefix") -> int:
         """How many of its tokens are in pages that `other` lacks."""
         same = 0
         if (self.model, self.scope) == (other.model, other.scope):
-            while same < len(self.tokens) and self._page(same) == other._page(same):
+            # Two images of one size have the same tokens.
+            end = min((tile.position for tile in {*self.tiles} ^ {*other.tiles}), default=len(self.tokens))
+            while same + PAGE_TOKENS <= min(end, len(self.tokens)) and self._page(same) == other._page(same):
                 same += PAGE_TOKENS
         return len(self.tokens) - same
 
@@ -116,22 +120,25 @@ class TypingPrefiller:
         request = await reservation.process(body.to_request)
         self.key.choose_tier(request.tier)
         _, prepared = await self.engine.prepare(name, request, reservation)
-        prompt = prepared.jobs[0].prompt
+        prompt, images = prepared.jobs[0].prompt, prepared.jobs[0].images
         rows = (len(prompt) - 1) // PAGE_TOKENS * PAGE_TOKENS  # a prompt's last token is never cached
-        prefix = TypedPrefix(name, self.key.scope(request.cache_salt), prompt[:rows])
+        images = tuple(each for each in images if each.tile.position <= rows)
+        tiles = tuple(each.tile for each in images)
+        prefix = TypedPrefix(name, self.key.scope(request.cache_salt), prompt[:rows], tiles)
         new = prefix.beyond(self._sent)
         if new or (prefix != self._sent and self._warming and not self._warming.done()):
             await cancel(self._warming)
             self.key.draft_tokens.spend(new, self.queue.clock())
             self._sent = prefix
             if rows:
-                self._warming = self.spawn(self._warm(prefix, prompt[: rows + 1]))
+                end = max(rows, tiles[-1].end if tiles else 0) + 1  # a prompt cannot end in a tile
+                self._warming = self.spawn(self._warm(prefix, prompt[:end], images))
 
-    async def _warm(self, prefix: TypedPrefix, prompt: tuple[int, ...]) -> None:
+    async def _warm(self, prefix: TypedPrefix, prompt: tuple[int, ...], images: tuple[JobTile, ...]) -> None:
         name, mesh = f"draft-{secrets.token_hex(12)}", self.engine.catalog.mesh
         terms = RoutingTerms(prefix.model, tenant=self.key.tenant, scope=prefix.scope)
         try:
             with self.queue.occupy(self.key, self.queue.drafts, requests=1, tokens=len(prompt)):
-                await mesh.warm(name, terms, prompt)
+                await mesh.warm(name, terms, prompt, images)
         except (ApiError, MeshError):
             self._sent = TypedPrefix()

@@ -2,21 +2,16 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 from pydantic_core import to_json
 
-from baton.gateway.api.common.content_parts import (
-    ContentPart,
-    joined,
-    newest_question,
-    read_part,
-    refuse_unread,
-)
+from baton.gateway.api.common.content_parts import ContentPart, image_list, joined, mixed, newest_question
 from baton.gateway.api.openai.messages import ROLES
 from baton.gateway.json_body import JsonBody
-from baton.gateway.request import Message, Tool, ToolCall
+from baton.gateway.request import Message, Role, Tool, ToolCall
 
 
 class OllamaFunction(JsonBody):
@@ -68,25 +63,31 @@ class OllamaMessage(JsonBody):
             raise ValueError("Only an assistant message can hold tool calls")
         return self
 
-    def pictures(self) -> list[ContentPart]:
-        return [read_part({"type": "image"}) for image in self.images if image]
+
+def with_images(role: Role, text: str, images: Sequence[str], param: str, is_question: bool) -> Message:
+    """As in Ollama, a model sees the images before the text. Their markers follow it."""
+    listed = zip(images, image_list(images, param, is_question), strict=True)
+    given, own = [part for image, part in listed if image], ContentPart(text)
+    return Message(role, joined([own, *given]), parts=() if role == "assistant" else mixed([*given, own]))
 
 
 def to_messages(messages: Sequence[OllamaMessage]) -> Iterator[Message]:
-    if (index := newest_question([message.role for message in messages])) is not None:
-        refuse_unread(messages[index].pictures(), f"messages[{index}].images")
+    newest = newest_question([message.role for message in messages])
     unanswered: defaultdict[str, deque[str]] = defaultdict(deque)  # the latest calls' ids, by their tool
     for index, message in enumerate(messages):
-        role, content = ROLES[message.role], joined([ContentPart(message.content), *message.pictures()])
+        role = ROLES[message.role]
+        said = with_images(
+            role, message.content, message.images, f"messages[{index}].images", index == newest
+        )
         if role == "tool":
             waiting = unanswered[message.tool_name]
             by_name = waiting.popleft() if waiting else None
-            yield Message(role, content, message.tool_name or None, call_id=message.tool_call_id or by_name)
+            yield replace(said, name=message.tool_name or None, call_id=message.tool_call_id or by_name)
         elif role == "assistant":
             calls = tuple(call.to_call(f"call_{index}_{n}") for n, call in enumerate(message.tool_calls))
             unanswered.clear()
             for call in calls:
                 unanswered[call.name].append(call.id)
-            yield Message(role, content, reasoning=message.thinking, calls=calls)
+            yield replace(said, reasoning=message.thinking, calls=calls)
         else:
-            yield Message(role, content)
+            yield said

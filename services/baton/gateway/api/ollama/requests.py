@@ -14,7 +14,7 @@ from baton.gateway.api.common.openai_body import TopCount
 from baton.gateway.api.common.route_body import ModelName
 from baton.gateway.api.ollama.errors import unsupported
 from baton.gateway.api.ollama.keep_alive import KeepAlive
-from baton.gateway.api.ollama.messages import OllamaMessage, OllamaTool, to_messages
+from baton.gateway.api.ollama.messages import OllamaMessage, OllamaTool, to_messages, with_images
 from baton.gateway.api.openai.constraints import ANY_OBJECT
 from baton.gateway.chat.conversation import MAX_TOOLS
 from baton.gateway.chat.efforts import EFFORTS
@@ -126,17 +126,16 @@ class GenerateBody(PromptedBody):
         return not (self.raw or self.suffix or self.template)
 
     def to_request(self) -> Request:
-        if any(self.images):
-            raise unsupported("images", "The model reads only text.")
         if self.template and not _BARE_TEMPLATE.fullmatch(self.template):
             raise unsupported("template", "Write the whole prompt, and set `raw`.")
         if self.is_templated:
             system = (Message("system", self.system),) if self.system else ()
-            messages = (*system, Message("user", self.prompt))
+            messages = (*system, with_images("user", self.prompt, self.images, "images", True))
             return self._request(
                 self._conversation(messages, context=tuple(self.context), or_bare=not system)
             )
-        if param := "system" if self.system else "context" if self.context else None:
+        needing = {"system": self.system, "context": self.context, "images": any(self.images)}
+        if param := next((name for name, given in needing.items() if given), None):
             other = "suffix" if self.suffix else "raw" if self.raw else "template"
             raise ApiError(f"`{param}` needs the chat template, so it cannot go with `{other}`.", param=param)
         return self._request(Infill(self.prompt, self.suffix) if self.suffix else RawText(self.prompt))

@@ -8,12 +8,14 @@ from pydantic import Field, PlainValidator, model_validator
 from baton.gateway.api.common.content_parts import (
     Content,
     ContentPart,
+    all_placed,
+    image_list,
     joined,
+    mixed,
     newest_question,
     quoted_spans,
     read_part,
     read_parts,
-    refuse_unread,
 )
 from baton.gateway.api.openai.tools import ChatFunctionCall, ChatToolCall
 from baton.gateway.json_body import JsonBody
@@ -80,18 +82,19 @@ class MessageBody(JsonBody):
             parts.append(ContentPart(refusal))
         return parts
 
-    def images(self) -> list[ContentPart]:
+    def images(self) -> list[object]:
         """Ollama's, which are beside the content."""
         images = (self.model_extra or {}).get("images") or []
         listed = images if isinstance(images, list) else [images]
-        return [read_part({"type": "image"}) for each in listed if isinstance(each, str | dict)]
+        return [each for each in listed if isinstance(each, str | dict)]
 
-    def to_message(self) -> Message:
+    def to_message(self, path: str, is_question: bool) -> Message:
         role = ROLES[self.role]
         calls = [call.to_call() for call in self.tool_calls]
         if self.function_call:
             calls.append(ToolCall("", self.function_call.name, self.function_call.arguments))
-        parts, extra = [*self.parts(), *self.images()], self.model_extra or {}
+        parts, extra = all_placed(self.parts(), f"{path}.content", is_question), self.model_extra or {}
+        images = image_list(self.images(), f"{path}.images", is_question)
         thought = "\n".join(self.content.thoughts if self.content else ())
         if thought and role != "assistant":  # templates show no other role's reasoning
             parts, thought = [ContentPart(thought), *parts], ""
@@ -101,12 +104,19 @@ class MessageBody(JsonBody):
         reasoning = reasoning or "\n".join(
             _thoughts(extra.get("reasoning_details") or extra.get("thinking_blocks"))
         )
-        quoted = quoted_spans(parts) if role == "assistant" else ()
-        return Message(role, joined(parts), self.name, reasoning, tuple(calls), self.tool_call_id, quoted)
+        written = [*parts, *images]
+        return Message(
+            role,
+            joined(written),
+            self.name,
+            reasoning,
+            tuple(calls),
+            self.tool_call_id,
+            quoted=quoted_spans(written) if role == "assistant" else (),
+            parts=() if role == "assistant" else mixed([*images, *parts]),
+        )
 
 
 def to_messages(messages: list[MessageBody]) -> tuple[Message, ...]:
-    if (index := newest_question([message.role for message in messages])) is not None:
-        refuse_unread(messages[index].parts(), f"messages[{index}].content")
-        refuse_unread(messages[index].images(), f"messages[{index}].images")
-    return tuple(message.to_message() for message in messages)
+    newest = newest_question([message.role for message in messages])
+    return tuple(each.to_message(f"messages[{n}]", n == newest) for n, each in enumerate(messages))

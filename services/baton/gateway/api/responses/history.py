@@ -1,6 +1,7 @@
 """One turn's whole input: what earlier responses hold, and then what the request brings."""
 
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 import orjson
@@ -9,6 +10,12 @@ from baton.gateway.access.admission import Reservation
 from baton.gateway.api.common.hosted_tools import refuse_if_alone
 from baton.gateway.api.responses.requests import ResponseBody
 from baton.gateway.api.responses.settings import updated
+from baton.gateway.api.responses.stored_images import (
+    image_bytes,
+    image_sources,
+    with_newest_images,
+    without_images,
+)
 from baton.gateway.api.responses.tools import refuse_visual
 from baton.gateway.api.responses.transcript import item_id
 from baton.gateway.errors import ApiError, quote
@@ -18,7 +25,8 @@ from baton.gateway.stored.responses.layout import StoredInput
 from baton.gateway.stored.responses.packing import from_lines, to_lines
 from baton.gateway.stored.responses.store import ResponseStore
 
-MAX_INPUT_BYTES = 8 * 2**20  # of a stored response, with its settings
+MAX_INPUT_BYTES = 8 * 2**20  # of a stored response, with its settings and without its images
+MAX_STORED_IMAGE_BYTES = 48 * 2**20  # as base64
 MAX_REFERRED = 1024  # responses whose items one request may name
 COPIES = 4  # of stored text, which a running turn keeps as lines and as messages
 OUTPUT_ID = re.compile(r"[a-z]+_([0-9a-f]{24})[0-9a-f]{4,}")
@@ -33,8 +41,15 @@ class TurnInput:
 
 
 async def read_turn(
-    body: ResponseBody, name: str, store: ResponseStore, reservation: Reservation
+    body: ResponseBody,
+    name: str,
+    store: ResponseStore,
+    reservation: Reservation,
+    sees: Callable[[], Awaitable[bool]],
 ) -> TurnInput:
+    """`sees` tells whether the model reads images. It may have to open the model."""
+    has_images = body.store and await reservation.process(lambda: any(map(image_sources, body.items)))
+    is_blind = has_images and not await sees()
     previous = body.previous_response_id
     past = await _previous(previous, store, reservation) if previous else StoredInput()
     referred = await _referred(body.items, store, reservation)
@@ -57,8 +72,9 @@ async def read_turn(
             if not item["id"] or item["id"] in seen:
                 new[index] = item | {"id": item_id("item", name, len(earlier) + index)}
             seen.add(item["id"])
-        items = replace(past, new=to_lines(new))
-        if len(items.earlier) + len(items.new) + len(orjson.dumps(settings)) > MAX_INPUT_BYTES:
+        new = list(map(without_images, new)) if is_blind else new
+        items, images = _within_room(past, earlier, new, body.truncation == "auto")
+        if len(items.earlier) + len(items.new) - images + len(orjson.dumps(settings)) > MAX_INPUT_BYTES:
             raise ApiError(
                 f"A stored response's input is limited to {MAX_INPUT_BYTES // 2**20} MiB. "
                 "Shorten it, or set `store` to false.",
@@ -67,6 +83,25 @@ async def read_turn(
         return TurnInput(request, settings, items, size)
 
     return await reservation.off_loop(size, translate)
+
+
+def _within_room(
+    past: StoredInput, earlier: list[Json], new: list[Json], truncates: bool
+) -> tuple[StoredInput, int]:
+    """The input to be stored, and the bytes of its images."""
+    own = sum(map(image_bytes, new))
+    if (size := own + sum(map(image_bytes, earlier))) <= MAX_STORED_IMAGE_BYTES:
+        return replace(past, new=to_lines(new)), size
+    if not truncates or own > MAX_STORED_IMAGE_BYTES:
+        advice = "Send fewer" if own > MAX_STORED_IMAGE_BYTES else 'Set `truncation` to "auto"'
+        raise ApiError(
+            f"A stored response's images are limited to {MAX_STORED_IMAGE_BYTES // 2**20} MiB of base64, "
+            f"with those of the responses before it. {advice}, or set `store` to false.",
+            param="input",
+        )
+    # The whole input is stored anew, so it leaves room for many turns.
+    kept = with_newest_images(earlier, MAX_STORED_IMAGE_BYTES // 2 - own)
+    return StoredInput(to_lines([*kept, *new])), own + sum(map(image_bytes, kept))
 
 
 async def _previous(name: str, store: ResponseStore, reservation: Reservation) -> StoredInput:

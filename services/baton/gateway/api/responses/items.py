@@ -3,8 +3,9 @@
 Output items have the stored shape already, so a conversation is a list of both.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator
@@ -14,21 +15,23 @@ from baton.gateway.api.common.content_parts import (
     MEDIA,
     PREFILL_MARKS,
     ContentPart,
+    all_placed,
     is_prefill,
     joined,
+    mixed,
     newest_question,
     quoted_spans,
     read_parts,
-    refuse_unread,
     result_parts,
 )
 from baton.gateway.api.responses import other_items
+from baton.gateway.api.responses.stored_images import restored_parts, stored_parts
 from baton.gateway.api.responses.tools import ResponseTool, ToolName, flat_name
 from baton.gateway.chat.conversation import MAX_TOOLS
 from baton.gateway.chat.tools.custom import custom_arguments
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.json_body import Json, JsonBody, validate
-from baton.gateway.request import Message, ToolCall
+from baton.gateway.request import Message, MixedContent, Role, ToolCall
 from baton.gateway.stored.responses.packing import storable
 
 Parts = Annotated[list[ContentPart], PlainValidator(read_parts)]
@@ -55,8 +58,7 @@ class MessageItem(InputItem):
 
     def fields(self) -> Json:
         if self.role != "assistant":
-            texts = [{"type": "input_text", "text": part.text} for part in self.content]
-            return {"role": self.role, "content": texts}
+            return {"role": self.role, "content": stored_parts(self.content)}
         parts = [output_text(part.text) | ({"quoted": True} if part.quoted else {}) for part in self.content]
         marked = any((self.model_extra or {}).get(mark) is True for mark in PREFILL_MARKS)
         return {"role": self.role, "content": parts} | ({"prefix": True} if marked else {})
@@ -97,7 +99,8 @@ class CallOutputItem(InputItem):
 
     def fields(self) -> Json:
         known_by = {"call_id": self.call_id} if self.call_id is not None else {"name": self.name}
-        return known_by | {"output": joined(self.output)}
+        has_images = any(part.lines for part in self.output)
+        return known_by | {"output": stored_parts(self.output) if has_images else joined(self.output)}
 
 
 class AddedToolsItem(InputItem):
@@ -172,10 +175,14 @@ def read_items(given: str | list[object]) -> list[Json]:
         )
     if read and isinstance(last := read[-1][0], MessageItem):  # for its errors
         is_prefill(last.role, last.model_extra or {}, f"input[{len(items) - 1}]")
-    newest = newest_question([_role(item) for item in items])
+    newest = question_among(items)
     if newest is not None and isinstance(question := read[newest][0], MessageItem):
-        refuse_unread(question.content, f"input[{newest}].content")
+        all_placed(question.content, f"input[{newest}].content", is_question=True)  # for its errors
     return items
+
+
+def question_among(items: Iterable[Json]) -> int | None:
+    return newest_question([_role(item) for item in items])
 
 
 def _read_item(raw: object, param: str) -> tuple[InputItem, Json]:
@@ -214,11 +221,14 @@ def _role(item: Json) -> str:
     return "system" if role == "user" else role
 
 
-def to_messages(instructions: str | None, items: Iterable[Json]) -> tuple[Message, ...]:
-    """Reasoning, text and calls in a row are one turn, and so are system messages: templates want that."""
+def to_messages(instructions: str | None, items: Sequence[Json], own: Sequence[Json]) -> tuple[Message, ...]:
+    """Reasoning, text and calls in a row are one turn, and so are system messages: templates want that.
+
+    `items` end with the request's `own`, or with what those refer to.
+    """
     groups = [[Message("system", instructions)]] if instructions else []
     names: dict[str | None, str] = {}  # of the tool, by call
-    for message in _messages(items):
+    for message in _messages(items, own):
         names.update((call.id, call.name) for call in message.calls)
         if message.role == "tool":
             message = replace(message, name=names.get(message.call_id, message.name))
@@ -242,23 +252,35 @@ def _merged(group: list[Message]) -> Message:
         group[0],
         unfinished=group[-1].unfinished,
         content="".join(part.text for part in parts),
+        parts=_merged_parts(group),
         quoted=quoted_spans(parts, between=""),
         reasoning="\n\n".join(each.reasoning for each in group if each.reasoning),
         calls=tuple(call for each in group for call in each.calls),
     )
 
 
-def _messages(items: Iterable[Json]) -> Iterator[Message]:
+def _merged_parts(group: list[Message]) -> MixedContent:
+    if not any(message.parts for message in group):
+        return ()
+    contents = [message.parts or (message.content,) for message in group if message.content]
+    parts = [part for content in contents for part in ("\n\n", *content)][1:]
+    runs = groupby(parts, lambda part: isinstance(part, str)) if len(contents) > 1 else [(False, parts)]
+    return tuple(each for is_text, run in runs for each in (["".join(map(str, run))] if is_text else run))
+
+
+def _messages(items: Sequence[Json], own: Sequence[Json]) -> Iterator[Message]:
     """A record that would part calls from their results waits until after those."""
     held: list[Message] = []
-    last = Message("user")
-    for item in items:
+    last, earlier, newest = Message("user"), len(items) - len(own), question_among(own)
+    for index, item in enumerate(items, -earlier):
         if item["type"] in SETTINGS:
             continue
-        message = _message(item) if item["type"] in TURNS else other_items.to_message(item)
+        path = f"input[{index}]" if index >= 0 else f"previous_response_id.input[{index + earlier}]"
+        is_turn = item["type"] in TURNS
+        message = _message(item, path, index == newest) if is_turn else other_items.to_message(item, path)
         if message is None:
             continue
-        is_note = item["type"] not in TURNS and message.role != "tool" and not message.calls
+        is_note = not is_turn and message.role != "tool" and not message.calls
         if is_note and (last.role == "tool" or (last.calls and message.role != "assistant")):
             held.append(message)
             continue
@@ -270,7 +292,7 @@ def _messages(items: Iterable[Json]) -> Iterator[Message]:
     yield from held
 
 
-def _message(item: Json) -> Message:
+def _message(item: Json, path: str, is_question: bool) -> Message:
     match item["type"]:
         case "message" if item["role"] == "assistant":
             parts = [ContentPart(part["text"], quoted="quoted" in part) for part in item["content"]]
@@ -278,7 +300,9 @@ def _message(item: Json) -> Message:
                 "assistant", joined(parts), quoted=quoted_spans(parts), unfinished="prefix" in item
             )
         case "message":
-            return Message("system" if item["role"] == "developer" else item["role"], _join(item["content"]))
+            parts = all_placed(restored_parts(item["content"]), f"{path}.content", is_question)
+            role: Role = "system" if item["role"] == "developer" else item["role"]
+            return Message(role, joined(parts), parts=mixed(parts))
         case "reasoning":
             return Message("assistant", reasoning=_join(item["content"] or item["summary"]))
         case "function_call":
@@ -286,7 +310,9 @@ def _message(item: Json) -> Message:
         case "custom_tool_call":
             arguments = custom_arguments(item["input"])
         case _:
-            return Message("tool", item["output"], name=item.get("name"), call_id=item.get("call_id"))
+            parts = all_placed(restored_parts(item["output"]), f"{path}.output", is_question=False)
+            name, call = item.get("name"), item.get("call_id")
+            return Message("tool", joined(parts), name, call_id=call, parts=mixed(parts))
     name = flat_name(item.get("namespace"), item["name"])
     return Message("assistant", calls=(ToolCall(item["call_id"], name, arguments),))
 

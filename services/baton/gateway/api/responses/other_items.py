@@ -1,15 +1,24 @@
 """Items of any type but messages, reasoning and functions: other tools' work, and types not yet known.
 
-They are stored as they came, less encoded files. A call that the client ran is a call to the model too, and
-its output a result. Anything else is text.
+They are stored as they came, less any encoded file but a screenshot. A call that the client ran is a call to
+the model too, and its output a result. Anything else is text.
 """
 
 import json
 
-from baton.gateway.api.common.content_parts import field_lines, left_out, outline, without_binary
+from baton.gateway.api.common.content_parts import (
+    ContentPart,
+    field_lines,
+    joined,
+    mixed,
+    outline,
+    placed,
+    without_binary,
+)
 from baton.gateway.api.responses.client_tools import call_arguments
+from baton.gateway.api.responses.stored_images import screenshot_in
 from baton.gateway.json_body import Json
-from baton.gateway.request import Message, Role, ToolCall
+from baton.gateway.request import Message, Role, ToolCall, left_out
 
 # The work of a hosted tool. Where it holds nothing to read, the reply that followed stands for it.
 HOSTED = (
@@ -29,6 +38,8 @@ def to_stored(kind: str, raw: Json) -> Json:
     item: Json = without_binary({key: value for key, value in raw.items() if key != "type"}) | {"type": kind}
     if kind == "image_generation_call" and item.get("result"):
         item["result"] = left_out("image")
+    if screenshot_in(raw) and role_of(item) == "tool":
+        item["output"]["image_url"] = screenshot_in(raw)
     if kind == "local_shell_call_output":  # its `id` is its call's
         item["call_id"] = item.get("call_id") or item.get("id")
     return item
@@ -43,7 +54,7 @@ def role_of(item: Json) -> Role:
     return "user"
 
 
-def to_message(item: Json) -> Message | None:
+def to_message(item: Json, path: str) -> Message | None:
     kind, role = item["type"], role_of(item)
     fields = {key: value for key, value in item.items() if key not in _ENVELOPE and value is not None}
     if role == "assistant" and kind.endswith("_call") and _is_answerable(item):
@@ -53,12 +64,15 @@ def to_message(item: Json) -> Message | None:
     if kind == "tool_search_output":  # the prompt lists their definitions
         fields["tools"] = [tool.get("name") for tool in item["tools"]]
     if role == "tool":
-        text = output if isinstance(output := fields.get("output"), str) else field_lines(fields)
-        if (status := item.get("status") or "completed") != "completed" or not text:
-            text = "\n".join(filter(None, (f"status: {status}", text)))
-        return Message(role, text, call_id=item["call_id"])
+        output = fields.get("output")
+        said = ContentPart(output) if isinstance(output, str) else field_lines(fields)
+        parts = [placed(said, f"{path}.output")] if said.text else []
+        if (status := item.get("status") or "completed") != "completed" or not parts:
+            parts.insert(0, ContentPart(f"status: {status}"))
+        seen = mixed(parts) if screenshot_in(item) else ()
+        return Message(role, joined(parts), call_id=item["call_id"], parts=seen)
     # A query alone, as Codex keeps it, would only teach the model to pretend that it searches.
-    if (kind in HOSTED and not field_lines(fields)) or (
+    if (kind in HOSTED and not field_lines(fields).text) or (
         kind == "web_search_call" and not item.get("results")
     ):
         return None

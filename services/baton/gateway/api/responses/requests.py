@@ -122,7 +122,7 @@ class ResponseBody(OpenAiBody, ThinkingFields):
 
     def to_request(self, items: Sequence[Json]) -> Request:
         """`items` are the earlier turns' and this one's."""
-        if not (messages := to_messages(self.instructions, items)):
+        if not (messages := to_messages(self.instructions, items, self.items)):
             raise ApiError("`input` is required, and must hold at least one message.", param="input")
         tools, choice, allowed = choose(self._tools(), self.tool_choice)
         conversation = Conversation(

@@ -20,14 +20,13 @@ from baton.gateway.api.responses.history import TurnInput, read_turn
 from baton.gateway.api.responses.requests import ResponseBody
 from baton.gateway.api.responses.transcript import error_event, failure, last_event, lifecycle, opening_of
 from baton.gateway.api.responses.writer import TranscriptWriter
-from baton.gateway.chat.prepare import encode_request
 from baton.gateway.errors import ApiError, ContextExceeded, MeshError, quote
 from baton.gateway.http.error_log import warn_of_hosted_tools
 from baton.gateway.http.events import named_event, stream_events
 from baton.gateway.http.reply_body import deliver, json_response
 from baton.gateway.http.request_body import KEY, read_body
 from baton.gateway.json_body import Json
-from baton.gateway.limits import MAX_COUNTED_TOKENS, count_of
+from baton.gateway.limits import count_of
 from baton.gateway.request import ReplyStamp
 from baton.gateway.run.engine import Engine, RequestOutput
 from baton.gateway.stored.responses.layout import ending_fields, opening_fields
@@ -79,7 +78,7 @@ class ResponsesRoutes:
             stamp = ReplyStamp.new("resp_", body.model or model)
             if body.previous_response_id:
                 await self._background.revive(body.previous_response_id, reservation.key)
-            turn = await read_turn(body, stamp.id, self._store, reservation)
+            turn = await read_turn(body, stamp.id, self._store, reservation, partial(self._sees, model))
             warn_of_hosted_tools(body.skipped(), reservation.key)
             try:
                 output = await held.enter_async_context(
@@ -115,12 +114,14 @@ class ResponsesRoutes:
             body = await read_body(request, ResponseBody, reservation)
             catalog = self._engine.catalog
             model = await catalog.model(catalog.resolve(body.model))
-            context = catalog.context(model)
-            turn = await read_turn(body.model_copy(update={"store": False}), "", self._store, reservation)
-            tokens = await reservation.off_loop(
-                turn.size, encode_request, model, turn.request, context, MAX_COUNTED_TOKENS
-            )
+            context, unstored = catalog.context(model), body.model_copy(update={"store": False})
+            turn = await read_turn(unstored, "", self._store, reservation, partial(self._sees, model.name))
+            tokens = await self._engine.encode(model, turn.request, reservation, context)
         return json_response({"object": "response.input_tokens", "input_tokens": count_of(tokens)})
+
+    async def _sees(self, name: str) -> bool:
+        catalog = self._engine.catalog
+        return catalog.with_sight(await catalog.model(name)).tower is not None
 
     async def _events(
         self, output: RequestOutput, writer: TranscriptWriter, turn: TurnInput

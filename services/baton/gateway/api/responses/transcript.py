@@ -37,7 +37,8 @@ def opening_of(stamp: ReplyStamp, settings: Json, output: RequestOutput | None =
     if output:
         opening["service_tier"] = SERVICE_TIERS[output.tier]
         opening |= {"seed": output.prepared.seed, "system_fingerprint": output.stamp.fingerprint}
-    return opening | settings
+    warnings = [*settings.get("warnings", ()), *(output.prepared.warnings if output else ())]
+    return opening | settings | ({"warnings": warnings} if warnings else {})
 
 
 def failure(error: ApiError) -> Json:

@@ -72,7 +72,7 @@ async def start_strategy(
     # Only each step holds its model, so a delegate's two need not fit in memory together.
     async with engine.catalog.using(name, request.keep_alive):
         model, prepared = await engine.prepare(name, request, reservation)
-        fingerprint = engine.catalog.fingerprint(model)
+        stamped = engine.stamped(stamp, model, prepared)
     runner = SubrequestRunner(engine, name, stamp, replace(request, seed=prepared.seed), reservation)
     strategy = (
         RefineStrategy(runner, options)
@@ -81,15 +81,16 @@ async def start_strategy(
     )
     await strategy.check()
     await constrained(model, prepared, reservation)
-    stamp = stamp.model_copy(update={"fingerprint": fingerprint})
     async with AsyncExitStack() as stack:
 
         async def answer() -> RequestOutput:
             last = await strategy.run()
             reservation.hold(bytes=size_of(last) - size_of(request))
-            return await stack.enter_async_context(engine.start(name, stamp, last, reservation))
+            return await stack.enter_async_context(engine.start(name, stamped, last, reservation))
 
-        output = StrategyOutput(model, prepared, stamp, reservation, tier, steps=runner.steps, answer=answer)
+        output = StrategyOutput(
+            model, prepared, stamped, reservation, tier, steps=runner.steps, answer=answer
+        )
         with counting(output):
             yield output
 

@@ -111,7 +111,10 @@ def _noted(conversation: Conversation, note: str) -> Conversation:
         return conversation
     *earlier, last = conversation.messages
     if last.role == "user":  # some templates refuse two of a user's turns in a row
-        ending = [replace(last, content=f"{last.content}\n\n{note}")]
+        parts = last.parts
+        if parts:  # within the last text, since a template may trim each
+            parts = (*parts[:-1], f"{end}\n\n{note}") if isinstance(end := parts[-1], str) else (*parts, note)
+        ending = [replace(last, content=f"{last.content}\n\n{note}", parts=parts)]
     else:
         ending = [last, Message("user", note)]
     return replace(conversation, messages=(*earlier, *ending))
