@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from baton.gateway.api.batches.jsonl import RawLine, as_utf8, encoding_of, split_lines
 from baton.gateway.api.batches.ordering import run_order
 from baton.gateway.errors import ApiError, quote
-from baton.gateway.http.request_body import MAX_BODY_BYTES, parse_json
+from baton.gateway.http.request_body import MAX_TEXT_BYTES, parse_json
 from baton.gateway.json_body import Json
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.stored.batches.files import BYTES_A_CALL, UploadReader
@@ -83,7 +83,7 @@ class BatchPlanner:
     def plan(self, pieces: Iterator[bytes]) -> BatchPlan:
         head = next(pieces, b"")
         encoding = encoding_of(head)
-        lines = split_lines(chain([head], pieces), encoding, MAX_BODY_BYTES)
+        lines = split_lines(chain([head], pieces), encoding, MAX_TEXT_BYTES)
         order = run_order(self._bodies(lines, encoding))
         if not (self._good or self._bad):
             raise UnusableInput("empty_file", f"The file has no requests. Each line is one: {EXAMPLE}")
@@ -143,7 +143,7 @@ class BatchPlanner:
 def _parsed(data: bytes | None, encoding: str) -> Json | None:
     """None for a blank line."""
     if data is None:
-        message = f"The line is over the limit of {MAX_BODY_BYTES // 2**20} MiB."
+        message = f"The line is over the limit of {MAX_TEXT_BYTES // 2**20} MiB."
         raise ApiError(message, status=413, code="request_too_large")
     if not (text := as_utf8(data, encoding)):
         return None

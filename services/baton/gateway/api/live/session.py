@@ -29,7 +29,7 @@ from baton.gateway.http import events
 from baton.gateway.http.cross_site import CrossSiteGuard
 from baton.gateway.http.error_log import report
 from baton.gateway.http.reply_body import WRITE_BYTES, unless_stalled
-from baton.gateway.http.request_body import KEY, MAX_BODY_BYTES, ParsedSize, parse_json
+from baton.gateway.http.request_body import KEY, MAX_BODY_BYTES, BodyText
 from baton.gateway.json_body import Json, JsonBody, validate
 from baton.gateway.run.engine import Engine, RequestOutput
 from baton.host.tasks import cancel
@@ -246,9 +246,8 @@ class LiveSession:
 
 def _parse(data: bytes) -> tuple[LiveMessage, int]:
     """The message, and at most how many bytes it takes in memory."""
-    parsed_size = ParsedSize()
-    parsed_size.add(data)
-    return validate(parse_json(data), LiveMessage), parsed_size.bytes
+    text = BodyText(data)
+    return validate(text.parse(), LiveMessage), text.parsed_size
 
 
 def _bad_frame(error: WebSocketError) -> ApiError:

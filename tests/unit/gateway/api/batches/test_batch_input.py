@@ -54,7 +54,7 @@ async def test_a_file_as_windows_saves_it_works_like_a_clean_one(start):
 
 
 async def test_a_bad_line_is_reported_by_its_number_and_stops_no_other(start, monkeypatch):
-    monkeypatch.setattr(planning, "MAX_BODY_BYTES", 2**17)
+    monkeypatch.setattr(planning, "MAX_TEXT_BYTES", 2**17)
     good = request("good", prompt="Hi")
     bad = [  # each with its code, its field and some of its message
         (b'{"custom_id": "a", ', "invalid_json_line", None, "not valid JSON"),
