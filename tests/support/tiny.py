@@ -8,6 +8,7 @@ from tests.support.checkpoints.configs import HYBRIDS, MULTIMODAL, multimodal_co
 from tests.support.checkpoints.hybrid_tensors import hybrid_tensors
 from tests.support.checkpoints.shards import write_shard
 from tests.support.checkpoints.tensors import beside_tower, text_tensors
+from tests.support.checkpoints.towers import KINDS
 
 # Ids 0 to 2 are these, 3 to 258 the bytes in order, and the rest pairs of letters.
 CONTROL_TOKENS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
@@ -18,12 +19,20 @@ CHAT_TEMPLATE = (
 
 
 def tiny_checkpoint(
-    folder, family="llama", seed=0, dtype="bf16", shards=1, tokenizer=True, coding=None, **config_overrides
+    folder,
+    family="llama",
+    seed=0,
+    dtype="bf16",
+    shards=1,
+    tokenizer=True,
+    coding=None,
+    tower=None,
+    **config_overrides,
 ):
     """Write a model into `folder` and return its path. Overrides are keys of the text model's config.
 
     `family` is a `model_type`. In a multimodal one, the override `model_type` chooses the text model.
-    `coding` is one of `codings.CODINGS`.
+    `coding` is one of `codings.CODINGS`. `tower` is a `TinyTower`, which `tiny_vision_checkpoint` gives.
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -40,6 +49,9 @@ def tiny_checkpoint(
         tensors = list(coded(coding, tensors, whole["quantization_config"]))
     if is_multimodal:
         tensors = beside_tower(family, tensors)
+    if tower:
+        whole |= tower.config(config)
+        tensors[-1:] = tower.tensors(config)
     _write_json(folder / "config.json", whole)
     _write_json(
         folder / "generation_config.json", {"bos_token_id": 1, "eos_token_id": config["eos_token_id"]}
@@ -54,7 +66,22 @@ def tiny_checkpoint(
     if shards > 1:
         _write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": index})
     if tokenizer:
-        write_tokenizer(folder, config["vocab_size"])
+        write_tokenizer(folder, config["vocab_size"], tower.markers if tower else ())
+    return folder
+
+
+def tiny_vision_checkpoint(folder, kind="qwen3_5", vision=None, processor=None, **options):
+    """One that reads images. `kind` is one of `towers.KINDS`, and the options are `tiny_checkpoint`'s.
+
+    `vision` overrides keys of `vision_config`, and `processor` the image processor's. The tower's markers
+    are the last tokens, and the very last is the image token.
+    """
+    family, tower, text = KINDS[kind]
+    tower = tower(tower.VISION | text.get("vision", {}) | (vision or {}))
+    options = {key: value for key, value in text.items() if key != "vision"} | options
+    folder = tiny_checkpoint(folder, family, tower=tower, **options)
+    for name, values in tower.files(tower.processor() | (processor or {})).items():
+        edit_json(folder / name, **values)
     return folder
 
 
@@ -100,14 +127,18 @@ def tokenizer_json(model, added_tokens, **steps):
     return start | empty | steps | {"model": model}
 
 
-def write_tokenizer(folder, vocab_size):
-    tokens = [*CONTROL_TOKENS, *byte_alphabet()]
+def write_tokenizer(folder, vocab_size, markers=()):
+    """`markers` are further control tokens, which come last."""
+    tokens, vocab_size = [*CONTROL_TOKENS, *byte_alphabet()], vocab_size - len(markers)
     if vocab_size < len(tokens):
         raise ValueError(f"the tokenizer needs a vocab_size of {len(tokens)}; pass tokenizer=False")
     letters = "etaoinshrdlcumwfgypbvkjxqz"
     merges = [(first, second) for second in letters for first in "Ġ" + letters][: vocab_size - len(tokens)]
     tokens += ["".join(pair) for pair in merges]
     added = [added_token(*each) for each in enumerate(CONTROL_TOKENS)]
+    if markers:
+        tokens += [*(f"<unused{each}>" for each in range(len(tokens), vocab_size)), *markers]
+        added += [added_token(*each) for each in enumerate(markers, vocab_size)]
     tokenizer = tokenizer_json(
         bpe(tokens, merges), added, pre_tokenizer=byte_level(), decoder=byte_level(True)
     )

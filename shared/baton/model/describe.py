@@ -138,7 +138,7 @@ def _text_model(values: dict[str, Any], pools: bool = False) -> tuple[type[Famil
             advice = f"In {multimodal.ARCHITECTURE}, Baton serves {' and '.join(multimodal.text_types)}."
             raise BadField.unsupported("text_config.model_type", text_type, advice)
         outer = {key: values[key] for key in OUTER_KEYS if values.get(key) is not None}
-        return known_families()[text_type], heading.text_config | outer
+        return known_families()[text_type], {**multimodal.text_defaults, **heading.text_config, **outer}
     for family in known_families().values():
         if heading.names(family, pools):
             return family, values

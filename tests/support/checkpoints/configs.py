@@ -42,6 +42,8 @@ ARCHITECTURES = {
     "lfm3_vl": "Lfm3VlForConditionalGeneration",
     "granitemoehybrid": "GraniteMoeHybridForCausalLM",
     "nemotron_h": "NemotronHForCausalLM",
+    "idefics3": "Idefics3ForConditionalGeneration",
+    "smolvlm": "SmolVLMForConditionalGeneration",
 }
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 QWEN_TOWER = {
@@ -67,6 +69,8 @@ MULTIMODAL = {
     "qwen3_5_moe": ("qwen3_5_moe_text", QWEN_TOWER),
     "lfm2_vl": ("lfm2", TOWER | {"model_type": "siglip2_vision_model", "patch_size": 2}),
     "lfm3_vl": ("lfm3", TOWER | {"num_key_value_heads": 2, "patch_size": 2}),
+    "idefics3": ("llama", TOWER | {"image_size": 8, "patch_size": 2}),
+    "smolvlm": ("llama", TOWER | {"image_size": 8, "patch_size": 2}),
 }
 GAINS = {
     "attention_multiplier": 0.2,

@@ -36,6 +36,8 @@ def beside_tower(family, tensors):
     """A text model's tensors within a multimodal checkpoint, and last one that belongs to a tower."""
     if family.startswith(("gemma4", "qwen", "lfm")):
         names, tower = [each.name.replace("model.", "model.language_model.", 1) for each in tensors], "model."
+    elif family in ("idefics3", "smolvlm"):
+        names, tower = [each.name.replace("model.", "model.text_model.", 1) for each in tensors], "model."
     else:
         names, tower = [f"language_model.{each.name}" for each in tensors], ""
     renamed = [each._replace(name=name) for each, name in zip(tensors, names, strict=True)]

@@ -28,7 +28,7 @@ from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
 from baton.model.checkpoint.shard import Shard
 from baton.model.checkpoint.sources import Source, open_source, stored_model
 from baton.model.checkpoint.storage import FUSED, FUSED_LATENT
-from baton.model.checkpoint.text_names import text_names
+from baton.model.checkpoint.text_names import is_nested_text, text_names
 from baton.model.errors import ModelChanged, ModelError
 from baton.model.fields import parse_object, read_bytes, reading
 from baton.model.lora.changes import TensorChange, read_changes, share_tied
@@ -130,7 +130,7 @@ class AdapterCheckpoint(Checkpoint):
         """The towers are not served, so their tensors are left out."""
         kept = set(text_names(tensors).values())
         for name in sorted(tensors.keys() - kept):
-            if not self.is_multimodal or "language_model." in name:
+            if not self.is_multimodal or is_nested_text(name):
                 raise stray(self.name, name)
         if not kept:
             raise ModelError(f"{self.name}: {ADAPTER_WEIGHTS} has no tensor for the text model.")

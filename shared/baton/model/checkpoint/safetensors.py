@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
@@ -38,6 +38,9 @@ from baton.model.fields import BadField, JsonFields, read_bytes, reading
 from baton.model.gguf.names import models_among
 from baton.model.spec import Storage, WeightBytes
 from baton.model.weights import BlockTensors, Linear, Tensor, same_values
+
+if TYPE_CHECKING:
+    from baton.model.towers.stored import SafetensorsTower
 
 
 class ShardIndex(JsonFields):
@@ -151,6 +154,19 @@ class SafetensorsCheckpoint(Checkpoint):
             )
             return {}
         return storage_of(self._family, self.spec, names)
+
+    def open_tower(self) -> "SafetensorsTower | None":
+        config = self.read_object("config.json") or {}
+        if self.pooling or not self.is_multimodal or config.get("vision_config") is None:
+            return None
+        # Imported here, which keeps a text model's start quick.
+        from baton.model.checkpoint.tower import ShardAccess, open_stored_tower
+
+        with reading(f"{self.name}: config.json"):
+            self._family.tile_rules()
+        return open_stored_tower(
+            self, config, ShardAccess(self._source, self._index, self._shard, self._digest)
+        )
 
     @property
     def family(self) -> Family:

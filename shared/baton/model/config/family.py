@@ -5,8 +5,9 @@ methods where its blocks differ. An option that would change the arithmetic and 
 by name, never ignored.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -16,7 +17,7 @@ from baton.model.blocks import Attention, Block, Body, Experts, Mlp, RmsNorm, Ro
 from baton.model.config import tensor_names
 from baton.model.config.rope import RopeConfig, attention_scale, read_rope
 from baton.model.fields import BadField, Count, Integer, JsonFields, Positive, Whole
-from baton.model.spec import Layer, ModelSpec
+from baton.model.spec import Layer, ModelSpec, TileRules
 from baton.model.weights import Tensor
 
 MOST = 4096  # layers, experts in a layer, and channels in a head
@@ -172,7 +173,13 @@ class Family(DecoderFields, RopeConfig):
                 raise BadField.unsupported(key, value, advice)
         layers = [self.layer(index) for index in range(self.num_hidden_layers)]
         context = self.rope_and_context[1] if self.has_rope else self.max_position_embeddings
-        return self.assemble(self.ARCHITECTURE, context, layers)
+        spec = self.assemble(self.ARCHITECTURE, context, layers)
+        with suppress(BadField):  # which refuses only images, when the tower is opened
+            spec = replace(spec, tile_rules=self.tile_rules())
+        return spec
+
+    def tile_rules(self) -> TileRules:
+        return TileRules()
 
     def layer(self, layer: int) -> Layer:
         return Block(self.mixer(layer), self.norm), Block(self.feed_forward(layer), self.norm)
@@ -219,6 +226,7 @@ class Multimodal:
     ARCHITECTURE: str
     text_types: tuple[str, ...]  # the first is meant where the text config names none
     text_architecture: str | None = None  # what `architectures` may say instead, in a copy with no towers
+    text_defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)  # beside the family's own
 
 
 def rope_width(channels: int, key: str = "head_dim") -> int:

@@ -12,7 +12,7 @@ from baton.model.config.rope import FULL, SLIDING, USUAL_KINDS, attention_scale,
 from baton.model.config.tensor_names import Take
 from baton.model.families.gemma3 import GEMMA_ATTENTION, GEMMA_MLP, GEMMA_NORMS, Gemma
 from baton.model.fields import BadField, Count, JsonFields, Whole
-from baton.model.spec import Layer
+from baton.model.spec import Layer, TileRules
 from baton.model.weights import Tensor
 
 SCALAR = {"layer_scalar": "residual_scale"}
@@ -76,6 +76,14 @@ class Gemma4(Gemma):
     num_experts: Annotated[Whole, Field(le=MOST)] | None = None
     top_k_experts: Whole | None = None
     moe_intermediate_size: Whole | None = None
+    use_bidirectional_attention: Any = None
+    pad_token_id: Any = 0
+
+    def tile_rules(self) -> TileRules:
+        token = self.pad_token_id if self.hidden_size_per_layer_input else 0
+        if type(token) is not int or not 0 <= token < self.vocab_size:
+            raise BadField.wrong("pad_token_id", token, f"a token below vocab_size ({self.vocab_size})")
+        return TileRules(whole=self.use_bidirectional_attention == "vision", table_token=token)
 
     def layer(self, layer: int) -> Layer:
         blocks = list(super().layer(layer))
@@ -205,6 +213,7 @@ class Gemma4Unified(Gemma4):
         "max_position_embeddings": 262144,
         "sliding_window": 1024,
         "hidden_size_per_layer_input": 0,
+        "use_bidirectional_attention": "vision",
     }
     FIXED_OPTIONS = Gemma4.FIXED_OPTIONS | {
         "hidden_size_per_layer_input": ((0,), "Only gemma4_text has per-layer embeddings."),

@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from baton.model.blocks import Attention, Body, Experts, Mlp, RmsNorm, Rope
-from baton.model.config.family import QKV, BoundedCount, ExpertFields, Family, Multimodal, rope_width
+from baton.model.config.family import MOST, QKV, BoundedCount, ExpertFields, Family, Multimodal, rope_width
 from baton.model.config.rope import read_rope
 from baton.model.config.tensor_names import ATTENTION, SEPARATE_EXPERTS, STACKED_EXPERTS, ByHead
 from baton.model.fields import BadField, Count, Whole
 from baton.model.recurrent import GatedDeltaNet
+from baton.model.spec import TileRules
 
 GATED_ATTENTION = ATTENTION | {
     "self_attn.q_proj.weight": ByHead("query gate"),
@@ -92,6 +93,12 @@ class Qwen35(Family):
         dims = self.linear_key_head_dim, self.linear_value_head_dim
         norm = RmsNorm(self.linear_value_head_dim, self.rms_norm_eps)  # the one that adds no 1
         return GatedDeltaNet(self.hidden_size, keys, values, *dims, self.linear_conv_kernel_dim, norm)
+
+    def tile_rules(self) -> TileRules:
+        match sections := (self.rope_scaling or self.rope_parameters).get("mrope_section") or [11, 11, 10]:
+            case [int(time), int(rows), int(columns)] if all(0 <= each <= MOST for each in sections):
+                return TileRules(rope_sections=(time, rows, columns))
+        raise BadField.wrong("mrope_section", sections, "three numbers of pairs: for time, rows and columns")
 
     @cached_property
     def rope_and_context(self) -> tuple[Rope, int]:
