@@ -29,6 +29,7 @@ from baton.model.checkpoint.shard import Shard
 from baton.model.checkpoint.sources import Source, open_source, stored_model
 from baton.model.checkpoint.storage import FUSED, FUSED_LATENT
 from baton.model.checkpoint.text_names import is_nested_text, text_names
+from baton.model.checkpoint.tower import TowerAdapter
 from baton.model.errors import ModelChanged, ModelError
 from baton.model.fields import parse_object, read_bytes, reading
 from baton.model.lora.changes import TensorChange, read_changes, share_tied
@@ -39,6 +40,8 @@ from baton.model.lora.options import read_options
 from baton.model.lora.sizes import MergedSizes
 from baton.model.spec import WeightBytes, weights_of
 from baton.model.tokenizer.declared import ADDED, CONFIG
+from baton.model.towers.checkpoint import TowerCheckpoint
+from baton.model.towers.known import tower_family
 from baton.model.weights import BlockTensors, Tensor
 
 TEMPLATE_FILES = (TEMPLATE, *NAMED_TEMPLATES.values(), *TEMPLATE_CONFIGS)
@@ -62,7 +65,7 @@ class AdapterCheckpoint(Checkpoint):
         tensors = self._read_tensors()
         self._base = self._open_base(open_base, offline)
         self.is_multimodal = self._base.is_multimodal
-        tensors = self._of_text_model(tensors)
+        tensors, self._of_towers = self._parted(tensors)
         plain = {each: tensor for each, tensor in tensors.items() if not STACKED_FACTOR.fullmatch(each)}
         with reading(self._where):
             self._changes = _by_text_name(read_changes(plain, self._options, name))
@@ -126,15 +129,25 @@ class AdapterCheckpoint(Checkpoint):
             for name, entry in shard.entries.items()
         }
 
-    def _of_text_model(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The towers are not served, so their tensors are left out."""
-        kept = set(text_names(tensors).values())
-        for name in sorted(tensors.keys() - kept):
+    def _parted(self, tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The text model's, and the others, less any of a tower for audio, which is not served."""
+        family = tower_family(self._base.read_object("config.json") or {})
+        seeing = set(family.tensor_names(tensors).values() if family else ())
+        kept = set(text_names(tensors.keys() - seeing).values())
+        for name in sorted(tensors.keys() - kept - seeing):
             if not self.is_multimodal or is_nested_text(name):
                 raise stray(self.name, name)
-        if not kept:
+        if not kept and not seeing:
             raise ModelError(f"{self.name}: {ADAPTER_WEIGHTS} has no tensor for the text model.")
-        return {name: tensors[name] for name in sorted(kept)}
+        others = {name: each for name, each in tensors.items() if name not in kept and "audio" not in name}
+        return {name: tensors[name] for name in sorted(kept)}, others
+
+    def open_tower(self) -> TowerCheckpoint | None:
+        with reading(self._where):
+            changes = read_changes(self._of_towers, self._options, self.name)
+        return self._base.open_tower(
+            TowerAdapter(self.name, self._own_object, changes, lambda: self._file.digest)
+        )
 
     def _vocab(self) -> int:
         """Training may have resized the tables."""
@@ -178,12 +191,12 @@ class AdapterCheckpoint(Checkpoint):
     def _read_now(self, name: str) -> bytes | None:
         return read_bytes(path) if (path := self._source.file(name)) else None
 
-    def _own_tokenizer_config(self) -> dict[str, object]:
-        return {} if (data := self._own(CONFIG)) is None else parse_object(data, f"{self.name}: {CONFIG}")
+    def _own_object(self, name: str) -> dict[str, object]:
+        return {} if (data := self._own(name)) is None else parse_object(data, f"{self.name}: {name}")
 
     @cached_property
     def _has_template(self) -> bool:
-        return bool(self._own(TEMPLATE) or self._own_tokenizer_config().get("chat_template"))
+        return bool(self._own(TEMPLATE) or self._own_object(CONFIG).get("chat_template"))
 
     def read(self, name: str) -> bytes | None:
         """The adapter's own, or else the base's, unless that would outrank another file of the adapter."""
@@ -195,7 +208,7 @@ class AdapterCheckpoint(Checkpoint):
             return None if is_hidden else self._base.read(name)
         is_bare = name == CONFIG and not self._has_template
         if is_bare and (template := (self._base.read_object(CONFIG) or {}).get("chat_template")):
-            return json.dumps(self._own_tokenizer_config() | {"chat_template": template}).encode()
+            return json.dumps(self._own_object(CONFIG) | {"chat_template": template}).encode()
         return own
 
     def check_unchanged(self) -> None:

@@ -40,6 +40,7 @@ from baton.model.spec import Storage, WeightBytes
 from baton.model.weights import BlockTensors, Linear, Tensor, same_values
 
 if TYPE_CHECKING:
+    from baton.model.checkpoint.tower import TowerAdapter
     from baton.model.towers.stored import SafetensorsTower
 
 
@@ -155,7 +156,7 @@ class SafetensorsCheckpoint(Checkpoint):
             return {}
         return storage_of(self._family, self.spec, names)
 
-    def open_tower(self) -> "SafetensorsTower | None":
+    def open_tower(self, adapter: "TowerAdapter | None" = None) -> "SafetensorsTower | None":
         config = self.read_object("config.json") or {}
         if self.pooling or not self.is_multimodal or config.get("vision_config") is None:
             return None
@@ -164,9 +165,8 @@ class SafetensorsCheckpoint(Checkpoint):
 
         with reading(f"{self.name}: config.json"):
             self._family.tile_rules()
-        return open_stored_tower(
-            self, config, ShardAccess(self._source, self._index, self._shard, self._digest)
-        )
+        access = ShardAccess(self._source, self._index, self._shard, self._digest)
+        return open_stored_tower(self, config, access, adapter)
 
     @property
     def family(self) -> Family:

@@ -1,7 +1,9 @@
 """Finds a tower in safetensors shards. None is downloaded until one of its tensors is asked for."""
 
+import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,15 @@ from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.checkpoint.shard import ARRAY_DTYPES, Shard, StoredBytes, StoredTensor
 from baton.model.checkpoint.sources import Source
 from baton.model.errors import ModelError
+from baton.model.lora.changes import TensorChange
+from baton.model.lora.matching import stray
+from baton.model.lora.merged import LowRank
+from baton.model.quants import Coding
 from baton.model.tensor_views import Computed
+from baton.model.towers.family import TowerFamily
 from baton.model.towers.known import describe_tower, tower_family
 from baton.model.towers.processor import PREPROCESSOR, find_processor
-from baton.model.towers.stored import SafetensorsTower, TowerFiles
+from baton.model.towers.stored import SafetensorsTower, TowerFiles, lacking_tensor
 from baton.model.weights import Tensor
 
 LARGEST = np.finfo(np.float32).max
@@ -48,38 +55,73 @@ class StoredBound(StoredTensor):
         )
 
 
+@dataclass(frozen=True)
+class TowerAdapter:
+    """What a LoRA adapter brings to its base's tower."""
+
+    name: str
+    read_object: Callable[[str], dict[str, Any] | None]  # its own small files
+    changes: Mapping[str, TensorChange]  # by the tensors' names in training
+    digest: Callable[[], str]
+
+    def merged(self, family: TowerFamily, base: TowerFiles) -> TowerFiles:
+        known = {
+            usual: each for usual, each in family.tensor_names(self.changes).items() if usual in base.names
+        }
+        if strays := self.changes.keys() - known.values():
+            raise stray(self.name, min(strays))
+        changes = {usual: self.changes[each] for usual, each in known.items()}
+        factors = lru_cache(maxsize=1)(LowRank.factors)  # a matrix is read in many pieces
+
+        def take(name: str, shape: tuple[int, ...]) -> Tensor:
+            stored = base.take(name, shape)
+            return changes[name].apply(stored, f"{self.name}: {name}", factors) if name in changes else stored
+
+        def digests() -> list[str]:
+            settings = {name: each.settings for name, each in changes.items()}
+            return [*base.digests(), self.digest(), json.dumps(settings, sort_keys=True)]
+
+        return TowerFiles(base.names, take, digests) if changes else base
+
+
 def open_stored_tower(
-    checkpoint: Checkpoint, config: dict[str, Any], access: ShardAccess
+    checkpoint: Checkpoint, config: dict[str, Any], access: ShardAccess, adapter: TowerAdapter | None
 ) -> SafetensorsTower:
-    name, text = checkpoint.name, checkpoint.spec
-    file, processor = find_processor(checkpoint.read_object) if tower_family(config) else (PREPROCESSOR, {})
-    family, spec = describe_tower(config, processor, text, name, file)
+    owner, file, processor = checkpoint.name, PREPROCESSOR, dict[str, Any]()
+    for each in (adapter, checkpoint):
+        if each and not processor and tower_family(config):
+            owner, (file, processor) = each.name, find_processor(each.read_object)
+    family, spec = describe_tower(config, processor, checkpoint.spec, checkpoint.name, f"{owner}: {file}")
+    files = _files(checkpoint.name, family, checkpoint.spec.coding, access)
+    files = adapter.merged(family, files) if adapter else files
+    tower = SafetensorsTower((adapter or checkpoint).name, family, spec, checkpoint.spec, files)
+    if checkpoint.commit is None:  # a folder's headers are at hand
+        tower.find_tensors()
+    return tower
+
+
+def _files(model: str, family: TowerFamily, coding: Coding | None, access: ShardAccess) -> TowerFiles:
     shards = access.by_tensor()
     names = family.tensor_names(shards)
     needed = sorted({shards[stored] for stored in names.values()})
     if missing := [each for each in needed if not access.source.has(each)]:
-        raise ModelError(
-            f"{name}: the shard {missing[0]}, which holds the tower, is missing. Download it again."
-        )
+        raise ModelError(f"{model}: the tower's shard {missing[0]} is missing. Download the model again.")
 
-    def locate(usual: str) -> tuple[Shard, str]:
-        if usual not in names:
-            raise ModelError(f"{name} lacks the tower's tensor {usual}, which config.json calls for.")
-        return access.open(shards[names[usual]]), names[usual]
+    def locate(name: str) -> tuple[Shard, str]:
+        if name not in names:
+            raise lacking_tensor(model, name)
+        return access.open(shards[names[name]]), names[name]
 
-    def take(usual: str, shape: tuple[int, ...]) -> Tensor:
-        shard, stored = locate(usual)
+    def take(name: str, shape: tuple[int, ...]) -> Tensor:
+        shard, stored = locate(name)
         if not shape:  # one of a clipped matrix's bounds
             bound = StoredBound(**vars(shard.tensor(stored, shape)))
             return Computed(bound, shape, lambda value: value.clip(-LARGEST, LARGEST))
-        coded = text.coding and find_coded(text.coding, usual, shape, names, locate)
+        coded = coding and find_coded(coding, name, shape, names, locate)
         return coded or shard.tensor(stored, shape)
 
     def digests() -> list[str]:
-        tile = [str(text.coding.tile)] if text.coding and text.coding.tile else []
-        return [*sorted(map(access.digest, needed)), *tile]
+        # The shards' digests do not say which weights share a scale.
+        return [*sorted(map(access.digest, needed)), *([str(coding.tile)] if coding and coding.tile else [])]
 
-    tower = SafetensorsTower(name, family, spec, text, TowerFiles(names, take, digests))
-    if checkpoint.commit is None:  # a folder's headers are at hand
-        tower.find_tensors()
-    return tower
+    return TowerFiles(names, take, digests)

@@ -86,14 +86,15 @@ class TowerFamily(JsonFields):
         """By role, those that are not stored as the block declares them. `take` has a naming's names."""
         return {}
 
-    def tensor_names(self, stored: Collection[str]) -> dict[str, str]:
+    @classmethod
+    def tensor_names(cls, stored: Collection[str]) -> dict[str, str]:
         """From the usual name of each of the tower's tensors to the stored one."""
         names = {}
         for each in stored:
             name = each.removeprefix("model.")
-            for other, usual in self.RENAMED.items():
+            for other, usual in cls.RENAMED.items():
                 name = usual + name.removeprefix(other) if name.startswith(other) else name
-            if name.startswith(self.PREFIXES):
+            if name.startswith(cls.PREFIXES):
                 names[name] = each
         return names
 

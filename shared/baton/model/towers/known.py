@@ -1,5 +1,6 @@
 """The towers that Baton runs, and the one reader of their settings."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from baton.model.errors import ModelError
@@ -7,7 +8,7 @@ from baton.model.fields import BadField, reading
 from baton.model.spec import ModelSpec
 from baton.model.towers.family import OuterFields, TowerFamily
 from baton.model.towers.gemma4 import Gemma4Tower, Gemma4UnifiedTower
-from baton.model.towers.processor import PREPROCESSOR, ProcessorFields
+from baton.model.towers.processor import PROCESSOR_FILES, ProcessorFields
 from baton.model.towers.qwen3_5 import Qwen35Tower
 from baton.model.towers.smolvlm import SmolVlmTower
 from baton.model.vision import TowerSpec
@@ -21,12 +22,19 @@ def tower_family(config: dict[str, Any]) -> type[TowerFamily] | None:
     return TOWERS.get(str(config.get("model_type"))) if config.get("vision_config") is not None else None
 
 
-def describe_tower(
-    config: dict[str, Any], processor: dict[str, Any], text: ModelSpec, name: str, file: str = PREPROCESSOR
-) -> tuple[TowerFamily, TowerSpec]:
-    """From all of `config.json`, and an image processor's settings, which are in `file` or empty.
+def tower_files(config: dict[str, Any], shards: Mapping[str, str]) -> list[str]:
+    """Those that a tower may need beside the text model's. `shards` is an index's `weight_map`, or empty."""
+    if (kind := tower_family(config)) is None:
+        return []
+    return [*PROCESSOR_FILES, *sorted({shards[name] for name in kind.tensor_names(shards).values()})]
 
-    Raises `ModelError` with the key, for anything that Baton would not run as it is meant.
+
+def describe_tower(
+    config: dict[str, Any], processor: dict[str, Any], text: ModelSpec, name: str, where: str = ""
+) -> tuple[TowerFamily, TowerSpec]:
+    """From all of `config.json`, and an image processor's settings, which may be empty.
+
+    `where` names their file. Raises `ModelError` with the key, for anything that Baton would not run.
     """
     if (kind := tower_family(config)) is None:
         raise ModelError(
@@ -43,7 +51,7 @@ def describe_tower(
     with reading(in_tower):
         family = kind.model_validate(outer.vision_config)
         layers, merger = family.layers(), family.merger(outer, text.hidden)
-    with reading(f"{name}: {file}"):
+    with reading(where or name):
         given = {key: value for key, value in processor.items() if value is not None}
         fields = ProcessorFields.model_validate(
             kind.PROCESSOR_DEFAULTS | (given or family.published_processor())

@@ -40,6 +40,10 @@ class Zeros(RowView):
         return Zeros((count, *self.shape[1:]))
 
 
+def lacking_tensor(model: str, name: str) -> ModelError:
+    return ModelError(f"{model} lacks the tower's tensor {name}, which config.json calls for.")
+
+
 class SafetensorsTower(TowerCheckpoint):
     """Raises `ModelError` unless the names of the tensors are those that the config calls for."""
 
@@ -88,9 +92,7 @@ class SafetensorsTower(TowerCheckpoint):
             self._block(mlp, self.family.LAYER_PREFIX.format(index), note)
         names = self.files.names
         if lacking := used - names.keys():
-            raise ModelError(
-                f"{self.name} lacks the tower's tensor {min(lacking)}, which config.json calls for."
-            )
+            raise lacking_tensor(self.name, min(lacking))
         for name in sorted(names.keys() - used):
             if not name.endswith(UNNAMED) or name.endswith("std_scale"):
                 raise ModelError(

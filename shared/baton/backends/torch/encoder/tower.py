@@ -177,6 +177,8 @@ class TorchTileEncoding:
             for index, run in self._tile.pieces(self._done, stop):
                 for first in run[::step]:
                     self._run(index, range(first, min(first + step, run.stop)))
+        if self._held:
+            self._held[0][0, 0].item()  # waits for the device, since a piece's time sizes the next
         self._done = stop
         if stop == spec.work(*self._tile.size):
             self._held = []
