@@ -1,7 +1,7 @@
 """What either back end loads under a K-quant. It needs the kernels, which do the rounding."""
 
+from baton.backends.rounding import ModelRounder
 from baton.model.checkpoint.base import Checkpoint
-from baton.model.rounding import ModelRounder
 from baton.model.spec import WeightBytes
 from baton.model.towers.checkpoint import TowerCheckpoint
 from baton.model.weights import BlockTensors, Linear, Tensor

@@ -11,13 +11,13 @@ from baton import kernels
 from baton.backends.interface import Runtime, Span
 from baton.backends.load import fingerprint, resolve
 from baton.backends.rounded import RoundedCheckpoint
+from baton.backends.rounding import InputImportance, RoundedMatrix
 from baton.kernels import _native
 from baton.model.blocks import RmsNorm
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.errors import ModelError
 from baton.model.ggml import decode, row_bytes
 from baton.model.quants import K_QUANTS, K_TYPES, quant_in
-from baton.model.rounding import InputImportance, RoundedMatrix
 from baton.model.tensor_views import Joined, Transposed
 from baton.model.weights import GgmlTensor, is_mxfp4, widen
 from baton.roofline.models import size_model, size_preset
