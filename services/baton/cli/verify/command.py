@@ -15,7 +15,7 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.checkpoint.sources import stored_model
 from baton.model.errors import ModelError
 from baton.protocol.errors import SetupError
-from baton.protocol.receipt import Receipt
+from baton.protocol.receipt import ImagesReceipt, Receipt
 from baton.verify.check import Verifier
 from baton.verify.exchange import SavedExchange, parse_exchange, read_file
 from baton.verify.runtime import ClaimedFingerprint
@@ -37,7 +37,7 @@ def verify(settings: VerifySettings) -> int:
             count = exchange.check(checkpoint, settings)
             verdict = f"Verified. {count} of {count} results match, bit for bit."
             return _say(MATCHES, verdict, *_computed(exchange.claim, name))
-        asyncio.run(Verifier(checkpoint, settings).check(exchange))
+        unseen = asyncio.run(Verifier(checkpoint, settings).check(exchange))
     except Mismatch as difference:
         return _say(DIFFERS, f"Mismatch. {difference}")
     except (CannotTell, ModelError, SetupError) as reason:
@@ -47,7 +47,7 @@ def verify(settings: VerifySettings) -> int:
         return _say(
             CANNOT_TELL, f"Cannot tell. The check failed: {quote(error)}. --log-level debug says where."
         )
-    return _say(MATCHES, *_findings(exchange, name))
+    return _say(MATCHES, *_findings(exchange, name, unseen))
 
 
 def _local_model(name: str | None, revision: str | None) -> str:
@@ -86,7 +86,7 @@ def _computed(claim: Receipt | ClaimedFingerprint, model: str) -> list[str]:
     ]
 
 
-def _findings(exchange: SavedExchange, model: str) -> list[str]:
+def _findings(exchange: SavedExchange, model: str, unseen: list[str]) -> list[str]:
     """What was confirmed, with all that was the server's choice."""
     receipt = exchange.receipt
     count = sum(len(choice.tokens) for choice in receipt.choices)
@@ -94,6 +94,7 @@ def _findings(exchange: SavedExchange, model: str) -> list[str]:
     return [
         f"Verified. {count} of {count} tokens match, and the response says what they say.",
         *_computed(receipt, model),
+        *([f"  images     {_read(receipt.images)}"] if receipt.images else []),
         f"  seed       {receipt.seed}{', which the server chose' if chosen else ''}",
         *([f"  date       {receipt.date}, by the server's clock"] if receipt.date else []),
         *(
@@ -104,7 +105,13 @@ def _findings(exchange: SavedExchange, model: str) -> list[str]:
             f"  ignored    all or part of {quote(name)}, as servers did that wrote receipts of version 1"
             for name in exchange.ignored
         ),
+        *(f"  ignored    the image in {param}, which the model did not see" for param in unseen),
     ]
+
+
+def _read(images: ImagesReceipt) -> str:
+    tokens = sum(tile.columns * tile.rows for tile in images.tiles)
+    return f"{tokens} tokens, from the request's pixels (tower {images.tower})"
 
 
 def _say(status: int, *lines: str) -> int:

@@ -29,7 +29,7 @@ def write_receipt(
     sampling, n = prepared.jobs[0].sampling, prepared.request.n
     prompts = [digest_ids(job.prompt) for job in prepared.jobs[::n]]
     grammar = hashlib.sha256(sampling.grammar.encode()).hexdigest() if sampling.grammar else None
-    tiles = tiles_of(prepared)
+    tiles, limit = tiles_of(prepared), prepared.receipt.max_image_tokens
     return Receipt(
         version=prepared.parser_config.version,
         checkpoint=checkpoint,
@@ -56,7 +56,7 @@ def write_receipt(
             )
             for index, (job, choice) in enumerate(zip(prepared.jobs, choices, strict=True))
         ),
-        images=ImagesReceipt(tower=tower[:TOWER_DIGITS], tiles=tiles) if tiles else None,
+        images=ImagesReceipt(tower=tower[:TOWER_DIGITS], max_tokens=limit, tiles=tiles) if tiles else None,
     )
 
 
