@@ -36,6 +36,7 @@ class ModelSummary:
     context: int = 0  # tokens
     width: int = 0  # of its vectors if it embeds, and else of its residual stream
     kind: Literal["generate", "embedding", "score", ""] = ""
+    reads_images: bool = False
     refusal: str | None = None  # why Baton does not run it
 
 
@@ -130,6 +131,7 @@ def _checkpoint_facts(checkpoint: Checkpoint) -> dict[str, Any]:
         "context": pooling.max_tokens if pooling else spec.context,
         "width": pooling.dimensions(spec.hidden) if pooling else spec.hidden,
         "kind": pooling.kind if pooling else "generate",
+        "reads_images": checkpoint.tower is not None,
     }
 
 

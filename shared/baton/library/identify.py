@@ -1,5 +1,6 @@
 """The model on this machine that a name or a path means. Nothing here asks the network."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from baton.model.checkpoint.model_name import ModelName, usual_name
 from baton.model.checkpoint.sources import locate
 from baton.model.checkpoint.stores.entry import LocalModel, at_path
 from baton.model.checkpoint.stores.local import find_stored
+from baton.model.checkpoint.stores.mmproj import find_mmproj
 from baton.model.errors import ModelError
 from baton.model.gguf.names import part_names
 
@@ -34,7 +36,10 @@ def _at_path(name: str) -> LocalModel:
     assert isinstance(source, FolderSource)
     path = Path(os.path.abspath(source.path / (first or "")))
     names = part_names(first) if first else needed_files(source, None, lambda _: True)
+    files, mmproj = (source.path / each for each in names if source.has(each)), None
+    with contextlib.suppress(ModelError):
+        mmproj = find_mmproj(path) if first else None
     try:
-        return at_path(str(path), "path", path, (source.path / each for each in names if source.has(each)))
+        return at_path(str(path), "path", path, files, mmproj)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename}: {error.strerror}.") from error

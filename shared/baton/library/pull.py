@@ -23,6 +23,7 @@ from baton.model.checkpoint.sources import check_revision
 from baton.model.checkpoint.stores.local import find_local
 from baton.model.errors import ModelError
 from baton.model.fields import read_object
+from baton.model.gguf.mmproj.pairing import is_mmproj, published_mmprojs
 from baton.model.gguf.names import is_gguf_model
 from baton.model.tokenizer.reader import read_tokenizer
 from baton.text.sizes import size
@@ -93,7 +94,8 @@ class _Pull:
             self._report(PullProgress(self._verdict(checkpoint)))
         else:
             self._pull_base()
-        self._fetch_weights([name for name in weights if not snapshot.is_downloaded(name)])
+        wanted = [*self._tower_files(checkpoint, weights[0]), *weights]
+        self._fetch_weights([name for name in wanted if not snapshot.is_downloaded(name)])
         self._repository.adopt(self._revision, snapshot.commit)
         tag = f":{weights[0]}" if self._is_gguf else ""
         if not (model := find_local(f"hub:{self._repository.name}@{snapshot.commit}{tag}")):
@@ -113,6 +115,12 @@ class _Pull:
                 snapshot.file(name)
         return list(filter(_is_weights, snapshot.needed()))
 
+    def _tower_files(self, checkpoint: Checkpoint | None, first: str) -> list[str]:
+        """Of a tower that Baton runs."""
+        if not (checkpoint and checkpoint.tower):
+            return []
+        return published_mmprojs(self._files, first)[:1] if self._is_gguf else []
+
     def _pull_base(self) -> None:
         config = read_object(self._snapshot.path / ADAPTER_CONFIG)
         base, revision = config.get("base_model_name_or_path"), config.get("revision") or "main"
@@ -125,7 +133,12 @@ class _Pull:
     def _verdict(self, checkpoint: Checkpoint) -> str:
         """Raises `ModelError` where Baton does not run the model."""
         read_tokenizer(checkpoint, checkpoint.spec.vocab)
-        remarks = [f"Baton runs {self._name}.", _fit(checkpoint)]
+        remarks = [
+            f"Baton runs {self._name}{', which reads images' * bool(checkpoint.tower)}.",
+            _fit(checkpoint),
+        ]
+        if not checkpoint.tower and (checkpoint.is_multimodal or any(map(is_mmproj, self._files))):
+            remarks.append(f"It takes no images. {checkpoint.why_no_tower}")
         try:
             check_limits(checkpoint.spec, self._name)
         except ModelError as error:

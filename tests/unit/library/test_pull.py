@@ -56,7 +56,7 @@ def test_an_embedding_model_comes_with_its_sentence_transformers_files(hub, tmp_
 
 
 def test_a_tag_brings_one_gguf_file(hub, weights):
-    hub.files = {weights.name: weights.read_bytes(), "Tiny-Q4_K_M.gguf": b"GGUF", "mmproj-Q8_0.gguf": b"GGUF"}
+    hub.files = {weights.name: weights.read_bytes(), "Tiny-Q4_K_M.gguf": b"GGUF"}
     status, said = command("pull", "hf.co/o/m:q8_0")
     assert (status, fetched(hub)) == (0, {weights.name})
     assert said.count("100%") == 1

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.file_names import is_adapter
+from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.safetensors import SafetensorsCheckpoint
 from baton.model.checkpoint.sources import locate
 from baton.model.errors import ModelError
@@ -31,6 +32,10 @@ def open_checkpoint(
         from baton.model.checkpoint.gguf.checkpoint import GgufCheckpoint
         from baton.model.checkpoint.gguf.files import GgufFiles
 
+        if not (mmproj or isinstance(source, FolderSource) or source.is_downloaded(first)):
+            from baton.model.checkpoint.gguf.fetching import fetch_mmproj
+
+            fetch_mmproj(source, first)
         return GgufCheckpoint(GgufFiles(name, source, first), mmproj)
     if mmproj:
         raise ModelError(f"--mmproj is for a GGUF model, and {name} is in safetensors. Drop it.")

@@ -17,7 +17,8 @@ LABEL = re.compile(
     re.I | re.A,
 )
 # Image towers and prediction heads, which are published beside a model with labels like its own.
-COMPANION = re.compile(r"mmproj|^mtp-", re.I)
+MMPROJ = re.compile("mmproj", re.I)
+COMPANION = re.compile(f"{MMPROJ.pattern}|^mtp-", re.I)
 
 
 class GgufChoiceError(ModelError):
@@ -64,7 +65,7 @@ def choose(names: Collection[str], tag: str | None, where: str) -> str:
         others = gguf_names(names)
         if not others:
             raise GgufChoiceError(f"{where} has no GGUF files, so :{tag} chooses nothing. Drop it.")
-        raise GgufChoiceError(f"{where} has no GGUF model, only files that go with one: {_listed(others)}.")
+        raise GgufChoiceError(f"{where} has no GGUF model, only files that go with one: {listed(others)}.")
     if found:
         problem, choices = f"has several GGUF models that match {tag or DEFAULT_TAG}", found
     elif tag:
@@ -72,13 +73,13 @@ def choose(names: Collection[str], tag: str | None, where: str) -> str:
     else:
         problem, choices = f"has several GGUF models, and none is {DEFAULT_TAG}", tags_of(models)
     raise GgufChoiceError(
-        f"{where} {problem}. Name one, as in {where}:{choices[0]}. It has {_listed(choices)}."
+        f"{where} {problem}. Name one, as in {where}:{choices[0]}. It has {listed(choices)}."
     )
 
 
 def tags_of(models: Sequence[str]) -> list[str]:
     """For each, its label if that chooses it, and else its name."""
-    labels = [_label(name) for name in models]
+    labels = [label_of(name) for name in models]
     return [
         label if label and labels.count(label) == 1 else name
         for name, label in zip(models, labels, strict=True)
@@ -94,13 +95,13 @@ def _named(files: Sequence[str], tag: str) -> list[str]:
 def _tagged(models: Sequence[str], tag: str) -> list[str]:
     if LABEL.fullmatch(tag):
         wanted = (tag.upper(), f"UD-{tag.upper()}")
-        exact, dynamic = ([name for name in models if _label(name) == label] for label in wanted)
+        exact, dynamic = ([name for name in models if label_of(name) == label] for label in wanted)
         found = exact or dynamic
     else:
         words = re.compile(rf"(?<![a-z0-9]){re.escape(tag)}(?!\w)", re.I)
-        found = [name for name in models if words.search(_stem(name))]
+        found = [name for name in models if words.search(stem_of(name))]
     # Model-Q4_K_M.gguf can have no other tag, while Model-Q4_K_M-imat.gguf has Q4_K_M-imat.
-    stems = {name: _stem(name).casefold() for name in found}
+    stems = {name: stem_of(name).casefold() for name in found}
     plain = [name for name in found if all(other.startswith(stems[name]) for other in stems.values())]
     return plain or found
 
@@ -110,21 +111,21 @@ def _first_part(name: str) -> str:
     return f"{part['stem']}-00001-of-{part['count']}{part['suffix']}" if part else name
 
 
-def _stem(name: str) -> str:
-    return part["stem"] if (part := PART.fullmatch(name)) else name[: -len(".gguf")]
+def stem_of(name: str) -> str:
+    return part["stem"] if (part := PART.fullmatch(name)) else re.sub(r"(?i)\.gguf\Z", "", name)
 
 
-def _label(name: str) -> str | None:
-    labels = [found[0].upper() for found in LABEL.finditer(_stem(name))]
+def label_of(name: str) -> str | None:
+    labels = [found[0].upper() for found in LABEL.finditer(stem_of(name))]
     return labels[-1] if labels else None
 
 
 def _is_companion(name: str) -> bool:
     file = PurePosixPath(name).name
     # A model that was rounded with an importance matrix may say so, but it also has a label.
-    return bool(COMPANION.search(file)) or ("imatrix" in file.lower() and not _label(name))
+    return bool(COMPANION.search(file)) or ("imatrix" in file.lower() and not label_of(name))
 
 
-def _listed(choices: Sequence[str]) -> str:
+def listed(choices: Sequence[str]) -> str:
     rest = len(choices) - MOST_LISTED
     return ", ".join(choices[:MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")

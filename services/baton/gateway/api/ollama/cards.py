@@ -104,6 +104,7 @@ def _capabilities(model: ServedModel) -> Iterator[str]:
         return
     yield "completion"
     if isinstance(model.template, ChatTemplate):
+        yield from ["vision"] * bool(model.tower)
         yield "tools"  # a template that knows none gets them in its system message
         if model.capabilities.reasons or model.template.reads_thinking:
             yield "thinking"

@@ -18,13 +18,15 @@ import structlog
 from baton.model.blocks import Weight
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.gguf.files import GgufFiles
-from baton.model.checkpoint.gguf.layout import BlockLayout, StoredWeight, shaped
+from baton.model.checkpoint.gguf.layout import BlockLayout, StoredWeight, held_bytes, is_widened, shaped
+from baton.model.checkpoint.gguf.mmproj import find_tower
+from baton.model.checkpoint.model_name import usual_name
 from baton.model.checkpoint.shard import STORED_DTYPES
 from baton.model.config.identity import named_identity
 from baton.model.encoder import Dense
 from baton.model.errors import ModelError
 from baton.model.fields import reading
-from baton.model.ggml import COMPACT_TYPES, GgmlMatrix
+from baton.model.ggml import GgmlMatrix
 from baton.model.gguf.architectures.base import DIVISORS, LONG_DIVISORS, SHORT_DIVISORS, GgufContents
 from baton.model.gguf.architectures.known import describe_gguf
 from baton.model.gguf.architectures.namings import EMBEDDING, HEAD
@@ -36,6 +38,7 @@ from baton.model.gguf.text.keys import Metadata
 from baton.model.quants import K_QUANTS, Coding
 from baton.model.spec import WeightBytes
 from baton.model.tensor_views import Computed, Strided
+from baton.model.towers.checkpoint import TowerCheckpoint
 from baton.model.weights import BlockTensors, Linear, Tensor, widen
 
 TOKEN_IDS = ("bos_token_id", "eos_token_id")  # which a config has too
@@ -65,6 +68,18 @@ class GgufCheckpoint(Checkpoint):
                 self.spec, coding=Coding("mxfp4")
             )  # so that no --quant counts them as rounded
         self._has_warned = False
+        if mmproj and not self.tower:  # the operator has asked for it
+            raise ModelError(self.why_no_tower)
+
+    def open_tower(self) -> TowerCheckpoint | None:
+        if self.pooling:
+            raise ModelError(f"{usual_name(self.name)} gives vectors, and takes no images.")
+        if files := find_tower(self._files, self._view.architecture, self._mmproj):
+            # Imported here, which keeps a text model's start quick.
+            from baton.model.checkpoint.gguf.tower import GgufTower
+
+            return GgufTower(files, self._files, self._view.architecture, self.spec)
+        return None
 
     def _ollama_context(self) -> int:
         """Where Ollama cuts a text that it embeds, or 0."""
@@ -92,11 +107,7 @@ class GgufCheckpoint(Checkpoint):
         for wanted in self._wanted():
             if (entry := entries.get(wanted.name)) is None:
                 raise ModelError(f"{self.name} lacks the tensor {wanted.name}, which its metadata calls for.")
-            if not wanted.fits(entry.shape):
-                raise ModelError(
-                    f"{self.name}: {wanted.name} has shape {list(entry.shape)}, but the metadata implies "
-                    f"{list(wanted.shape)}. The file is damaged, or is of a variant that Baton does not run."
-                )
+            wanted.check(entry, self.name)
             used[wanted.name] = entry
         predictors = range(len(self._layouts), self._architecture.block_count)
         ignored = (
@@ -188,9 +199,9 @@ class GgufCheckpoint(Checkpoint):
     @cached_property
     def _stored_bytes(self) -> WeightBytes:
         layers = [[each for block in layer for each in self._sizes(block)] for layer in self._layouts]
-        embedding, head = (_held_bytes(self.entries[name]) for name in (EMBEDDING, self._head_name))
+        embedding, head = (held_bytes(self.entries[name]) for name in (EMBEDDING, self._head_name))
         if self.pooling:
-            head = sum(_held_bytes(self.entries[f"{name}.weight"]) for name in self._architecture.dense())
+            head = sum(held_bytes(self.entries[f"{name}.weight"]) for name in self._architecture.dense())
         return WeightBytes.of(layers, embedding, head)
 
     def _sizes(self, block: BlockLayout) -> Iterator[tuple[Weight, float]]:
@@ -200,7 +211,7 @@ class GgufCheckpoint(Checkpoint):
             for role in each.roles:
                 entry = self.entries[each.name]
                 wide = 0 if entry.ggml_type in STORED_DTYPES else block.transposed_share(each)
-                held[role] += round((1 - wide) * _held_bytes(entry) + wide * 4 * math.prod(each.shape))
+                held[role] += round((1 - wide) * held_bytes(entry) + wide * 4 * math.prod(each.shape))
                 counts[role] += math.prod(each.shape)
         for role, weight in block.weights.items():
             yield weight, math.prod(weight.shape) * held[role] / counts[role]
@@ -213,9 +224,9 @@ class GgufCheckpoint(Checkpoint):
         if self._has_warned:
             return
         self._has_warned = True
-        if wide := [each for each in self.entries.values() if _is_widened(each)]:
+        if wide := [each for each in self.entries.values() if is_widened(each)]:
             types = ", ".join(sorted({each.ggml_type for each in wide}))
-            stored, held = sum(each.nbytes for each in wide), sum(map(_held_bytes, wide))
+            stored, held = sum(each.nbytes for each in wide), sum(map(held_bytes, wide))
             structlog.get_logger().warning(
                 f"{len(wide)} tensors are stored as {types}, for which Baton has no kernel. Unless --quant "
                 f"rounds them, it holds them as float32: {held / 1e6:,.0f} MB in place of "
@@ -244,11 +255,3 @@ class GgufCheckpoint(Checkpoint):
 
     def _table(self, name: str) -> Tensor:
         return shaped(self._tensor(name), (self.spec.vocab, self.spec.hidden), is_matrix=True)
-
-
-def _is_widened(entry: GgufEntry) -> bool:
-    return entry.ggml_type not in (*COMPACT_TYPES, *STORED_DTYPES)
-
-
-def _held_bytes(entry: GgufEntry) -> int:
-    return 4 * math.prod(entry.shape) if _is_widened(entry) else entry.nbytes

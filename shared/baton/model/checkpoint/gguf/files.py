@@ -7,20 +7,23 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from baton.model.checkpoint.pinned import PinnedFile
 from baton.model.checkpoint.shard import STORED_DTYPES, StoredBytes, StoredTensor
-from baton.model.checkpoint.sources import locate
+from baton.model.checkpoint.sources import Source, locate
 from baton.model.checkpoint.stores.ollama import SMALL_LAYERS
 from baton.model.errors import ModelError
 from baton.model.ggml import COMPACT_TYPES, GgmlMatrix, decode, row_bytes
 from baton.model.gguf.header import GgufEntry, GgufHeader, read_header
 from baton.model.gguf.names import part_names
 from baton.model.weights import Tensor
+
+if TYPE_CHECKING:
+    from baton.model.checkpoint.gguf.preview import HubPreview
 
 OLLAMA_FILES = tuple(f"ollama/{kind}" for kind in SMALL_LAYERS)
 TOWER = "an mmproj file, which holds an image or audio tower and no language model. Name the model's own file"
@@ -35,16 +38,7 @@ NOT_MODELS = {
 }
 
 
-class GgufSource(Protocol):
-    @property
-    def commit(self) -> str | None: ...
-
-    @property
-    def is_ollama(self) -> bool: ...
-
-    def has(self, name: str) -> bool: ...
-
-    def pinned(self, name: str) -> PinnedFile | None: ...
+GgufSource: TypeAlias = "Source | HubPreview"
 
 
 @dataclass(frozen=True)
@@ -76,14 +70,14 @@ class GgufFiles:
     def __init__(self, name: str, source: GgufSource, first: str) -> None:
         self.name = name  # as the user gave it
         self.commit: str | None = source.commit
-        self._source = source
+        self.source, self.first = source, first
         self._parts = self._open_parts(first)
         self.metadata: Mapping[str, Any] = self._parts[0].header.metadata
         self._homes = self._gather()
         self.tensors: Mapping[str, GgufEntry] = {
             name: part.header.tensors[name] for name, part in self._homes.items()
         }
-        self._check_is_model()
+        self.check_kind()
         # The other layers of a model in Ollama's store.
         layers = {name: source.pinned(name) for name in OLLAMA_FILES if source.is_ollama}
         self.layers = {name: file for name, file in layers.items() if file}
@@ -118,7 +112,7 @@ class GgufFiles:
         names = part_names(first)
         if first != names[0]:  # told by the name, since the part may be a long download
             raise self._later_part(names.index(first), len(names), names[0])
-        if len(names) > 1 and (missing := [name for name in names if not self._source.has(name)]):
+        if len(names) > 1 and (missing := [name for name in names if not self.source.has(name)]):
             raise self._missing(missing[0])
         head = self._open_part(first)
         count = max(1, head.split("count"))
@@ -134,7 +128,7 @@ class GgufFiles:
         return [head, *map(self._open_part, names[1:])]
 
     def _open_part(self, name: str) -> _GgufPart:
-        if (file := self._source.pinned(name)) is None:
+        if (file := self.source.pinned(name)) is None:
             raise self._missing(name)
         with file.open() as stream:
             return _GgufPart(name, str(file.path), file, read_header(stream, str(file.path)))
@@ -156,7 +150,7 @@ class GgufFiles:
             raise self._mixed(f"they have {len(homes):,} tensors, and the first calls for {expected:,}")
         return homes
 
-    def _check_is_model(self) -> None:
+    def check_kind(self) -> None:
         for key in ("general.type", "general.architecture"):
             if isinstance(kind := self.metadata.get(key), str) and kind in NOT_MODELS:
                 raise ModelError(f"{self.name} is {NOT_MODELS[kind]}.")

@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from baton.model.blocks import Attention, Block, Body, LatentAttention, LayerEmbedding
+from baton.model.checkpoint.shard import STORED_DTYPES
 from baton.model.config.rope import EXACT
 from baton.model.config.tensor_names import Naming, find_tensors
 from baton.model.encoder import BidirectionalAttention, InputEmbedding
 from baton.model.errors import ModelError
+from baton.model.ggml import COMPACT_TYPES
 from baton.model.gguf.architectures.base import GgufArchitecture
 from baton.model.gguf.architectures.namings import (
     DECAY,
@@ -29,6 +31,7 @@ from baton.model.gguf.architectures.namings import (
     VALUE_UP,
     stored_naming,
 )
+from baton.model.gguf.header import GgufEntry
 from baton.model.tensor_views import Computed, Joined, Transposed, reordered
 from baton.model.weights import BlockTensors, GgmlTensor, Tensor
 
@@ -45,11 +48,26 @@ class StoredWeight:
     shape: Shape
     roles: tuple[str, ...]
 
-    def fits(self, stored: Shape) -> bool:
+    def check(self, entry: GgufEntry, where: str) -> None:
+        if not self._fits(entry.shape):
+            raise ModelError(
+                f"{where}: {self.name} has shape {list(entry.shape)}, but the metadata implies "
+                f"{list(self.shape)}. The file is damaged, or is of a variant that Baton does not run."
+            )
+
+    def _fits(self, stored: Shape) -> bool:
         """Files leave out or add dimensions of 1, and may fold a vector."""
         if len(self.shape) == 1:
             return math.prod(stored) == self.shape[0]
         return [size for size in stored if size != 1] == [size for size in self.shape if size != 1]
+
+
+def is_widened(entry: GgufEntry) -> bool:
+    return entry.ggml_type not in (*COMPACT_TYPES, *STORED_DTYPES)
+
+
+def held_bytes(entry: GgufEntry) -> int:
+    return 4 * math.prod(entry.shape) if is_widened(entry) else entry.nbytes
 
 
 def shaped(stored: Tensor, shape: Shape, is_matrix: bool) -> Tensor:

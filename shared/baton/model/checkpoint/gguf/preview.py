@@ -38,6 +38,13 @@ class HubPreview:
     def has(self, name: str) -> bool:
         return self._snapshot.has(name)
 
+    def known_names(self) -> list[str]:
+        return self._snapshot.known_names()
+
+    def is_downloaded(self, name: str) -> bool:
+        """Any file can be read as if it were."""
+        return self.has(name)
+
     def pinned(self, name: str) -> PinnedFile | None:
         if self._snapshot.is_downloaded(name):
             return self._snapshot.pinned(name)

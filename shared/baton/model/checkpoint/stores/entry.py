@@ -26,6 +26,7 @@ class LocalModel:
     aliases: tuple[str, ...] = ()
     problem: str | None = None  # why it cannot be opened, as a sentence that names it
     commit: str | None = None  # of a hub model
+    mmproj: Path | None = None  # the one among its files that has a GGUF model's tower
 
     @property
     def bytes(self) -> int:
@@ -43,20 +44,22 @@ class LocalModel:
 
     @property
     def weights(self) -> list[Path]:
-        """Where no file's name tells, as in Ollama's store, they are the largest file."""
-        named = [file for file in self.files if file.suffix.lower() in (".safetensors", ".gguf")]
-        return named or sorted(self.files, key=self.files.__getitem__)[-1:]
+        """Without an mmproj. Where no file's name tells, as in Ollama's store, they are the largest file."""
+        files = [file for file in self.files if file != self.mmproj]
+        named = [file for file in files if file.suffix.lower() in (".safetensors", ".gguf")]
+        return named or sorted(files, key=self.files.__getitem__)[-1:]
 
 
-def at_path(name: str, store: StoreName, path: Path, files: Iterable[Path]) -> LocalModel:
+def at_path(
+    name: str, store: StoreName, path: Path, files: Iterable[Path], mmproj: Path | None = None
+) -> LocalModel:
     """Raises `OSError` if one of its files is not there."""
-    found = {file: file.stat() for file in files}
+    found = {file: file.stat() for file in (*files, *filter(None, [mmproj]))}
     states = [(str(file), each.st_size, each.st_mtime_ns) for file, each in found.items()]
     digest = hashlib.sha256(ascii(sorted(states)).encode()).hexdigest()
     modified = max((each.st_mtime for each in found.values()), default=0.0)
-    return LocalModel(
-        name, store, path, {file: each.st_size for file, each in found.items()}, modified, digest
-    )
+    sizes = {file: each.st_size for file, each in found.items()}
+    return LocalModel(name, store, path, sizes, modified, digest, mmproj=mmproj)
 
 
 class Folders:

@@ -11,14 +11,15 @@ from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.stores.entry import Folders, LocalModel, at_path, read_small
 from baton.model.errors import ModelError
 from baton.model.fields import parse_object
+from baton.model.gguf.mmproj.pairing import published_mmprojs
 from baton.model.gguf.names import DEFAULT_TAG, models_among, part_names, tags_of
 
 HOMES = ("~/.lmstudio", "~/.cache/lm-studio")
 HOME_POINTER = "~/.lmstudio-home-pointer"
 
 
-def models_in(folder: Path) -> Iterator[LocalModel]:
-    """Each is named by its path. Whatever cannot be read is passed over."""
+def models_in(folder: Path, *, is_repository: bool = False) -> Iterator[LocalModel]:
+    """Each is named by its path, and in a repository has its mmproj. What cannot be read is passed over."""
     names: list[str] = []
     with contextlib.suppress(ModelError, OSError):
         names = FolderSource(folder).model_names()
@@ -26,8 +27,13 @@ def models_in(folder: Path) -> Iterator[LocalModel]:
             yield at_path(str(folder), "path", folder, shards)
     for first in models_among(names):
         model = LocalModel(str(folder / first), "path", folder / first)
+        towers = (folder / name for name in published_mmprojs(names, first) if is_repository)
+        parts, mmproj = (
+            (folder / name for name in part_names(first)),
+            next(filter(os.path.isfile, towers), None),
+        )
         try:
-            yield at_path(model.name, "path", model.path, (folder / name for name in part_names(first)))
+            yield at_path(model.name, "path", model.path, parts, mmproj)
         except OSError as error:
             yield replace(model, problem=f"{model.name} is not whole: {error.filename}: {error.strerror}.")
 
@@ -60,7 +66,8 @@ def lm_studio_models(folders: Folders) -> Iterator[LocalModel]:
 def _repository(folder: Path, folders: Folders) -> Iterator[LocalModel]:
     """Named as on the hub, whence they came, and also as LM Studio's server names them."""
     repository, key = f"{folder.parent.name}/{folder.name}", re.sub(r"[-_.]gguf$", "", folder.name.lower())
-    found = [each for each in models_in(folder) if each.name.isprintable()] if folders.entries(folder) else []
+    held = models_in(folder, is_repository=True) if folders.entries(folder) else ()
+    found = [each for each in held if each.name.isprintable()]
     files = {each.path.relative_to(folder).as_posix(): each for each in found if each.path != folder}
     tags = tags_of(list(files))
     default = DEFAULT_TAG if DEFAULT_TAG in tags else next(iter(tags), None)

@@ -20,6 +20,7 @@ from baton.model.checkpoint.hub import COMMIT, HubRepository, HubSnapshot
 from baton.model.checkpoint.model_name import HUB_NAME
 from baton.model.checkpoint.stores.entry import Folders, LocalModel, at_path
 from baton.model.errors import ModelError
+from baton.model.gguf.mmproj.pairing import published_mmprojs
 from baton.model.gguf.names import choose, is_gguf_model, models_among, tags_of
 
 WEIGHTS = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".incomplete")
@@ -106,7 +107,9 @@ def _snapshot(repository: HubRepository, commit: str, revisions: list[str]) -> I
         endings = [f":{tags[first]}", f":{first}"] + [""] * (first == default) if first else [""]
         name, *aliases = (place + ending for place in places for ending in endings)
         files = [snapshot.path / each for each in whole.needed() if snapshot.is_downloaded(each)]
-        model = at_path(name, "hub", snapshot.path / (first or ""), files)
+        towers = filter(snapshot.is_downloaded, published_mmprojs(names, first) if first else ())
+        mmproj = next((snapshot.path / each for each in towers), None)
+        model = at_path(name, "hub", snapshot.path / (first or ""), files, mmproj)
         blobs = sorted((path.name, os.path.realpath(path), size) for path, size in model.files.items())
         digest = hashlib.sha256(ascii(blobs).encode()).hexdigest()
         if name.isprintable():

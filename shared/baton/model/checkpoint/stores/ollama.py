@@ -23,6 +23,7 @@ USUAL_STORES = (
 REGISTRY, LIBRARY, LATEST = "registry.ollama.ai", "library", "latest"
 MEDIA_TYPE = "application/vnd.ollama.image."
 SMALL_LAYERS = ("template", "system", "params", "messages", "config")
+PROJECTOR = "projector"
 MOST_MIB = 16  # of a manifest or a small layer
 
 _DIGEST = re.compile(r"sha256[:-]([0-9a-fA-F]{64})")
@@ -35,14 +36,18 @@ class OllamaLayer(NamedTuple):
 
 
 class OllamaSource(FolderSource):
-    """The GGUF file as `weights`, and the small layers as `ollama/template` and so on."""
+    """The GGUF files as `weights` and `projector`, and the small layers as `ollama/template` and so on."""
 
     is_ollama = True
 
     def __init__(self, manifest: Path) -> None:
         super().__init__(manifest)
-        layers = _needed(_layers(read_small(manifest, MOST_MIB), manifest))
-        self._files = {"weights" if kind == "model" else f"ollama/{kind}": path for kind, path, _ in layers}
+        layers = _layers(read_small(manifest, MOST_MIB), manifest)
+        self._files = {
+            "weights" if kind == "model" else f"ollama/{kind}": path for kind, path, _ in _needed(layers)
+        }
+        if projector := _projector(layers):
+            self._files[PROJECTOR] = projector
 
     def names(self) -> list[str]:
         return sorted(self._files)
@@ -75,6 +80,7 @@ def _model(manifest: Path) -> LocalModel:
             files={each.path: each.size for each in layers},
             modified=manifest.stat().st_mtime,
             digest=hashlib.sha256(data).hexdigest(),
+            mmproj=_projector(layers),
         )
         _needed(layers)
     except (ModelError, OSError) as error:
@@ -105,6 +111,11 @@ def _layers(data: bytes, manifest: Path) -> list[OllamaLayer]:
         blob = manifest.parents[4] / "blobs" / f"sha256-{digest[1]}"
         layers.append(OllamaLayer("template" if kind == "prompt" else kind, blob, size))  # its older name
     return layers
+
+
+def _projector(layers: list[OllamaLayer]) -> Path | None:
+    """Of several, Ollama takes the first. Text does not need it, so it may be missing."""
+    return next((each.path for each in layers if each.kind == PROJECTOR), None)
 
 
 def _needed(layers: list[OllamaLayer]) -> list[OllamaLayer]:

@@ -20,7 +20,7 @@ from baton.model.gguf.architectures.keys import RopeKeys, source
 from baton.model.gguf.architectures.namings import EMBEDDING, FUSED_QKV, HEAD, NAMINGS
 from baton.model.gguf.header import GgufEntry
 from baton.model.recurrent import Mamba2, ShortConv
-from baton.model.spec import ModelSpec
+from baton.model.spec import ModelSpec, TileRules
 
 DIVISORS, LONG_DIVISORS, SHORT_DIVISORS = (
     f"rope_{name}.weight" for name in ("freqs", "factors_long", "factors_short")
@@ -157,7 +157,10 @@ class GgufArchitecture(RopeKeys):
             tuple(self._mended(block, index, divisors) for block in layer)
             for index, layer in enumerate(spec.layers)
         )
-        return replace(spec, layers=layers, final_norm=_plain(spec.final_norm))
+        return replace(spec, layers=layers, final_norm=_plain(spec.final_norm), tile_rules=self.tile_rules())
+
+    def tile_rules(self) -> TileRules:
+        return TileRules()
 
     def mend_block(self, block: Block[Body], layer: int) -> Block[Body]:
         """For what is peculiar to an architecture."""

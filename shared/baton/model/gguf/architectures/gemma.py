@@ -24,6 +24,7 @@ from baton.model.gguf.architectures.keys import (
     source,
 )
 from baton.model.gguf.architectures.namings import MLP_ROLES, RESIDUAL_SCALE
+from baton.model.spec import TileRules
 
 LAYERS_OF_27B = 62  # the one Gemma 3 whose scores are not scaled by its heads' width, which no key says
 WINDOW_PERIOD = 6
@@ -125,6 +126,10 @@ class GgufGemma4(GgufGemma, ExpertKeys):
             "enable_moe_block": self.num_experts > 0,
             "top_k_experts": self.num_experts_per_tok,
         }
+
+    def tile_rules(self) -> TileRules:
+        """No key says so, but of the published models only those with per-layer inputs are causal there."""
+        return TileRules(whole=not self.hidden_size_per_layer_input)
 
     def _check(self, kinds: list[str]) -> None:
         if kinds[-1] != FULL:

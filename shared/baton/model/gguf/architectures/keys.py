@@ -6,8 +6,10 @@ is, under the field's name. One made by `source` is for working out the config's
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
+import numpy as np
 from pydantic import BeforeValidator, Field
 
 from baton.model.config.family import MOST, BoundedCount
@@ -24,6 +26,14 @@ def key(name: str, default: Any = ...) -> Any:
 
 def source(name: str, default: Any = ...) -> Any:
     return Field(default, validation_alias=name, exclude=True)
+
+
+def as_written(value: object) -> object:
+    """A float32 becomes the shortest decimal that gives it, which is what the model's own config said."""
+    with suppress(FloatingPointError), np.errstate(over="raise"):
+        if isinstance(value, float) and float(np.float32(value)) == value:
+            return float(str(np.float32(value)))
+    return value
 
 
 def _uniform(value: object) -> object:

@@ -4,19 +4,17 @@ import difflib
 import pkgutil
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import Any
-
-import numpy as np
 
 from baton.model.describe import NEAREST, describe
 from baton.model.errors import ModelError
 from baton.model.fields import BadField, reading
 from baton.model.gguf import architectures
 from baton.model.gguf.architectures.base import GgufArchitecture, GgufContents
+from baton.model.gguf.architectures.keys import as_written
 from baton.model.gguf.header import ARCHITECTURE
 from baton.model.spec import ModelSpec
 
@@ -60,7 +58,7 @@ def describe_gguf(metadata: Mapping[str, Any], contents: GgufContents, where: st
         kind = _architecture_of(metadata)
     prefix = f"{kind.NAME}."
     own = {
-        name.removeprefix(prefix): _as_written(metadata[name]) for name in metadata if name.startswith(prefix)
+        name.removeprefix(prefix): as_written(metadata[name]) for name in metadata if name.startswith(prefix)
     }
     try:
         with reading(where):
@@ -89,14 +87,6 @@ def _architecture_of(metadata: Mapping[str, Any]) -> type[GgufArchitecture]:
     if rotated := next((each for each in metadata if each.startswith(ROTATED)), None):
         raise BadField.unsupported(rotated[:100], metadata[rotated], "Baton does not rotate activations.")
     return known[name]
-
-
-def _as_written(value: object) -> object:
-    """A float32 becomes the shortest decimal that gives it, which is what the model's own config said."""
-    with suppress(FloatingPointError), np.errstate(over="raise"):
-        if isinstance(value, float) and float(np.float32(value)) == value:
-            return float(str(np.float32(value)))
-    return value
 
 
 def _in_gguf_terms(complaint: str, kind: type[GgufArchitecture]) -> str:

@@ -11,8 +11,10 @@ from baton.model.fields import Count, Whole
 from baton.model.gguf.architectures.base import GgufArchitecture, OwnNames
 from baton.model.gguf.architectures.keys import ByLayer, ExpertKeys, Flag, RecurrentKeys, Uniform, source
 from baton.model.recurrent import GatedDeltaNet
+from baton.model.spec import TileRules
 
 REORDERED = "ssm.v_head_reordered"  # whether the converter has reordered the value heads
+PUBLISHED_SECTIONS = [11, 11, 10]
 
 
 class GgufQwen2(GgufArchitecture):
@@ -75,8 +77,18 @@ class GgufQwenHybrid(GgufArchitecture, RecurrentKeys):
 class GgufQwen35(GgufQwenHybrid):
     NAME, FAMILY = "qwen35", Qwen35
 
+    sections: Any = source("rope.dimension_sections", None)
 
-class GgufQwen35Moe(GgufQwenHybrid, GgufQwenExperts):
+    def tile_rules(self) -> TileRules:
+        """A fourth section is for audio. Text reads none, so a wrong value is refused only with a tower."""
+        sections = PUBLISHED_SECTIONS if self.sections is None else self.sections
+        if isinstance(sections, list) and len(sections) >= 3 and set(map(type, sections)) == {int}:
+            time, rows, columns = sections[:3]
+            return TileRules(rope_sections=(time, rows, columns) if min(sections) >= 0 else None)
+        return TileRules()
+
+
+class GgufQwen35Moe(GgufQwen35, GgufQwenExperts):
     NAME, FAMILY = "qwen35moe", Qwen35Moe
 
 

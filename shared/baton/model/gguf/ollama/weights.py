@@ -19,13 +19,13 @@ from baton.model.gguf.ollama.translation import TensorOrigin, Translation
 # How the names begin of the tensors for images and audio, which llama.cpp keeps in a file of their own.
 TOWERS = ("v.", "a.", "mm.", "vision_tower.", "model.vision_tower.")
 PREDICTORS = "mtp."
-# Which tokens stand for images, and which axis of an image each rope pair takes. Text needs neither.
+# The vocabulary tells which tokens stand for images, and the architecture how rope takes an image's axes.
 IMAGE_KEYS = (
     *("image_token_id", "image_token_index", "vision_start_token_id", "vision_end_token_id"),
-    *("spatial_merge_size", "mrope_sections", "mrope_interleaved"),
-    *("rope.mrope_section", "rope.mrope_interleaved"),
+    *("spatial_merge_size", "mrope_interleaved", "rope.mrope_interleaved"),
 )
 KEY_NAMES = {
+    **dict.fromkeys(("mrope_sections", "rope.mrope_section"), "rope.dimension_sections"),
     "norm_top_k_prob": "expert_weights_norm",
     "rope.global.freq_base": "rope.freq_base",
     "rope.local.freq_base": "rope.freq_base_swa",
