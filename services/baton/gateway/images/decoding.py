@@ -14,6 +14,7 @@ from baton.gateway.images.spec import (
     TOO_COSTLY,
     TOO_LARGE,
     BadImage,
+    Box,
     Cuts,
     Size,
 )
@@ -51,9 +52,10 @@ def cut(data: bytes, cuts: Cuts) -> list[bytes]:
         image = _as_rgb(_in_8_bits(file, data[PNG_DEPTH_AT]) if file.format == "PNG" else file)
         if orientation in _UPRIGHT:
             image = image.transpose(_UPRIGHT[orientation])
+            file.close()  # which frees its pixels
         for size in cuts.sizes:
             image = _scaled(image, size, cuts.resample)
-        return [_scaled(image.crop(box), size, cuts.resample).tobytes() for box, size in cuts.tiles]
+        return [_scaled(_part(image, box), size, cuts.resample).tobytes() for box, size in cuts.tiles]
 
 
 @contextmanager
@@ -110,6 +112,10 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     ground = Image.new("RGB", image.size, "white")
     ground.paste(layer, mask=layer)
     return ground
+
+
+def _part(image: Image.Image, box: Box) -> Image.Image:
+    return image if tuple(box) == (0, 0, *image.size) else image.crop(box)
 
 
 def _scaled(image: Image.Image, size: Size, resample: int) -> Image.Image:

@@ -45,8 +45,9 @@ def lay_out(
             return _square_tiles(tower, _tiled_sizes(sizing, size, tiles), sizing.side)
         case TokenBudget(tokens):
             most = min(most, TRAINED_BUDGETS[0]) if low_detail else most
-            trained = (budget for budget in (*TRAINED_BUDGETS, tokens) if budget <= most)
-            scaled = _filling(size, side, max(trained, default=most))
+            budgets = (tokens, *(each for each in reversed(TRAINED_BUDGETS) if each < tokens), most)
+            fillings = (_filling(size, side, budget) for budget in budgets)
+            scaled = next(each for each in fillings if _shape(tower, each).tokens <= most)
         case OwnSize(least, largest):
             most = min(most, LOW_DETAIL_PIXELS // side**2) if low_detail else most
             largest = largest if most == tower.max_tokens else most * side**2
@@ -98,7 +99,10 @@ def _tiled_sizes(sizing: SquareTiles, size: Size, most_tiles: int | None) -> tup
 
 
 def _with_longest_edge(size: Size, edge: int) -> Size:
-    width, height = (max(1, each if each == edge else each + each % 2) for each in _stretched(size, edge))
+    """The other side is made even."""
+    short = min(_stretched(size, edge))
+    short = max(1, short + short % 2)
+    width, height = (edge, short) if size[0] >= size[1] else (short, edge)
     if edge > LONGEST_TILED_EDGE:
         width, height = _stretched((width, height), LONGEST_TILED_EDGE)
     return max(width, 1), max(height, 1)

@@ -26,6 +26,7 @@ from baton.gateway.images.spec import (
     DecoderReply,
 )
 from baton.host.confinement import limit_cpu, limit_memory
+from baton.host.heap import trim_heap
 
 NICENESS = 10  # on a core that a stage wants too, it gets a tenth
 
@@ -57,6 +58,8 @@ def main() -> None:
         reply, tiles = answer(job, jobs.read(job["length"]))
         replies.writelines([json.dumps(reply).encode(), b"\n", *tiles])
         replies.flush()
+        del tiles
+        trim_heap(0)
 
 
 if __name__ == "__main__":
