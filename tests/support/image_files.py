@@ -1,4 +1,4 @@
-"""Small image files of every kind that the gateway reads, damaged copies of them, and towers to cut them for."""
+"""Small image files of every kind that the gateway reads, damaged copies, and towers to cut them for."""
 
 import base64
 import random

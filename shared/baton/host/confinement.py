@@ -8,8 +8,8 @@ import resource
 import signal
 import sys
 
-# How such a process ends when it runs out of time, memory or stack. Any other signal comes from outside.
-EXHAUSTED = (-signal.SIGXCPU, -signal.SIGABRT, -signal.SIGSEGV, -signal.SIGBUS)
+# How such a process ends if it crashes, or runs out of time, memory or stack. Other signals are from outside.
+EXHAUSTED = (-signal.SIGXCPU, -signal.SIGABRT, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGFPE)
 
 
 def command_for(module: str) -> list[str]:
@@ -25,6 +25,7 @@ def limit_memory(size: int) -> None:
 
 def limit_cpu(seconds: int) -> None:
     """Send this process SIGXCPU once it has computed for so long, counting from its start."""
+    signal.signal(signal.SIGXCPU, signal.SIG_DFL)  # a parent that ignores it passes that on
     _set_limit(resource.RLIMIT_CPU, seconds, resource.getrlimit(resource.RLIMIT_CPU)[1])
 
 

@@ -7,6 +7,7 @@ no message has them.
 import asyncio
 import re
 import string
+import time
 from collections.abc import Callable, Collection
 from io import BytesIO
 from urllib.parse import quote as percent_encode
@@ -19,6 +20,7 @@ from baton.gateway.errors import quote
 from baton.gateway.images.spec import MAX_FILE_BYTES, TOO_LONG, BadImage
 
 FETCH_SECONDS = 30.0  # for one image, with its redirects
+REQUEST_SECONDS = 120.0  # after which no more of a request's images are fetched
 MAX_REDIRECTS = 5
 MAX_URL_CHARS = 16_384
 NOT_ALLOWED, NOT_FETCHED = "image_url_not_allowed", "image_not_fetched"
@@ -39,9 +41,14 @@ def is_url(source: str) -> bool:
     return _SCHEME.match(source) is not None
 
 
-async def fetch(address: str, hosts: Collection[str], keep: Callable[[int], None]) -> bytes:
-    """`keep` is told of the bytes as they come, and may refuse them. Raises `BadImage`."""
+async def fetch(address: str, hosts: Collection[str], keep: Callable[[int], None], began: float) -> bytes:
+    """Raises `BadImage`. `keep` is told of the bytes as they come, and may refuse them.
+
+    `began` is when the request's first image was taken up, by `time.monotonic`.
+    """
     url = _allowed(address, None, hosts)
+    if time.monotonic() > began + REQUEST_SECONDS:
+        raise _failure(url, f"the request's earlier images took over {REQUEST_SECONDS:g} s")
     try:
         async with (
             asyncio.timeout(FETCH_SECONDS),

@@ -8,6 +8,7 @@ What is wrong with one image is returned in its place, as a 400, since a convers
 
 import asyncio
 import hashlib
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
 from contextlib import closing
@@ -76,12 +77,12 @@ class ImageReader:
             param = inputs[MAX_IMAGES].param
             message = f"The request has {len(inputs)} images, and from `{param}` on they are past the limit"
             raise ApiError(f"{message} of {MAX_IMAGES}.", param=param, code="too_many_images")
-        pixels = 0
+        pixels, began = 0, time.monotonic()
 
         async def measured(image: ImageInput) -> MeasuredImage | ApiError:
             nonlocal pixels
             try:
-                file = await self._file(image, reservation, scope)
+                file = await self._file(image, reservation, scope, began)
                 width, height = size = await self._recall(file, None, partial(self._measure, file))
             except BadImage as fault:
                 return _refusal(image, fault)
@@ -108,9 +109,9 @@ class ImageReader:
     def close(self) -> None:
         self._pool.close()
 
-    async def _file(self, image: ImageInput, reservation: Reservation, scope: str) -> ImageFile:
+    async def _file(self, image: ImageInput, reservation: Reservation, scope: str, began: float) -> ImageFile:
         if isinstance(image.source, str) and is_url(image.source):
-            image = replace(image, source=await fetch(image.source, self._hosts, reservation.keep))
+            image = replace(image, source=await fetch(image.source, self._hosts, reservation.keep, began))
         digest = await asyncio.to_thread(_digest_source, image.source)
         return ImageFile(image, reservation.key, scope, digest)
 

@@ -1,6 +1,7 @@
 """Image URLs, against a server on this machine."""
 
 import asyncio
+import time
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -69,7 +70,7 @@ def connections(monkeypatch):
 
 
 async def fetch(url, hosts=HOSTS):
-    return await fetching.fetch(url, hosts, lambda _: None)
+    return await fetching.fetch(url, hosts, lambda _: None, time.monotonic())
 
 
 async def refusal(url, hosts=HOSTS):
@@ -165,6 +166,12 @@ async def test_a_failed_fetch_says_why(site, monkeypatch, path, words):
     if path == "slow":
         monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.05)
     assert words in (await refusal(f"{site.url}/{path}?secret")).reason
+
+
+async def test_a_request_fetches_nothing_more_once_its_time_is_up(site, connections):
+    with pytest.raises(BadImage, match="earlier images took over 120 s"):
+        await fetching.fetch(site.url, HOSTS, lambda _: None, time.monotonic() - 121)
+    assert not connections
 
 
 async def test_what_is_fetched_counts_as_the_requests_memory(site, reservation, monkeypatch):
