@@ -67,7 +67,7 @@ class FakeLayers:
         self.last = last
         self.stamps = []  # for each span in the next call, from position 0
 
-    def forward(self, spans, inputs):
+    def forward(self, spans, inputs, image_rows=None):
         tokens = iter(inputs.tolist() if inputs.ndim == 1 else inputs[:, 0].astype(int).tolist())
         written = set()
         for own, span in zip(self.stamps, spans, strict=True):

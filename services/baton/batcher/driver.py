@@ -16,7 +16,7 @@ from baton.bus.interface import Bus, StreamWrite
 from baton.protocol.codec import decode, encode
 from baton.protocol.errors import ProtocolError
 from baton.protocol.keys import BusKeys
-from baton.protocol.messages import BatcherOrders, Delivery, SequenceProgress, StepResult, Submit
+from baton.protocol.messages import BatcherOrders, Delivery, PixelSlice, SequenceProgress, StepResult, Submit
 from baton.protocol.tokens import TOKEN_BYTES
 
 # A step is overdue after a fixed time plus a multiple of the most that it should cost.
@@ -24,7 +24,8 @@ GRACE_SECONDS, COST_MULTIPLE = 10.0, 4
 FIRST_STEP_SECONDS = 60.0  # the cost that is assumed until a step has been timed
 DISK_BYTES_PER_SECOND = 100e6  # a slow one's, for paged experts, which any step may have to read in full
 INLINE_BYTES = 2**14  # larger orders are decoded on a thread, since this loop renews the lease
-PAUSE_POLL_SECONDS = 0.1  # how soon flex work that gives way notices that it need not
+# How soon flex work that gives way notices that it need not, and a tile that its gateway has gone.
+POLL_SECONDS = 0.1
 
 log = structlog.get_logger()
 
@@ -62,9 +63,8 @@ class EpochDriver:
         channel, is_paused = self._channel, False
         try:
             while True:
-                entries = await (
-                    channel.poll(writes, PAUSE_POLL_SECONDS) if is_paused else channel.receive(writes)
-                )
+                polls = is_paused or scheduler.awaits_pixels
+                entries = await (channel.poll(writes, POLL_SECONDS) if polls else channel.receive(writes))
                 writes, now = [], time.monotonic()
                 for entry in entries:
                     if entry.stream != self._results:
@@ -101,20 +101,27 @@ class EpochDriver:
         """Whether the oldest step in flight has missed its deadline."""
         if not self._sent_at:
             return False
-        bounds = map(self.scheduler.cost.bound, self.scheduler.sizes_in_flight())
+        scheduler = self.scheduler
+        bounds = (*map(scheduler.cost.bound, scheduler.sizes_in_flight()), *scheduler.pieces_in_flight())
         allowed = GRACE_SECONDS + COST_MULTIPLE * sum(bound or FIRST_STEP_SECONDS for bound in bounds)
         return now - max(self._sent_at[0], self._returned_at) > leniency * (allowed + self._disk_seconds)
 
-    def _decode_orders(self, data: bytes) -> tuple[BatcherOrders, list[Submit], list[Notice]]:
+    def _decode_orders(self, data: bytes) -> tuple[BatcherOrders | PixelSlice, list[Submit], list[Notice]]:
         # Whoever sent unreadable orders waits for their tokens, and only a new epoch has them sent again.
-        orders = decode(data, BatcherOrders)
-        return orders, *self.scheduler.validate(orders)
+        kinds: tuple[type[BatcherOrders | PixelSlice], ...] = BatcherOrders, PixelSlice
+        orders = decode(data, *kinds)
+        return (
+            (orders, [], []) if isinstance(orders, PixelSlice) else (orders, *self.scheduler.validate(orders))
+        )
 
     async def _apply_orders(self, data: bytes) -> None:
         small = len(data) <= INLINE_BYTES
         orders, valid, refusals = (
             self._decode_orders(data) if small else await asyncio.to_thread(self._decode_orders, data)
         )
+        if isinstance(orders, PixelSlice):
+            self.scheduler.receive(orders)
+            return
         for each in valid:
             tokens = len(each.tokens) // TOKEN_BYTES
             log.debug("sequence queued", request=each.request, tier=each.tier, tokens=tokens)

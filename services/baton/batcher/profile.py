@@ -31,6 +31,8 @@ class StepProfile:
         self, rows: int, elapsed: float, times: StepResult | FollowUpTiming
     ) -> dict[str, float] | None:
         kernels, busy = times.kernels or {}, sum(times.busy)
+        if isinstance(times, StepResult) and times.encoded:
+            kernels = kernels | {"tower": times.encoded.seconds}
         seconds = {"step": elapsed, **kernels}
         seconds |= {"python": busy - sum(kernels.values()), "bus": elapsed - busy}
         size = (rows - 1).bit_length()

@@ -17,9 +17,11 @@ from functools import partial
 import structlog
 
 from baton.batcher.cache.pools import PagePools
+from baton.batcher.cache.tiles import TowerLimits
 from baton.batcher.driver import EpochDriver
 from baton.batcher.forming import formation
 from baton.batcher.forming.neighbours import NeighbourWatch
+from baton.batcher.forming.tower import TowerSummary
 from baton.batcher.options import BatcherOptions
 from baton.batcher.scheduling.accounts import TierAccounts
 from baton.batcher.scheduling.cost import CostModel
@@ -33,7 +35,7 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.quants import QUANTS, quant_in
 from baton.protocol.keys import BusKeys, new_id
 from baton.protocol.leases import BatcherLease, PipelineLoad, Placement, Roster
-from baton.worker.reopening import Reopener, versions_of
+from baton.worker.reopening import Reopener, identify_tower, versions_of
 
 SETTLE_SECONDS = 3.0  # for a lost stage to come back, before the others take its layers
 GROW_SECONDS = 30.0  # for a busy pipeline to fall idle, before it takes a new stage or model anyway
@@ -61,11 +63,13 @@ async def run(bus: Bus, options: BatcherOptions, stop: asyncio.Event) -> None:
 
 
 def _read_model(options: BatcherOptions) -> formation.CheckpointSummary:
-    checkpoint = open_checkpoint(options.model, options.revision)
+    checkpoint = open_checkpoint(options.model, options.revision, mmproj=options.mmproj)
     formation.check_options(options, checkpoint.spec)
     versions = versions_of(checkpoint, options.revision)
     sizes = {quant: checkpoint.weight_bytes(quant) for quant in QUANTS}
-    return formation.CheckpointSummary(checkpoint.spec, checkpoint.fingerprint, sizes, versions)
+    fingerprint, why_not = identify_tower(checkpoint)
+    tower = TowerSummary(checkpoint.tower.spec, fingerprint) if fingerprint and checkpoint.tower else why_not
+    return formation.CheckpointSummary(checkpoint.spec, checkpoint.fingerprint, sizes, versions, tower)
 
 
 @dataclass
@@ -265,6 +269,7 @@ class _Batcher:
                 context=placement.context,
                 wanted=wanted,
             )
+        tower = self._model.tower
         limits = SchedulerLimits(
             pages=placement.pages,
             context=placement.context,
@@ -280,6 +285,9 @@ class _Batcher:
             state_slots=placement.state_slots,
             pools=spec.pooling is not None,
             causal=spec.causal,
+            tower=TowerLimits(tower.spec, placement.context, spec.whole_tiles)
+            if placement.tower and isinstance(tower, TowerSummary)
+            else None,
         )
         scheduler = Scheduler(limits, self._cost, self._accounts)
         driver = EpochDriver(

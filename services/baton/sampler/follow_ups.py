@@ -105,6 +105,7 @@ class _StepChain:
             drafting=self._drafting,
             kernels=self._times.kernels,
             follow_ups=tuple(_timing(*each) for each in self._followed),
+            encoded=first.encoded,
         )
 
 

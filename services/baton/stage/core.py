@@ -5,6 +5,7 @@ import numpy as np
 from baton.backends.interface import FIRST_SLOT, Floats, Ints, Layers, Span
 from baton.protocol.messages import Step
 from baton.stage.pooling import RowGatherer
+from baton.stage.tiles import TileEncoder
 from baton.worker.page_tables import WorkerPageTables
 
 
@@ -16,14 +17,17 @@ def forward(
     first: bool,
     carried: int,
     gatherer: RowGatherer | None = None,
+    encoder: TileEncoder | None = None,
 ) -> bytes:
-    """The residual to hand on, or with a `gatherer` the vectors.
+    """The residual to hand on, or with a `gatherer` the vectors. The first stage has the `encoder`.
 
     Raises `ValueError` for a step that does not fit the model.
     """
     tables.apply(step)
     if gatherer is not None:
         gatherer.release(step.released)
+    if encoder is not None:
+        encoder.follow(step)
     if not step.chunks:
         return b""
     spans: list[Span] = []
@@ -41,6 +45,7 @@ def forward(
                 start,
                 state,
                 second_text=each.second,
+                images=tables.images.get(each.slot, ()),
             )
         )
         tokens += each.tokens
@@ -49,5 +54,6 @@ def forward(
         inputs = np.array(tokens, np.int32)
     else:
         inputs = np.frombuffer(step.residual, np.float32).reshape(len(tokens), carried).copy()  # writable
-    rows = layers.forward(spans, inputs)
+    image_rows = encoder.rows(step.chunks, tables.images) if encoder and tables.images else None
+    rows = layers.forward(spans, inputs, image_rows)
     return rows.tobytes() if gatherer is None else gatherer.vectors(step.chunks, rows)

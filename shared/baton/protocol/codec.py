@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from baton.protocol.errors import ProtocolError
 from baton.protocol.sampling import BusRecord
 
-VERSION = 7
+VERSION = 8
 STORED_VERSION = 1
 SMALL_BYTES = 1024
 

@@ -6,6 +6,9 @@ itself, and its rows take the place of a run of the prompt's tokens.
 
 import hashlib
 import struct
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from pydantic import Field, Strict
@@ -35,6 +38,33 @@ class ImageTile(BusRecord):
     @property
     def end(self) -> int:
         return self.position + self.tokens
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.width * self.height * CHANNELS
+
+    def key(self, scope: str) -> "TileKey":
+        return scope, self.digest, self.width, self.height
+
+
+TileKey = tuple[str, bytes, int, int]  # tiles with one key share an encoding, wherever they stand
+
+
+def tiles_within(tiles: Sequence[ImageTile], start: int, stop: int) -> Iterator[ImageTile]:
+    """Of a sequence's tiles, those with a token at one of the positions `start` to `stop` - 1."""
+    for index in range(bisect_right(tiles, start, key=lambda tile: tile.end), len(tiles)):
+        if tiles[index].position >= stop:
+            return
+        yield tiles[index]
+
+
+def with_digests(tokens: "array[int]", tiles: Sequence[ImageTile]) -> "array[int]":
+    """The tokens, with a part of its digest for each one of a tile. It is for hints, which may collide."""
+    marked = tokens[:] if tiles else tokens
+    for tile in tiles_within(tiles, 0, len(tokens)):
+        count = min(tile.end, len(tokens)) - tile.position
+        marked[tile.position : tile.end] = array("I", [int.from_bytes(tile.digest[:4]) >> 1]) * count
+    return marked
 
 
 def digest_pixels(width: int, height: int, pixels: bytes) -> bytes:

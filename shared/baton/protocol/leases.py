@@ -79,6 +79,8 @@ class Placement(BusRecord):
     weight_bytes: Serial = 0  # over all the workers, with no draft model
     task: Literal["generate", "embedding", "score"] = "generate"
     causal: bool = True  # if not, no KV is kept, and `pages` only bounds what runs at once
+    tower: str = ""  # the fingerprint of the first stage's image tower, if the pipeline reads images
+    why_no_tower: str = ""
 
     @property
     def workers(self) -> list[str]:
@@ -110,6 +112,7 @@ class WorkerLease(Lease):
     versions: FileVersions = FileVersions()  # a stage reads no text, so it has no digest of any
     fingerprint: str
     hardware: WorkerHardware
+    tower: str = ""  # the fingerprint of a stage's image tower, which it need not have loaded
     state: Literal["spare", "loading", "ready", "failed"] = "spare"
     epoch: Id | None = None  # the one that `state` speaks of
     reason: str = ""

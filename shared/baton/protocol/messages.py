@@ -4,12 +4,16 @@ A gateway names each submission of a sequence with a *ticket*; a batcher names e
 Neither number is ever used twice by its owner, so a late message about an earlier try matches nothing.
 
 A *pooled* sequence generates nothing, and ends in one vector: an embedding, or a pair's score.
+
+A submit names its images' tiles, and has no pixels. The batcher numbers each tile that the first stage is to
+hold, asks a gateway for its pixels, and hands them on in steps. That number is never used twice either.
 """
 
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, Strict
 
+from baton.protocol.images import ImageTile
 from baton.protocol.sampling import BusRecord, Count, Finish, Lane, Many, Tier, Token, TokenId
 from baton.protocol.sharing import SequenceRecord, Sharing
 from baton.protocol.state import StateUse
@@ -49,7 +53,47 @@ class BatcherOrders(BusRecord):
     cancels: Many[Serial] = ()  # tickets
 
 
+class PixelSlice(BusRecord):
+    """Some of a tile's bytes, in answer to a `PixelRequest`."""
+
+    kind: Literal["pixels"] = "pixels"
+    number: Serial
+    start: Serial
+    data: Annotated[bytes, Strict()]
+
+
 # Batcher to the stages, and on to the sampler
+
+
+class TileOpening(BusRecord):
+    number: Serial
+    scope: Tenant
+    tile: ImageTile
+
+
+class TowerOrders(BusRecord):
+    """What the first stage does before a step's rows, in the order of these fields."""
+
+    load: bool = False  # the tower, on another thread. A step with no rows may wait a moment for that
+    dropped: Many[Serial] = ()  # tiles
+    opened: Many[TileOpening] = ()
+    slices: Many[PixelSlice] = ()
+    pieces: Many[tuple[Serial, Serial]] = ()  # a tile, and the tower row up to which it is to be encoded
+
+
+class TileFault(BusRecord):
+    number: Serial
+    reason: str = ""  # none, if its rows are not finite
+
+
+class TowerReport(BusRecord):
+    """What came of `TowerOrders`."""
+
+    is_loaded: bool = False
+    fault: str = ""  # why the tower could not be loaded
+    faults: Many[TileFault] = ()
+    pieces: Many[Seconds] = ()  # for each piece; 0 if it did not run
+    seconds: Seconds = 0.0  # for all the orders. They are part of the first stage's `busy`
 
 
 class Admission(SequenceRecord):
@@ -102,6 +146,8 @@ class Step(BusRecord):
     pieces: Pieces = 1  # into which the first stage cuts it, if it is one sequence's draft
     draft_pieces: Many[Pieces] = ()  # the same for a follow-up, as `draft_seconds`; none are cut if empty
     unhurried: bool = False  # any prompt in it is a flex one beside a higher tier, whose drafts need not wait
+    tower: TowerOrders | None = None  # the first stage takes them out,
+    encoded: TowerReport | None = None  # and hands this on
     residual: bytes = b""  # little-endian float32 [rows, hidden], from the stage before
     busy: Many[Seconds] = ()  # compute time of each worker so far
     kernels: dict[str, Seconds] | None = None  # the part of that in each kind of kernel, when profiling
@@ -158,9 +204,19 @@ class StepResult(BusRecord):
     drafting: Seconds = 0.0  # the part of the sampler's that went on proposing drafts
     kernels: dict[str, Seconds] | None = None
     follow_ups: Many[FollowUpTiming] = ()
+    encoded: TowerReport | None = None
 
 
 # Sampler or batcher to gateway
+
+
+class PixelRequest(BusRecord):
+    """For bytes `start` to `stop` - 1 of one of a sequence's tiles."""
+
+    number: Serial
+    index: Count  # among the sequence's tiles
+    start: Serial
+    stop: Serial
 
 
 class SequenceProgress(BusRecord):
@@ -175,6 +231,7 @@ class SequenceProgress(BusRecord):
     cached: Count = 0  # tokens of its prompt that it did not have to compute
     drafted: Count = 0  # draft tokens that the step checked; if any, they include all `tokens` but the last
     vector: bytes = b""  # little-endian float32, not normalised; it finishes a pooled sequence
+    pixels: PixelRequest | None = None
 
 
 class Delivery(BusRecord):

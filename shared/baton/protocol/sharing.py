@@ -1,8 +1,8 @@
 """Sends what neighbouring sequences in a message have in common once.
 
-On the wire, `tokens` or `prediction` that equal those of the sequence before are nil. A `sampling` that
-differs from the one before only in `choice` and `max_tokens` is those two numbers. The receiver's sequences
-then share one copy, so a message costs as much to hold as to send.
+On the wire, `tokens`, `prediction` or `images` that equal those of the sequence before are nil. A `sampling`
+that differs from the one before only in `choice` and `max_tokens` is those two numbers. The receiver's
+sequences then share one copy, so a message costs as much to hold as to send.
 """
 
 from collections.abc import Sequence
@@ -10,14 +10,17 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, PlainSerializer, TypeAdapter
 
+from baton.protocol.images import ImageTile
 from baton.protocol.sampling import BusRecord, Count, Many, Sampling
 from baton.protocol.tokens import TOKEN_BYTES, Packed
 
-RUNS = ("tokens", "prediction")
+RUNS = ("tokens", "prediction", "images")
+TILE_COST = 16  # in tokens
 OWN = ("choice", "max_tokens")
 COMMON = tuple(name for name in Sampling.model_fields if name not in OWN)
 
 _read_own = TypeAdapter(tuple[Count, Count]).validate_python
+_read_tiles = TypeAdapter(Many[ImageTile]).validate_python
 
 
 class SequenceRecord(BusRecord):
@@ -27,11 +30,13 @@ class SequenceRecord(BusRecord):
     tokens: Packed  # the prompt, then whatever has been generated
     prompt_length: Count
     prediction: Packed = b""  # what the client expects the output to be
+    images: Many[ImageTile] = ()  # the tiles of its prompt, in order
 
     @property
     def cost(self) -> int:
         """In tokens."""
-        return (len(self.tokens) + len(self.prediction)) // TOKEN_BYTES + self.sampling.cost
+        tokens = (len(self.tokens) + len(self.prediction)) // TOKEN_BYTES
+        return tokens + self.sampling.cost + TILE_COST * len(self.images)
 
 
 def _common(sampling: Sampling) -> list[object]:
@@ -61,6 +66,8 @@ def _restore(rows: object) -> object:
         if before and isinstance(sampling, tuple | list):
             sampling = before["sampling"].model_copy(update=dict(zip(OWN, _read_own(sampling), strict=True)))
         runs = {name: before.get(name) for name in RUNS if row.get(name, b"") is None}
+        if row.get("images"):
+            runs["images"] = _read_tiles(row["images"])
         whole.append(row | runs | {"sampling": Sampling.model_validate(sampling)})
     return whole
 

@@ -1,7 +1,8 @@
-"""A worker's copy of each sequence's page tables, which steps bring up to date. No I/O."""
+"""A worker's copy of each sequence's page tables and tiles, which steps bring up to date. No I/O."""
 
 from typing import NamedTuple
 
+from baton.protocol.images import ImageTile
 from baton.protocol.messages import Chunk, Step
 
 
@@ -17,6 +18,7 @@ NO_PAGES = SequencePages()
 class WorkerPageTables:
     def __init__(self) -> None:
         self._by_slot: dict[int, SequencePages] = {}
+        self.images: dict[int, tuple[ImageTile, ...]] = {}  # by slot, of the sequences that have any
 
     def __len__(self) -> int:
         return len(self._by_slot)
@@ -28,6 +30,10 @@ class WorkerPageTables:
         """Raises `ValueError` for a change that does not join on to what is here."""
         for slot in step.released:
             self._by_slot.pop(slot, None)
+            self.images.pop(slot, None)
+        for admission in step.admitted:
+            if admission.images:
+                self.images[admission.slot] = admission.images
         for chunk in step.chunks:
             held = self[chunk.slot]
             if chunk.pages or chunk.window_pages or chunk.window_start != held.window_start:

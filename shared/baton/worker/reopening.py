@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import structlog
@@ -23,6 +24,14 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.5, 5.0  # seconds between tries
 
 def versions_of(checkpoint: Checkpoint, revision: str | None) -> FileVersions:
     return FileVersions(text_digest=checkpoint.text_digest, revision=revision, commit=checkpoint.commit)
+
+
+def identify_tower(checkpoint: Checkpoint) -> tuple[str, str]:
+    """The fingerprint of its image tower, or else why it has none. No fault of a tower's stops text."""
+    try:
+        return checkpoint.tower.fingerprint if checkpoint.tower else "", checkpoint.why_no_tower
+    except ModelError as error:
+        return "", str(error)
 
 
 def offline_name(name: str) -> str:
@@ -47,17 +56,19 @@ def may_follow(revision: str | None, leader: FileVersions) -> bool:
     return leader.commit is not None and revision in (None, leader.revision)
 
 
-def open_like(name: str, revision: str | None, leader: FileVersions | None) -> Checkpoint:
+def open_like(
+    name: str, revision: str | None, leader: FileVersions | None, mmproj: Path | None = None
+) -> Checkpoint:
     """The model at the leader's commit where that is allowed and can be had, and else as it is here now."""
     if leader and may_follow(revision, leader):
         try:
-            checkpoint = open_checkpoint(name, leader.commit)
+            checkpoint = open_checkpoint(name, leader.commit, mmproj=mmproj)
             _ = checkpoint.text_digest
         except ModelError as error:
             structlog.get_logger().warning("cannot follow a commit", model=name, reason=str(error))
         else:
             return checkpoint
-    return open_checkpoint(name, revision)
+    return open_checkpoint(name, revision, mmproj=mmproj)
 
 
 class Reopener(Generic[T]):

@@ -46,6 +46,7 @@ class WorkerIdentity:
     fingerprint: str
     versions: FileVersions
     hardware: WorkerHardware
+    tower: str = ""
 
 
 class WorkerRole(Protocol):
@@ -220,6 +221,7 @@ class _WorkerShell:
             log.debug("sequence admitted", request=each.request, slot=each.slot, step=step.number)
         writes = handle(step)
         self._step_began = None
-        if rows := sum(len(chunk.tokens) for chunk in step.chunks):
+        rows = sum(len(chunk.tokens) for chunk in step.chunks)
+        if rows or (step.tower and step.tower.pieces):
             self._meter.count(rows, time.monotonic() - began)
         return writes

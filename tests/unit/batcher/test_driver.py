@@ -41,7 +41,7 @@ async def test_a_step_has_time_to_read_paged_experts_from_disk(paged_bytes, dead
 async def test_flex_work_pauses_after_a_step_while_a_neighbour_has_a_stream(monkeypatch, ending):
     clock, turns = SimpleNamespace(now=0.0), []
     monkeypatch.setattr(driver_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(driver_module, "PAUSE_POLL_SECONDS", 0.001)
+    monkeypatch.setattr(driver_module, "POLL_SECONDS", 0.001)
     bench, bus, keys, epoch = Bench(), MemoryBus(), BusKeys("test"), "e" * 16
     bench.submit(4000, tier="flex")
     await bus.create(keys.epoch(epoch, 1), 60)

@@ -1,6 +1,7 @@
 """The prefix cache: a tree of the full pages whose tokens are known, and the pages of each sequence.
 
 - A node stands for its 16 tokens after those of its ancestors, in one scope. Tokens are compared, not hashes.
+- The node in which an image's tile begins also stands for that tile's pixels, and so do its descendants.
 - A prompt's nodes exist from its admission, so sequences that arrive together share them. Whichever is
   scheduled first computes a row. Steps pass every stage in order, and a step stores its KV before it attends,
   so a row can be read as soon as it has been given to a step.
@@ -9,16 +10,18 @@
 - Draft tokens, and the last token of a prompt, are only ever written to pages outside the tree.
 """
 
+import struct
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from baton.batcher.cache.pages import PageAllocator, pages_for
 from baton.model.spec import PAGE_TOKENS
+from baton.protocol.images import ImageTile
 
-Key = tuple["PrefixNode | str", bytes]  # the parent, or for a first page the scope; the tokens
+Key = tuple["PrefixNode | str", bytes]  # the parent, or for a first page the scope; the tokens and tiles
 
 
 @dataclass(eq=False, slots=True)
@@ -37,6 +40,7 @@ class PageTable:
     pages: list[int] = field(default_factory=list)
     nodes: list[PrefixNode] = field(default_factory=list)
     sent: int = 0  # the first pages, which the workers know
+    tiles: Mapping[int, bytes] = field(default_factory=dict)  # from `tiles_by_page`
 
     def changes(self, end: int) -> tuple[int, tuple[int, ...]]:
         """How many pages the workers keep, and those that they must add to reach position `end`."""
@@ -58,8 +62,18 @@ class PageTable:
             node.filled = max(node.filled, min(PAGE_TOKENS, end - index * PAGE_TOKENS))
 
 
-def _key(parent: PrefixNode | str, tokens: Sequence[int], index: int) -> Key:
-    return parent, array("i", tokens[index * PAGE_TOKENS : (index + 1) * PAGE_TOKENS]).tobytes()
+def tiles_by_page(tiles: Sequence[ImageTile]) -> dict[int, bytes]:
+    """For each page in which tiles begin, all that tells them from others."""
+    pages: dict[int, bytes] = {}
+    for tile in tiles:
+        page, offset = divmod(tile.position, PAGE_TOKENS)
+        pages[page] = pages.get(page, b"") + tile.digest + struct.pack("3I", offset, tile.width, tile.height)
+    return pages
+
+
+def _key(parent: PrefixNode | None, table: PageTable, tokens: Sequence[int], index: int) -> Key:
+    own = array("i", tokens[index * PAGE_TOKENS : (index + 1) * PAGE_TOKENS]).tobytes()
+    return parent or table.scope, own + table.tiles.get(index, b"")
 
 
 class PrefixCache:
@@ -81,22 +95,22 @@ class PrefixCache:
     def free(self) -> int:
         return self._pages.free + self.cached
 
-    def known(self, scope: str, tokens: Sequence[int], rows: int) -> Iterator[PrefixNode]:
+    def known(self, page_table: PageTable, tokens: Sequence[int], rows: int) -> Iterator[PrefixNode]:
         """The nodes that the tree has of the first `rows` tokens."""
-        parent: PrefixNode | str = scope
+        parent: PrefixNode | None = None
         for index in range(rows // PAGE_TOKENS):
-            if (node := self._nodes.get(_key(parent, tokens, index))) is None:
+            if (node := self._nodes.get(_key(parent, page_table, tokens, index))) is None:
                 return
             yield (parent := node)
 
-    def in_use(self, scope: str, tokens: Sequence[int], rows: int) -> int:
+    def in_use(self, page_table: PageTable, tokens: Sequence[int], rows: int) -> int:
         """How many pages of the first `rows` tokens are held already, and so would cost nothing."""
-        return sum(1 for _ in takewhile(lambda node: node.ref_count, self.known(scope, tokens, rows)))
+        return sum(1 for _ in takewhile(lambda node: node.ref_count, self.known(page_table, tokens, rows)))
 
     def share(self, page_table: PageTable, tokens: Sequence[int], rows: int) -> None:
         """Start an empty page table with the nodes of the first `rows` tokens, adding those that are new."""
         for index in range(rows // PAGE_TOKENS):
-            key = _key(page_table.nodes[-1] if index else page_table.scope, tokens, index)
+            key = _key(page_table.nodes[-1] if index else None, page_table, tokens, index)
             node = self._nodes.get(key) or PrefixNode(key, self._allocate(1)[0])
             self._acquire(page_table, node)
             page_table.pages.append(node.page)
@@ -110,7 +124,7 @@ class PrefixCache:
         One that the tree has already is exchanged for it, so no step in flight may name them.
         """
         for index in range(len(page_table.nodes), rows // PAGE_TOKENS):
-            key = _key(page_table.nodes[-1] if index else page_table.scope, tokens, index)
+            key = _key(page_table.nodes[-1] if index else None, page_table, tokens, index)
             node = self._nodes.get(key) or PrefixNode(key, page_table.pages[index], PAGE_TOKENS)
             if node.filled < PAGE_TOKENS:
                 return

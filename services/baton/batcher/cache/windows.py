@@ -171,10 +171,11 @@ class WindowCache:
             if (each := table.margin.popleft()) in self._kept and not each.kept:
                 self._passed[each] = self._kept.pop(each)
 
-    def extend(self, table: WindowTable, end: int, spare: int) -> None:
+    def extend(self, table: WindowTable, end: int, spare: int, *, past_lead: bool = False) -> None:
         """Lengthen a run towards position `end`, as far as that leaves `spare` pages free."""
         nodes = table.nodes
-        for index in range(table.stop, min(pages_for(end), table.start + self._run)):
+        stop = pages_for(end) if past_lead else min(pages_for(end), table.start + self._run)
+        for index in range(table.stop, stop):
             if self.free <= spare and not (index < len(nodes) and self._is_held(nodes[index])):
                 return
             self._append(table)

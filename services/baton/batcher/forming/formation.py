@@ -23,6 +23,7 @@ from baton.batcher.forming.placement import (
     split_layers,
     usable_memory,
 )
+from baton.batcher.forming.tower import TowerSummary, with_tower
 from baton.batcher.options import BatcherOptions
 from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
@@ -46,6 +47,7 @@ class CheckpointSummary:
     fingerprint: str
     sizes: Mapping[str, WeightBytes]  # for each --quant, which the workers choose
     versions: FileVersions
+    tower: TowerSummary | str = ""  # or why it has none
 
 
 def too_many_stages(stages: int, name: str, spec: ModelSpec) -> str | None:
@@ -123,6 +125,7 @@ def form(
         key=lambda each: (
             each.id in history.timed_out,
             each.id not in own,
+            isinstance(model.tower, TowerSummary) and each.tower != model.tower.fingerprint,
             each.hop is None,
             each.rank,
             each.id,
@@ -157,9 +160,9 @@ def form(
                 memory = _usable_memory(chosen, sampler, roster, lowered, model)
                 placement = _try_placement(chosen, sampler, memory, lowered, model, epoch, attempt)
                 if placement and not (awaits and placement.paged and placement.context < promised):
-                    if sampler is offering:
-                        return placement
-                    return _with_draft(placement, chosen, offering, roster, lowered, model, attempt)
+                    if sampler is not offering:
+                        placement = _with_draft(placement, chosen, offering, roster, lowered, model, attempt)
+                    return with_tower(placement, chosen[0], model.tower)
         if stage_sets:
             room = sum(_usable_memory(alike, sampler, roster, lowered, model))
             weights = sum(sizes.resident(native=native, paged=may_page)) + sizes.embedding

@@ -4,9 +4,14 @@ from collections import Counter
 
 from baton.batcher.scheduling.batch import ScheduledBatch
 from baton.batcher.scheduling.cost import CostModel
+from baton.batcher.scheduling.flex import MOST_OVERRUN, URGENT, FlexCredit
 from baton.protocol.histograms import HOP_SECONDS, HistogramBuilder
 from baton.protocol.leases import PipelineLoad, TierUsage
+from baton.protocol.messages import StepResult, TowerReport
 from baton.protocol.sampling import LANES, Lane
+from baton.roofline.work import StepSize
+
+NO_REPORT = TowerReport()
 
 
 class TierAccounts:
@@ -18,7 +23,46 @@ class TierAccounts:
         self._prompt_tokens: Counter[Lane] = Counter()
         self._seconds = dict.fromkeys(LANES, 0.0)
 
-    def charge(self, batch: ScheduledBatch, seconds: float, cost: CostModel) -> None:
+    def settle(
+        self, batch: ScheduledBatch, result: StepResult, elapsed: float, cost: CostModel, credit: FlexCredit
+    ) -> None:
+        """Share out a step's time, and tell the cost model. The tower's part is kept apart from the rows'."""
+        report = result.encoded or NO_REPORT
+        busy, hops = max(0.0, sum(result.busy) - report.seconds), len(result.busy)
+        self._charge(batch, busy + sum(sum(each.busy) for each in result.follow_ups), cost)
+        urgent_encoding = flex_encoding = 0.0
+        for piece, seconds in zip(batch.encodes, report.pieces, strict=True):
+            self._seconds[piece.sequence.tier] += seconds
+            cost.seconds += seconds
+            if piece.sequence.tier in URGENT:
+                urgent_encoding += seconds
+            else:
+                flex_encoding += min(seconds, MOST_OVERRUN * (piece.seconds or seconds))
+        if batch.above_flex:
+            credit.pay(batch.above_flex, batch.size, busy - result.drafting, flex_encoding)
+        if urgent_encoding or (batch.parts and batch.parts[0].sequence.tier in URGENT):
+            own = cost.predict(batch.above_flex) + result.drafting if batch.above_flex else busy
+            credit.earn(own + urgent_encoding + sum(each.elapsed for each in result.follow_ups))
+        outside = elapsed - busy - sum(each.elapsed for each in result.follow_ups)
+        # A step that is not alone also waits behind another, and one with pixels is slower on the way.
+        outside = outside if batch.is_alone and not result.encoded else 0
+        self._observe(cost, batch.size, busy - result.drafting, outside, hops + 1, batch.pieces)
+        for each in result.follow_ups:
+            if each.rows:
+                busy, size = sum(each.busy), StepSize(each.rows, each.attended, each.rows)
+                self._observe(cost, size, busy - each.drafting, each.elapsed - busy, hops, each.pieces)
+                self.drafted += each.rows - len(batch.parts)
+
+    def _observe(
+        self, cost: CostModel, size: StepSize, seconds: float, outside: float, hops: int, pieces: int
+    ) -> None:
+        if pieces > 1:  # they overlap, so only the mean piece's time in the workers is known
+            size, seconds, outside = StepSize(*(-(-each // pieces) for each in size)), seconds / pieces, 0.0
+        cost.observe(size, seconds, outside)
+        if outside > 0 and hops:
+            self.hops.observe(outside / hops, hops)
+
+    def _charge(self, batch: ScheduledBatch, seconds: float, cost: CostModel) -> None:
         """A tier pays for what it added to a step, so the one that leads pays for reading the weights."""
         for part in batch.parts:
             self.drafted += part.drafted

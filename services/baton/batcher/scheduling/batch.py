@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from baton.batcher.cache.tiles import HeldTile
 from baton.batcher.scheduling.sequence import ScheduledSequence
 from baton.protocol.sampling import Lane
 from baton.roofline.work import StepSize
@@ -19,6 +20,17 @@ class ScheduledRows:
     until: int = 0  # likewise
 
 
+@dataclass(frozen=True, slots=True)
+class ScheduledPiece:
+    """Some tower rows of a tile, on one sequence's account."""
+
+    sequence: ScheduledSequence
+    held: HeldTile
+    start: int
+    stop: int
+    seconds: float | None  # the forecast, if there is one
+
+
 @dataclass(slots=True)
 class ScheduledBatch:
     parts: list[ScheduledRows] = field(default_factory=list)
@@ -31,6 +43,19 @@ class ScheduledBatch:
     idle_stages: int = 1  # that could work at once on pieces of its draft
     pieces: int = 1
     has_follow_ups: bool = False  # or may have; then no other step is in flight
+    encodes: list[ScheduledPiece] = field(default_factory=list)
+    tower_seconds: float = 0.0  # that those count as
+    tower_rows: int = 0  # the rows of prefill that they count as, each for `row_seconds`
+    row_seconds: float = 0.0
+
+    @property
+    def rows(self) -> int:
+        """Of those that a step may have, and that tiers share."""
+        return self.size.rows + self.tower_rows
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.parts or self.encodes)
 
     def add(self, sequence: ScheduledSequence, rows: int) -> None:
         self.parts.append(ScheduledRows(sequence, rows, sequence.decoding))

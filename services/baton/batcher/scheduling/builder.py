@@ -7,16 +7,20 @@ or in those that their minimum share has earned them. `paced_rows` says how many
 
 Where the model is not causal, a sequence's rows cannot be parted. A step's first sequence is then taken
 whatever its length, and a lower tier saves its share up until that buys it a step of its own.
+
+Encoding a tile is prefill too. A piece counts as the rows that would take as long, so the same caps and
+shares hold. Where a tile's rows cannot be parted, a sequence whose turn it is gets them all.
 """
 
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
-from math import inf
+from math import ceil, inf
 
 from baton.batcher.scheduling.batch import ScheduledBatch
 from baton.batcher.scheduling.cost import CostModel
 from baton.batcher.scheduling.drafts import add_draft_tokens
+from baton.batcher.scheduling.encoding import add_pieces
 from baton.batcher.scheduling.fairness import PrefillRotation
 from baton.batcher.scheduling.flex import MOST_CREDIT, STEP_PROMPTS, STEP_SECONDS, FlexCredit
 from baton.batcher.scheduling.limits import SchedulerLimits
@@ -34,6 +38,7 @@ FLEX_SHARE = 1 / 64
 SHORT_PROMPT = StepSize().plus(0, 64, 1)
 SHORT_STEPS = 1.6
 FAST_RECENT_SECONDS = 600.0  # of compute, after the last fast sequence
+LEAST_ENCODING = 0.05  # seconds that a whole step of it may take, however quick a step of rows is
 
 
 def _unshared_rows(prefilling: list[ScheduledSequence]) -> int:
@@ -47,6 +52,23 @@ def _unshared_rows(prefilling: list[ScheduledSequence]) -> int:
             shared[nodes[sequence.scheduled // PAGE_TOKENS]] = left
         own += sequence.pending - left
     return own + sum(shared.values())
+
+
+def _unbroken(batch: ScheduledBatch, sequence: ScheduledSequence, rows: int, *, is_due: bool) -> int:
+    """So many rows, or the nearest number that does not end inside a tile which must be whole."""
+    start = sequence.scheduled
+    if rows <= 0 or not (tile := sequence.tiles and sequence.tiles.unbroken(start + rows)):
+        return rows
+    if tile.position > start:
+        return tile.position - start
+    if not is_due or sequence.covered < tile.end:
+        return 0
+    if tile.end - start > sequence.step_rows:  # into pages that another has begun, perhaps in this step
+        page, nodes = start // PAGE_TOKENS, sequence.page_table.nodes
+        others = (part.sequence.page_table.nodes for part in batch.parts if not part.decoding)
+        if any(each[page : page + 1] == nodes[page : page + 1] for each in others):
+            return 0
+    return tile.end - start
 
 
 class BatchBuilder:
@@ -98,11 +120,20 @@ class BatchBuilder:
         if not self._limits.causal:
             self._take_turn(batch, tiers, prefill_in_flight)
             return
+        if self._limits.tower and any(each.is_encoding for own in tiers.values() for each in own):
+            is_quiet = not (others_wait or any(each.decoding for own in tiers.values() for each in own))
+            batch.row_seconds = self._row_seconds(is_quiet=is_quiet)
         self._add_leader(batch, tiers[leader], prefill_in_flight, others_wait)
         batch.size_by_tier[leader] = batch.size
         for tier in followers:
             self._add_follower(batch, tier, tiers[tier])
             batch.size_by_tier[tier] = batch.size
+
+    def _row_seconds(self, *, is_quiet: bool) -> float:
+        """What a row of prefill is worth in encoding: a share of a whole step of rows."""
+        limits = self._limits
+        whole = self._cost.predict(StepSize().plus(0, limits.step_rows, 1)) or limits.busy_seconds
+        return max(whole, limits.busy_seconds if is_quiet else LEAST_ENCODING) / limits.step_rows
 
     def _take_turn(
         self, batch: ScheduledBatch, tiers: dict[Lane, list[ScheduledSequence]], prefill_in_flight: int
@@ -141,7 +172,8 @@ class BatchBuilder:
         if prefilling := [each for each in sequences if each.ready and not each.decoding]:
             # Even one prompt is cut so that all the stages of a deep pipeline can work on it together.
             outstanding = _unshared_rows(prefilling) + prefill_in_flight
-            rows = min(max(PREFILL_SHARE, -(-outstanding // limits.depth)), most - batch.size.rows)
+            even = most if batch.row_seconds else max(PREFILL_SHARE, -(-outstanding // limits.depth))
+            rows = min(even, most - batch.size.rows)
             seconds = self._prefill_seconds(tier, decoding=bool(decoding), others_wait=others_wait)
             seconds = max(seconds, DECODE_SLOWDOWN * self._cost.predict(batch.size) if decodes else 0)
             if tier == "flex":
@@ -166,21 +198,22 @@ class BatchBuilder:
         return max(STEP_SECONDS, STEP_PROMPTS * self._cost.predict(SHORT_PROMPT) / self._limits.depth)
 
     def _add_follower(self, batch: ScheduledBatch, tier: Lane, sequences: list[ScheduledSequence]) -> None:
-        above, share = batch.size, self._shares[tier]
+        above, above_rows, share = batch.size, batch.rows, self._shares[tier]
         # The leaders may all be in another step, which this one must then not hold up.
         reference = above if above.rows else StepSize().plus(0, 1, 1)
         # What is free cannot be known until the step has been timed without it.
         may_stretch = not batch.prefill_rows and (not above.rows or self._cost.is_fresh(above))
         alone = self._cost.predict(reference) if may_stretch else -inf
         seconds = alone / OWN_SPEED
-        most = self._limits.step_rows - above.rows
+        most = max(0, self._limits.step_rows - above_rows)
         owed = min(int(self._owed[tier]), most)
         ready = [each for each in sequences if each.ready]
         if tier == "flex":
             seconds = alone + self.credit.seconds
             if may_stretch and self.credit.seconds > 0 and most > 0 and ready:
                 owed = max(1, owed)  # however dear its next row is; it then rests for longer
-                most = max(owed, self.credit.rows(reference, min(most, sum(each.pending for each in ready))))
+                pending = sum(most if each.is_encoding else each.pending for each in ready)
+                most = max(owed, self.credit.rows(reference, min(most, pending)))
             else:
                 most = owed
         decoding = sorted((each for each in ready if each.decoding), key=lambda each: each.served)
@@ -190,10 +223,10 @@ class BatchBuilder:
         if prefilling and decoding and self._turns[tier] % 2:  # they take the rows by turns
             self._add_prefill(batch, prefilling, owed, most, seconds)
             prefilling = []
-        for sequence in decoding[: most - batch.size.rows + above.rows]:
-            taken = batch.size.rows - above.rows
+        for sequence in decoding[: max(0, most - batch.rows + above_rows)]:
+            taken = batch.rows - above_rows
             if paced is None:
-                fits = self._cost.predict(batch.with_rows(sequence, 1)) <= seconds
+                fits = self._cost.predict(batch.with_rows(sequence, 1)) + batch.tower_seconds <= seconds
             else:
                 fits = taken < paced
             if taken >= owed and not fits:
@@ -201,15 +234,16 @@ class BatchBuilder:
             batch.add(sequence, 1)
             sequence.served = self._steps
         else:
-            taken = batch.size.rows - above.rows
+            taken = batch.rows - above_rows
             self._add_prefill(batch, prefilling, owed - taken, most - taken, seconds)
             if tier != "flex":
+                seconds -= batch.tower_seconds
                 add_draft_tokens(batch, batch.parts[first:], self._cost, self._limits.step_rows, seconds)
-        if batch.parts[first:]:
+        if batch.rows > above_rows:
             self._turns[tier] += 1
             batch.above_flex = reference if tier == "flex" else None
-        left = max(0.0, self._owed[tier] - (batch.size.rows - above.rows))
-        earned = above.rows * share / (1 - share)
+        left = max(0.0, self._owed[tier] - (batch.rows - above_rows))
+        earned = above_rows * share / (1 - share)
         self._owed[tier] = min(left + earned, max(1, share * self._limits.step_rows))
 
     def _pace(self, above: StepSize, fast_streams: int, sequences: list[ScheduledSequence]) -> int:
@@ -235,9 +269,19 @@ class BatchBuilder:
             if batch.admission_cost >= self._limits.step_cost and not sequence.announced:
                 return
             sequence.skip_cached()
+            # A tile goes before the rows on offer, unless those fill the step.
+            if sequence.tiles and sequence.tiles.rows_ahead(sequence.scheduled) < most:
+                if spent := self._add_encoding(batch, sequence, least, most, seconds):
+                    rotation.served(sequence.tenant, encoded=True)
+                if sequence.is_encoding:
+                    return
+                least, most = least - spent, most - spent
+                if spent or sequence.tiles.must_wait(sequence.scheduled):
+                    continue
             offered = sequence.step_rows
             limit = min(offered, most)
-            rows = sequence.trim(min(limit, max(least, self._rows_within(batch, sequence, limit, seconds))))
+            within = self._rows_within(batch, sequence, limit, seconds - batch.tower_seconds)
+            rows = _unbroken(batch, sequence, sequence.trim(min(limit, max(least, within))), is_due=least > 0)
             if rows < offered and not self._limits.causal:
                 rows = 0 if batch.parts else offered
             if rows > 0:
@@ -246,6 +290,23 @@ class BatchBuilder:
             if rows < offered or rows > most:
                 return
             least, most = least - rows, most - rows
+
+    def _add_encoding(
+        self, batch: ScheduledBatch, sequence: ScheduledSequence, least: int, most: int, seconds: float
+    ) -> int:
+        """As `_add_prefill`, for one sequence's tiles. Returns the rows that the pieces count as."""
+        if not (self._limits.tower and sequence.is_encoding):
+            return 0
+        price, depth = batch.row_seconds, self._limits.depth
+        left = seconds - batch.tower_seconds - (self._cost.predict(batch.size) if batch.size.rows else 0)
+        # A step's rows are spread over the stages, but the pieces of all steps in flight wait for the first.
+        allowed = min(most * price, max(least * price, left)) / depth
+        spent = add_pieces(batch, sequence, self._limits.tower, self._cost.tower, allowed, is_due=least > 0)
+        rows = min(most, ceil(depth * spent / price))
+        batch.tower_seconds += depth * spent
+        batch.tower_rows += rows
+        batch.prefill_rows += rows
+        return rows
 
     def _rows_within(
         self, batch: ScheduledBatch, sequence: ScheduledSequence, most: int, seconds: float

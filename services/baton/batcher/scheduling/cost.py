@@ -3,12 +3,16 @@
 The model is `seconds = fixed + a × rows + b × attended + c × wanted`, with no negative term, times a
 correction for each number of rows, since the first few are nearly free while memory is the limit.
 Steps are averaged in classes of like size, so that hours of decoding do not erase what one prefill taught.
+
+An image tower's pieces are timed apart from the rows, and priced by their arithmetic.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from statistics import fmean
 
+from baton.model.vision import TowerSpec
+from baton.protocol.images import ImageTile
 from baton.roofline.work import CostTerms, StepSize
 
 CLASSES = 32  # the most recently seen are kept
@@ -16,14 +20,49 @@ SMOOTHING = 0.2  # weight of the newest step in its class
 OUTLIER = 1.5  # a step counts as at most this many times its class's mean: noise only ever slows one
 FRESH_STEPS = 48  # how long a timing, or a fit, is taken to hold
 SWEEPS = 30
+SLOW_FLOPS, PROBE_SECONDS = 1e10, 0.1  # a piece of a new class is what a slow CPU does in so long
+PIECE_MEMORY = 0.5  # the weight of a class's earlier pieces, beside its newest
 
 
 def _size_class(size: StepSize) -> tuple[int, int]:
     return size.rows.bit_length(), size.attended.bit_length()
 
 
+class TowerCost:
+    """Seconds a flop, by the size of the tile, and apart for the first pass, which attends to nothing."""
+
+    def __init__(self) -> None:
+        self._classes: dict[tuple[int, bool], tuple[float, float]] = {}  # decayed sums of seconds and flops
+
+    def piece(self, spec: TowerSpec, tile: ImageTile, start: int, seconds: float) -> int:
+        """The tower row at which a piece of at most `seconds` stops. It keeps within one class."""
+        sides = tile.width, tile.height
+        known = self._classes.get(self._class(spec, tile, start))
+        rate = known[0] / known[1] if known else 1 / SLOW_FLOPS
+        flops = (seconds if known else min(seconds, PROBE_SECONDS)) / rate
+        patches = spec.patches(*sides)
+        stops = range(start, (patches if start < patches else spec.work(*sides)) + 1, spec.granule)
+        return stops[max(0, bisect_right(stops, flops, key=lambda end: spec.flops(*sides, start, end)) - 1)]
+
+    def seconds(self, spec: TowerSpec, tile: ImageTile, start: int, stop: int) -> float | None:
+        """None until a piece of its class has been timed."""
+        known = self._classes.get(self._class(spec, tile, start))
+        return known and spec.flops(tile.width, tile.height, start, stop) * known[0] / known[1]
+
+    def observe(self, spec: TowerSpec, tile: ImageTile, start: int, stop: int, seconds: float) -> None:
+        if seconds > 0:
+            key, flops = self._class(spec, tile, start), spec.flops(tile.width, tile.height, start, stop)
+            before = self._classes.get(key, (0.0, 0.0))
+            self._classes[key] = PIECE_MEMORY * before[0] + seconds, PIECE_MEMORY * before[1] + flops
+
+    @staticmethod
+    def _class(spec: TowerSpec, tile: ImageTile, start: int) -> tuple[int, bool]:
+        return tile.tokens.bit_length(), start < spec.patches(tile.width, tile.height)
+
+
 class CostModel:
     def __init__(self) -> None:
+        self.tower = TowerCost()
         self.seconds = 0.0  # of all the steps so far
         self._classes: dict[tuple[int, int], list[float]] = {}  # mean of (1, *size, seconds)
         self._seen_at: dict[int, int] = {}  # by the bit length of the rows

@@ -35,17 +35,23 @@ class WaitingQueue:
 
 
 class PrefillRotation:
-    """Rotates prefill among tenants."""
+    """Rotates prefill among tenants. A tenant's text takes turns with its images, which take far longer."""
 
     def __init__(self) -> None:
         self._served: dict[str, int] = {}
+        self._encoded: set[str] = set()  # the tenants whose last turn ended with a tile
         self._clock = 0
 
     def order(self, sequences: list[ScheduledSequence]) -> list[ScheduledSequence]:
         self._served = {each.tenant: self._served.get(each.tenant, 0) for each in sequences}
-        return sorted(sequences, key=lambda each: self._served[each.tenant])
+        self._encoded &= self._served.keys()
+        return sorted(
+            sequences,
+            key=lambda each: (self._served[each.tenant], each.tenant in self._encoded and each.is_encoding),
+        )
 
-    def served(self, tenant: str) -> None:
+    def served(self, tenant: str, *, encoded: bool = False) -> None:
+        (self._encoded.add if encoded else self._encoded.discard)(tenant)
         self._clock += 1
         self._served[tenant] = self._clock
 

@@ -27,15 +27,16 @@ class FlexCredit:
         earned = TIME_SHARE * seconds
         self.seconds = min(self.seconds + earned, max(earned, MOST_CREDIT))
 
-    def pay(self, above: StepSize, whole: StepSize, busy: float) -> None:
+    def pay(self, above: StepSize, whole: StepSize, busy: float, encoding: float = 0.0) -> None:
         """For a step that it made `whole`, and that the workers took `busy` seconds for.
 
-        It also pays for a turn of the batcher's, which a follow-up would have saved.
+        It also pays the seconds of its `encoding`, and for a turn of the batcher's, which a follow-up
+        would have saved.
         """
         cost = self._cost
         alone, turn = cost.predict(above), cost.hop_seconds
         added = min(busy + turn - alone, MOST_OVERRUN * (cost.predict(whole) - alone + turn))
-        price = max(0.0, added) + turn
+        price = max(0.0, added) + encoding + turn
         self.seconds = max(self.seconds - price, -price)
 
     def forfeit(self) -> None:

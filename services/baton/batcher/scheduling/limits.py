@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from baton.batcher.cache.tiles import TowerLimits
+
 
 @dataclass(frozen=True, kw_only=True)
 class SchedulerLimits:
@@ -23,6 +25,7 @@ class SchedulerLimits:
     state_slots: int = 0  # of the recurrent layers; 0 if there are none
     pools: bool = False  # the model gives vectors, and no tokens
     causal: bool = True  # if not, a row sees later ones, so a sequence is whole in one step of any size
+    tower: TowerLimits | None = None  # if the pipeline reads images
 
     @property
     def sequences(self) -> int:

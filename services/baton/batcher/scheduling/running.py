@@ -9,6 +9,7 @@
 - Sliding layers have a pool of their own, under the same rules. A sequence needs only a run of those pages,
   which slides along before each step. Whoever displaces it may evict that run too, which sends it back to an
   earlier row. Once it has lost more than a window of rows so, it keeps its pages.
+- Where a tile's rows cannot be parted, the run reaches to the tile's end, whatever its usual length.
 - Recurrent layers have a pool of slots, which bounds how many sequences run. Snapshots count as free.
 - Pooled sequences share no pages, and never grow. In each tier a tenant has only as many admitted as fill the
   next steps, so a request of any size touches the same few pages.
@@ -26,6 +27,7 @@ from baton.batcher.scheduling.fairness import WaitingQueue, fair_share_victim, y
 from baton.batcher.scheduling.limits import SchedulerLimits
 from baton.batcher.scheduling.sequence import ScheduledSequence
 from baton.model.spec import PAGE_TOKENS
+from baton.protocol.images import with_digests
 from baton.protocol.sampling import LANES, Lane
 
 STARVATION_STEPS = 256  # for which a tier may be shut out by those above it
@@ -158,15 +160,20 @@ class RunningSet:
         if self._kinds:
             self._open_tables(sequence, known)
         cached = min(known, sequence.reached // PAGE_TOKENS) * PAGE_TOKENS
-        sequence.set_back += sequence.reached if sequence.pooled else max(0, cached - sequence.scheduled)
+        self.set_back(sequence, sequence.reached if sequence.pooled else max(0, cached - sequence.scheduled))
+
+    def set_back(self, sequence: ScheduledSequence, rows: int) -> None:
+        """A sequence has lost the work of so many rows."""
+        sequence.set_back += rows
         sequence.starved |= sequence.set_back > self._most_set_back and sequence.tier != "idle"
 
     def _open_tables(self, sequence: ScheduledSequence, known: int) -> None:
         nodes, prompt = sequence.page_table.nodes, sequence.prompt_length
         hit, places = common_hit(self._kinds, nodes), [known]
         if self._recurs:
+            tokens = with_digests(sequence.tokens, sequence.images)
             sequence.state = self.states.open(
-                nodes, hit, known, sequence.tokens, prompt, sequence.request, sequence.tier
+                nodes, hit, known, tokens, prompt, sequence.request, sequence.tier
             )
             places += sequence.state.places  # a snapshot is of no use without its window
         if self._slides:
@@ -183,7 +190,7 @@ class RunningSet:
     def _known(self, sequence: ScheduledSequence) -> list[PrefixNode]:
         """Its nodes that the tree has already. Only the kinds beside the pages ask."""
         rows = sequence.reusable if self._kinds else 0
-        return list(self.cache.known(sequence.page_table.scope, sequence.tokens, rows))
+        return list(self.cache.known(sequence.page_table, sequence.tokens, rows))
 
     def _let_go(self, sequence: ScheduledSequence, window: WindowTable) -> None:
         if not sequence.decoding:
@@ -193,15 +200,15 @@ class RunningSet:
         self.windows.let_go(window, position, may_end=sequence.decoding)
 
     def _cover(self, sequence: ScheduledSequence, window: WindowTable) -> bool:
-        """Lengthen a run, and say whether it holds the next row. Only that row may take a spare page."""
+        """Lengthen a run, and say whether it holds the least next chunk. Only that may take spare pages."""
         tokens = len(sequence.tokens)
         while window.end < tokens:
-            position = sequence.scheduled
-            self.windows.extend(window, position + 1, 0)
+            position, end = sequence.scheduled, sequence.least_end
+            self.windows.extend(window, end, 0, past_lead=end > position + 1)
             self.windows.extend(window, tokens, len(self.sequences) - 1)
             self._let_go(sequence, window)
             if sequence.scheduled == position:  # or else the new pages were cached ones
-                return window.end > position or not sequence.pending
+                return window.end >= end or not sequence.pending
         return True
 
     def _next(self, step: int) -> ScheduledSequence | None:
@@ -253,7 +260,7 @@ class RunningSet:
         spare = 0 if sequence.pooled else len(self.sequences)  # a page each, to grow into
         if self._asked and self._asked[0] is sequence and self._asked[1] + spare > self.windows.free:
             return False  # to ask again would walk its whole prefix, in every step
-        shared = self.cache.in_use(sequence.page_table.scope, tokens, sequence.reusable)
+        shared = self.cache.in_use(sequence.page_table, tokens, sequence.reusable)
         if pages_for(len(tokens)) - shared + spare > self.cache.free:
             return False
         if not self._slides:

@@ -1,9 +1,10 @@
 """One epoch's scheduling: `schedule` a step, then `apply` its result. No I/O, no clock, no tensors.
 
-`RunningSet` says which sequences hold pages, and `BatchBuilder` whose rows run. A *suspect* is a sequence
-that may have ended earlier epochs. Until its next token, its steps have the pipeline to themselves, and take
-turns with the others'. A rejected draft token leaves only KV past the sequence's end, which is overwritten,
-and a tentative row in its state slot, which the next chunk does not keep.
+`RunningSet` says which sequences hold pages, `EncodingPlanner` which tiles the first stage holds, and
+`BatchBuilder` whose rows run. A *suspect* is a sequence that may have ended earlier epochs. Until its next
+token, its steps have the pipeline to themselves, and take turns with the others'. A rejected draft token
+leaves only KV past the sequence's end, which is overwritten, and a tentative row in its state slot, which the
+next chunk does not keep.
 
 When one step decodes every sequence, all of one tier, there is nothing to decide until one comes or goes. So
 it takes pages ahead, and the sampler may *follow it up*. Here that is one step in flight, with many tokens in
@@ -21,6 +22,7 @@ from baton.batcher.scheduling.batch import ScheduledBatch, ScheduledRows
 from baton.batcher.scheduling.builder import BatchBuilder
 from baton.batcher.scheduling.cost import CostModel
 from baton.batcher.scheduling.drafts import MAX_DRAFT_TOKENS, draft_terms, follow_up_seconds, in_pieces
+from baton.batcher.scheduling.encoding import EncodingPlanner, tile_refusal
 from baton.batcher.scheduling.flex import URGENT
 from baton.batcher.scheduling.limits import SchedulerLimits
 from baton.batcher.scheduling.running import RunningSet
@@ -31,11 +33,13 @@ from baton.protocol.messages import (
     BatcherOrders,
     Chunk,
     Halt,
+    PixelSlice,
     SequenceOutcome,
     SequenceProgress,
     Step,
     StepResult,
     Submit,
+    TowerOrders,
 )
 from baton.protocol.sampling import Lane
 from baton.roofline.work import StepSize
@@ -62,6 +66,8 @@ class Scheduler:
         self.notices: list[Notice] = []  # to be sent ahead of the next step; the caller empties it
         self._accounts = accounts or TierAccounts()
         self._builder = BatchBuilder(limits, self.cost)
+        tower = limits.tower
+        self._encoding = EncodingPlanner(tower, limits.step_rows, self.cost.tower) if tower else None
         self._sequences: dict[tuple[str, int], ScheduledSequence] = {}  # by gateway and ticket
         self._tiers: Counter[Lane] = Counter()  # how many of those each has
         self._absent: set[str] = set()  # gateways with sequences here and no lease
@@ -88,6 +94,10 @@ class Scheduler:
         """Whether it has only flex work, which is taking cores from another pipeline's higher tiers."""
         return self._builder.gives_way and self.has_flex and not self.has_urgent
 
+    @property
+    def awaits_pixels(self) -> bool:
+        return self._encoding is not None and self._encoding.awaits_pixels
+
     def set_neighbours(self, *, present: bool, urgent: bool) -> None:
         """Whether other pipelines compute on the same cores, and whether one has work above flex."""
         self._shares_cores, self._builder.gives_way = present, urgent
@@ -97,8 +107,8 @@ class Scheduler:
         """The submits that may be queued, and notices that refuse the rest. Any thread may call this."""
         limits, valid, refusals = self.limits, [], []
         reasons = refusal_reasons(orders.submits, limits.vocab, limits.context, pools=limits.pools)
-        for submit, reason in zip(orders.submits, reasons, strict=True):
-            if reason:
+        for submit, found in zip(orders.submits, reasons, strict=True):
+            if reason := found or (submit.images and tile_refusal(submit, limits)):
                 refusals.append((orders.gateway, SequenceProgress(ticket=submit.ticket, refusal=reason)))
             else:
                 valid.append(submit)
@@ -117,11 +127,17 @@ class Scheduler:
             if (gateway, submit.ticket) not in self._sequences:
                 sequence = ScheduledSequence(gateway, submit, next(self._arrivals))
                 self._sequences[gateway, submit.ticket] = sequence
+                if submit.images and self._encoding:
+                    sequence.tiles = self._encoding.table(sequence)
                 if submit.tier == "fast" and submit.request not in granted:
                     sequence.tier = "standard"
                     self._notify(sequence, tier="standard")
                 self.running.add(sequence)
                 self._count(sequence, 1)
+
+    def receive(self, pixels: PixelSlice) -> None:
+        if self._encoding:
+            self._encoding.cache.receive(pixels)
 
     def cancel(self, gateway: str, ticket: int) -> None:
         if sequence := self._sequences.pop((gateway, ticket), None):
@@ -162,6 +178,10 @@ class Scheduler:
         """Follow-ups count as one step, since none starts more than a moment after the first."""
         return [batch.size for batch in self._in_flight for _ in range(1 + batch.has_follow_ups)]
 
+    def pieces_in_flight(self) -> list[float | None]:
+        """The seconds that each piece of an encoding should take, where that is known."""
+        return [piece.seconds for batch in self._in_flight for piece in batch.encodes]
+
     def halt(self) -> Halt | None:
         """For the first stage, once, if follow-ups are in flight and the next step should differ."""
         if not (self._has_news and self._is_followed_up()) or self._halted == self._steps:
@@ -179,12 +199,15 @@ class Scheduler:
                 running.grow(sequence)
         running.slide()
         running.admit(self._steps)
+        if self._encoding:
+            self._encoding.plan(running)
         resting = self._resting()
         awake = sum(each.tier != resting for each in running.sequences.values())
         if batch.is_alone and awake == 1 and not self.limits.state_slots:
             batch.idle_stages = self.limits.depth
         self._build(batch)
-        if not batch.parts and not running.released:
+        tower = self._tower_orders(batch)
+        if not (batch.parts or running.released or tower):
             return None
         self._in_flight.append(batch)
         self._steps += 1
@@ -216,6 +239,7 @@ class Scheduler:
             draft_seconds=draft_seconds,
             pieces=batch.pieces,
             draft_pieces=draft_pieces,
+            tower=tower,
             unhurried=batch.above_flex is not None
             and all(part.decoding or batch.is_flex_follower(part) for part in batch.parts),
         )
@@ -230,42 +254,36 @@ class Scheduler:
             raise ProtocolError(f"the result of step {result.number} is not about its sequences")
         if result.follow_ups and not batch.has_follow_ups:
             raise ProtocolError(f"step {result.number} was followed up, which it did not allow")
+        if len(result.encoded.pieces if result.encoded else ()) != len(batch.encodes):
+            raise ProtocolError(f"the result of step {result.number} is not about its tiles")
         self._steps += len(result.follow_ups)
-        self._account(batch, result, elapsed)
+        self._accounts.settle(batch, result, elapsed, self.cost, self._builder.credit)
         steps = 1 + sum(each.rows > 0 for each in result.follow_ups)
         for part, outcome in zip(answered, result.outcomes, strict=True):
             self._apply_outcome(part, outcome, steps)
-        for part in batch.parts:
-            part.sequence.in_flight -= 1
-            self.running.publish(part.sequence)
-            if part.sequence.evicting:
-                self.running.evict(part.sequence)
+        for sequence in (
+            *(each.sequence for each in batch.parts),
+            *(each.sequence for each in batch.encodes),
+        ):
+            sequence.in_flight -= 1
+            self.running.publish(sequence)
+            if sequence.evicting:
+                self.running.evict(sequence)
+        if result.encoded and self._encoding:
+            for sequence, news in self._encoding.apply(batch, result.encoded):
+                if not sequence.ended:
+                    self._notify(sequence, **news)
+                    self.cancel(sequence.gateway, sequence.ticket)
 
-    def _account(self, batch: ScheduledBatch, result: StepResult, elapsed: float) -> None:
-        busy, hops = sum(result.busy), len(result.busy)
-        self._accounts.charge(batch, busy + sum(sum(each.busy) for each in result.follow_ups), self.cost)
-        if batch.above_flex:
-            self._builder.credit.pay(batch.above_flex, batch.size, busy - result.drafting)
-        if batch.parts and batch.parts[0].sequence.tier in URGENT:
-            own = self.cost.predict(batch.above_flex) + result.drafting if batch.above_flex else busy
-            self._builder.credit.earn(own + sum(each.elapsed for each in result.follow_ups))
-        outside = elapsed - busy - sum(each.elapsed for each in result.follow_ups)
-        # A step that is not alone also waits behind another.
-        self._observe(
-            batch.size, busy - result.drafting, outside if batch.is_alone else 0, hops + 1, batch.pieces
-        )
-        for each in result.follow_ups:
-            if each.rows:
-                busy, size = sum(each.busy), StepSize(each.rows, each.attended, each.rows)
-                self._observe(size, busy - each.drafting, each.elapsed - busy, hops, each.pieces)
-                self._accounts.drafted += each.rows - len(batch.parts)
-
-    def _observe(self, size: StepSize, seconds: float, outside: float, hops: int, pieces: int) -> None:
-        if pieces > 1:  # they overlap, so only the mean piece's time in the workers is known
-            size, seconds, outside = StepSize(*(-(-each // pieces) for each in size)), seconds / pieces, 0.0
-        self.cost.observe(size, seconds, outside)
-        if outside > 0 and hops:
-            self._accounts.hops.observe(outside / hops, hops)
+    def _tower_orders(self, batch: ScheduledBatch) -> TowerOrders | None:
+        if not self._encoding:
+            return None
+        for sequence, request in self._encoding.requests:
+            self._notify(sequence, pixels=request)
+        self._encoding.requests.clear()
+        for piece in batch.encodes:
+            piece.sequence.in_flight += 1
+        return self._encoding.orders(batch)
 
     def _may_queue(self) -> bool:
         """Whether a step may wait behind those in flight, so that the first stage never waits for one.
@@ -311,7 +329,7 @@ class Scheduler:
         others = [each for each in running if not each.suspect] if suspects else running
         if not suspects or (self._shared_steps and not (self._isolated and self._in_flight)):
             self._builder.build(batch, others, sum(each.prefill_rows for each in self._in_flight))
-        if batch.parts:
+        if not batch.is_empty:
             self._shared_steps = max(0, self._shared_steps - 1)
             self._isolate(None)
         elif suspects and not self._in_flight:

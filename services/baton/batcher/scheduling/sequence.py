@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from baton.batcher.cache.kinds import StateTable
-from baton.batcher.cache.prefixes import PageTable
+from baton.batcher.cache.prefixes import PageTable, tiles_by_page
 from baton.batcher.cache.slots import SlotTable
+from baton.batcher.cache.tiles import TileTable
 from baton.batcher.cache.windows import WindowTable
 from baton.model.spec import PAGE_TOKENS
 from baton.protocol.messages import Admission, Chunk, SequenceOutcome, Submit
 from baton.protocol.sampling import LANES
+from baton.protocol.sharing import TILE_COST
 from baton.protocol.state import MAX_TENTATIVE_ROWS
 from baton.protocol.tokens import TOKEN_BYTES, unpack
 
@@ -60,7 +62,9 @@ class ScheduledSequence:
         self.prediction = submit.prediction  # packed
         self.pooled, self.skipped, self.second = submit.pooled, submit.skipped, submit.second
         self._unrun = int(not submit.pooled and submit.sampling.max_tokens == 0)  # last tokens with no row
-        self.page_table = PageTable(submit.scope)
+        self.page_table = PageTable(submit.scope, tiles=tiles_by_page(submit.images))
+        self.images = submit.images
+        self.tiles: TileTable | None = None  # if it has any
         self.window: WindowTable | None = None  # while it runs, if any layer slides
         self.state: SlotTable | None = None  # likewise, if any layer is recurrent
         self.tables: tuple[StateTable, ...] = ()  # those of the two that it has
@@ -102,9 +106,21 @@ class ScheduledSequence:
 
     @property
     def ready(self) -> bool:
-        if self.window and self.window.end <= self.scheduled:
+        if self.window and self.window.end < self.least_end:
+            return False
+        if self.tiles and not self.decoding and self.tiles.must_wait(self.scheduled):
             return False
         return self.pending > 0 and self.capacity >= len(self.tokens)
+
+    @property
+    def least_end(self) -> int:
+        """Of its next chunk."""
+        tile = self.tiles and self.tiles.unbroken(self.scheduled + 1)
+        return tile.end if tile else self.scheduled + 1
+
+    @property
+    def is_encoding(self) -> bool:
+        return self.tiles is not None and self.tiles.has_work
 
     @property
     def strictest(self) -> StateTable | None:
@@ -114,9 +130,10 @@ class ScheduledSequence:
     @property
     def step_rows(self) -> int:
         """Of the pending rows, those that every kind of state can take in this step."""
+        rows = min(self.pending, self.tiles.rows_ahead(self.scheduled)) if self.tiles else self.pending
         if not (table := self.strictest):
-            return self.pending
-        return min(self.pending, self.covered - self.scheduled, table.rows_ahead(self.scheduled))
+            return rows
+        return min(rows, self.covered - self.scheduled, table.rows_ahead(self.scheduled))
 
     @property
     def deferrable(self) -> bool:
@@ -140,7 +157,8 @@ class ScheduledSequence:
     @property
     def cost(self) -> int:
         """The work of admitting it, and of telling the sampler, in tokens."""
-        return len(self.tokens) + len(self.prediction) // TOKEN_BYTES + self.sampling.cost
+        tokens = len(self.tokens) + len(self.prediction) // TOKEN_BYTES
+        return tokens + self.sampling.cost + TILE_COST * len(self.images)
 
     @property
     def priority(self) -> int:
@@ -181,6 +199,7 @@ class ScheduledSequence:
             tokens=b"" if self.pooled else self.tokens.tobytes(),
             prompt_length=self.prompt_length,
             prediction=self.prediction,
+            images=self.images,
             request=self.request,
             scope=self.page_table.scope,
         )

@@ -13,13 +13,14 @@ import structlog
 from baton.bus.channel import Channel
 from baton.bus.interface import START, Bus, BusError, StreamWrite
 from baton.bus.leases import HEARTBEAT_SECONDS, STREAM_SECONDS, LeaseHolder, new_incarnation, read_roster
-from baton.gateway.errors import MeshError
+from baton.gateway.errors import MeshError, UnrunnableError
 from baton.gateway.mesh import status
 from baton.gateway.mesh.counters import GatewayCounters, TokenTimer
 from baton.gateway.mesh.demand import NO_LOADER, DemandLedger
 from baton.gateway.mesh.generation import MeshGeneration
 from baton.gateway.mesh.interface import Generation, Job, JobTile, ModelAvailability, RoutingTerms
 from baton.gateway.mesh.ledger import JobLedger
+from baton.gateway.mesh.pixels import PixelSender
 from baton.gateway.mesh.state import RequestState
 from baton.host.tasks import cancel
 from baton.protocol.codec import decode, encode
@@ -60,6 +61,7 @@ class MeshClient:
             demands.on_news = self._holder.announce
         self._has_orders = asyncio.Event()
         self._ledger = JobLedger(self._lease.id, self._has_orders.set)
+        self._pixels = PixelSender(bus, self._keys)
         self._last_available: dict[str, tuple[ModelAvailability, float]] = {}  # by model, with its time
         self._loops = asyncio.TaskGroup()
         self._tasks: list[asyncio.Task[None]] = []  # the receiver is last
@@ -81,6 +83,7 @@ class MeshClient:
         if self._demands:
             self._demands.give_up(time.time(), 0, "the server is shutting down")
         await cancel(*self._tasks)
+        await self._pixels.close()
         with contextlib.suppress(BusError, TimeoutError):  # the lost lease cancels them too, a little later
             async with asyncio.timeout(HEARTBEAT_SECONDS):
                 await self._bus.exchange([self._write(*each) for each in self._ledger.take_orders()])
@@ -159,6 +162,11 @@ class MeshClient:
     async def _open(
         self, name: str, terms: RoutingTerms, tier: Tier, jobs: Sequence[Job]
     ) -> AsyncIterator[MeshGeneration]:
+        if any(job.images for job in jobs) and not terms.tower:
+            available = self.offer(terms.model)
+            if not available.tower:
+                raise UnrunnableError(available.why_no_tower)
+            terms = replace(terms, tower=available.tower)
         make = partial(MeshGeneration, name, terms, tier, jobs, self._ledger)
         tokens = sum(len(job.prompt) + len(job.generated) + len(job.prediction) for job in jobs)
         state = make() if tokens <= INLINE_TOKENS else await asyncio.to_thread(make)
@@ -200,7 +208,7 @@ class MeshClient:
         if outage := self._outage():
             return outage
         if model and self._ledger.availability(model):
-            return "none has this request's fingerprint and context"
+            return "none has this request's fingerprint, context and image tower"
         if not model and self._demands and not self._roster.batchers:
             return NO_LOADER
         return status.why_unready(self._roster, model)
@@ -270,6 +278,9 @@ class MeshClient:
                     continue
                 for progress in delivery.progress:
                     self._ledger.apply(progress)
+                for job, request in self._ledger.pixel_requests:
+                    self._pixels.answer(job, request)
+                self._ledger.pixel_requests.clear()
 
     async def _follow(self) -> None:
         while True:

@@ -14,7 +14,7 @@ from baton.gateway.mesh.affinity import PrefixAffinity, chain, preference
 from baton.gateway.mesh.interface import ModelAvailability
 from baton.gateway.mesh.state import JobState, RequestState
 from baton.protocol.leases import PipelineLoad
-from baton.protocol.messages import BatcherOrders, SequenceProgress, Submit
+from baton.protocol.messages import BatcherOrders, PixelRequest, SequenceProgress, Submit
 
 MOST_STRIKES = 3  # failed epochs in which a job ran alone
 MOST_FAILURES = 16  # failed epochs of any kind with no token between: a job might kill a batcher unannounced
@@ -40,6 +40,8 @@ class ReadyPipeline:
     fingerprint: str
     context: int
     load: PipelineLoad
+    tower: str = ""
+    why_no_tower: str = ""
 
 
 @dataclass
@@ -67,6 +69,7 @@ class JobLedger:
     def __init__(self, gateway: str, on_orders: Callable[[], None]) -> None:
         self.pipelines: Sequence[ReadyPipeline] = ()
         self.unread: Counter[str] = Counter()  # bytes, by tenant
+        self.pixel_requests: list[tuple[JobState, PixelRequest]] = []  # the caller empties it
         self._gateway = gateway
         self._on_orders = on_orders
         self._requests: dict[RequestState, None] = {}  # in order of arrival
@@ -83,9 +86,10 @@ class JobLedger:
         pipelines = [pipeline for pipeline in self.pipelines if pipeline.model == model]
         if not pipelines:
             return None
-        fingerprint = pipelines[0].fingerprint
-        context = max(each.context for each in pipelines if each.fingerprint == fingerprint)
-        return ModelAvailability(fingerprint, context)
+        alike = [each for each in pipelines if each.fingerprint == pipelines[0].fingerprint]
+        reader = next((each for each in alike if each.tower), alike[0])
+        context = max(each.context for each in alike)
+        return ModelAvailability(reader.fingerprint, context, reader.tower, reader.why_no_tower)
 
     def open(self, request: RequestState) -> RequestState:
         self._requests[request] = None
@@ -129,6 +133,8 @@ class JobLedger:
         elif progress.fault:
             reason = f"The reply's format could not be enforced: {progress.fault}. Simplify the format."
             job.request.abandon(reason, GrammarError)
+        elif progress.pixels:
+            self.pixel_requests.append((job, progress.pixels))
         elif progress.tier:
             job.request.tier = progress.tier
         elif progress.cached:
@@ -198,6 +204,7 @@ class JobLedger:
             for pipeline in self.pipelines
             if (pipeline.model, pipeline.fingerprint) == (request.terms.model, request.terms.fingerprint)
             and pipeline.context >= job.length
+            and (not job.images or pipeline.tower == request.terms.tower)
         ]:
             epoch = self._choose(job, pipelines).epoch
             submit = job.to_submit(next(self._tickets), epoch)

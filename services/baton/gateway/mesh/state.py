@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from baton.gateway.errors import MeshError
-from baton.gateway.mesh.interface import Job, JobUpdate, RoutingTerms
+from baton.gateway.mesh.interface import Job, JobTile, JobUpdate, RoutingTerms
+from baton.protocol.images import with_digests
 from baton.protocol.messages import SequenceProgress, Submit
 from baton.protocol.sampling import Finish, Tier, Token
 from baton.protocol.tokens import TOKEN_BYTES, pack, unpack
@@ -49,6 +50,7 @@ class JobState:
         self.index = index
         self._spec = spec
         self._prompt, self._prediction = prompt, prediction  # packed, and shared with other jobs
+        self._tiles = tuple(each.tile for each in spec.images)
         self._generated = array("I", spec.generated)
         scores_prompt = spec.sampling.score_prompt and not spec.generated
         self._next = 1 if scores_prompt else len(spec.prompt) + len(spec.generated)  # position
@@ -66,10 +68,14 @@ class JobState:
         """The most tokens that it can come to."""
         return len(self._spec.prompt) + self._spec.sampling.max_tokens
 
+    @property
+    def images(self) -> tuple[JobTile, ...]:
+        return self._spec.images
+
     def opening(self, most: int) -> "array[int]":
         """Its first tokens, as far as a pipeline may have them cached."""
         most = 0 if self._spec.pooled else most
-        tokens = unpack(self._prompt[: most * TOKEN_BYTES])
+        tokens = with_digests(unpack(self._prompt[: most * TOKEN_BYTES]), self._tiles)
         return tokens + self._generated[: most - len(tokens)]
 
     @property
@@ -96,6 +102,7 @@ class JobState:
             scope=terms.scope,
             tier="idle" if terms.idle else self.request.tier,
             prediction=self._prediction,
+            images=self._tiles,
             alone=self.failures >= SUSPECT_AFTER,
             pooled=pooled is not None,
             skipped=pooled.skipped if pooled else 0,

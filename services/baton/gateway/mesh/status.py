@@ -9,7 +9,15 @@ from baton.protocol.leases import BatcherLease, Lease, LoaderLease, Placement, R
 
 def ready_pipelines(roster: Roster) -> list[ReadyPipeline]:
     return [
-        ReadyPipeline(batcher.model, placement.epoch, placement.fingerprint, placement.context, batcher.load)
+        ReadyPipeline(
+            batcher.model,
+            placement.epoch,
+            placement.fingerprint,
+            placement.context,
+            batcher.load,
+            placement.tower,
+            placement.why_no_tower,
+        )
         for batcher in by_age(roster)
         if batcher.state == "ready" and (placement := roster.placements.get(batcher.id))
     ]
@@ -135,6 +143,7 @@ _PLACEMENT_FIELDS = (
     "paged",
     "task",
     "causal",
+    "tower",
 )
 _LAYOUT_FIELDS = {
     *("id", "host", "pid", "model", "role", "pipeline", "layers", "state", "reason", "bytes"),
