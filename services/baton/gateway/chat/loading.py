@@ -43,7 +43,7 @@ SUPPLIED_TEMPLATES = {"deepseek_v32": Path(__file__).with_name("deepseek_v32.jin
 def open_model(options: ServedModelOptions, wanted: FileVersions | None = None) -> ServedModel:
     """The versions that a batcher serves, or with none given, what this machine has."""
     template = read_template(options.chat_template) if options.chat_template else None
-    checkpoint = open_like(options.model, options.revision, wanted)
+    checkpoint = open_like(options.model, options.revision, wanted, options.mmproj)
     versions = versions_of(checkpoint, options.revision)
     pinned = options.revision
     if wanted and pinned and not may_follow(pinned, wanted) and wanted.commit != versions.commit:
