@@ -4,10 +4,13 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.browser.chat.stand_in import StandIn, loop_on_a_thread
+from baton.gateway.chat.loading import with_tower
+from baton.model.checkpoint.reader import open_checkpoint
+from tests.browser.chat.stand_in import SEEING, StandIn, loop_on_a_thread
 from tests.browser.chat.visitor import PROBES, Visitor
 from tests.support.browsers import WIDE
 from tests.support.gateway.rig import load
+from tests.support.tiny import tiny_vision_checkpoint
 
 
 @pytest.fixture(scope="package")
@@ -19,7 +22,9 @@ def stand_in(smol_folder, tmp_path_factory):
     turns = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     (folder / "chat_template.jinja").write_text("{# <think></think> #}" + turns + "<|im_start|>assistant\n")
     model = load(folder, vocab=49152, context=4096)
-    with loop_on_a_thread() as loop, closing(StandIn(loop, model)) as stand_in:
+    tiny = tiny_vision_checkpoint(tmp_path_factory.mktemp("seeing"))
+    seeing = with_tower(load(tiny, SEEING, context=4096), open_checkpoint(tiny))
+    with loop_on_a_thread() as loop, closing(StandIn(loop, model, seeing)) as stand_in:
         stand_in.start()
         yield stand_in
 

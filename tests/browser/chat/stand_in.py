@@ -14,6 +14,7 @@ from baton.gateway.errors import MeshError
 from tests.support.gateway import rig
 
 COUNT = "one two three four five six"  # a token for each word
+SEEING = "test/seeing"
 
 
 class PacedMesh(rig.ScriptedMesh):
@@ -82,7 +83,8 @@ class Line:
 
 
 class StandIn:
-    def __init__(self, loop, model):
+    def __init__(self, loop, model, seeing):
+        self._seeing = seeing
         self._loop, self._model, self._running = loop, model, AsyncExitStack()
         self.line = Line()
         self._listener = self._run(asyncio.start_server(self.line.carry, "127.0.0.1", 0))
@@ -119,9 +121,18 @@ class StandIn:
         self.mesh.allowed = tokens
 
     def offer(self, name, **changes):
-        self.others[name] = replace(self._model, name=name, aliases=(), **changes)
-        self.mesh.names.append(name)
-        self._run(self.gateway.post("/tokenize", model=name, prompt=""))  # so that its task is known
+        self._offer(replace(self._model, name=name, aliases=(), **changes))
+
+    def _offer(self, model):
+        self.others[model.name] = model
+        self.mesh.names.append(model.name)
+        self._run(self.gateway.post("/tokenize", model=model.name, prompt=""))  # so that its task is known
+
+    def offer_seeing(self):
+        """A model that reads images. Replies are in its tokens from now on."""
+        self._offer(self._seeing)
+        vocabulary = self._seeing.vocabulary
+        self.mesh.script = [*vocabulary.encode("Hello there."), vocabulary.added["<|im_end|>"]]
 
     def drain(self):
         self.call(self.gateway.traffic.draining.set)

@@ -140,7 +140,7 @@ def test_a_file_reads_the_same_however_it_was_saved_and_a_bad_one_is_refused_by_
     user.upload("#attach-file", **bad, **good, spare_txt=b"spare")
     expect(user.notices).to_have_text(
         re.compile(
-            "photo.png” is not a text.*zeros.bin” is not a.*huge.log” is larger .* 1 MiB.*none.txt” is empty"
+            "photo.png” is damaged.*zeros.bin” is not a.*huge.log” is larger .* 1 MiB.*none.txt” is empty"
         )
     )
     user.button("Remove spare.txt").click()

@@ -104,10 +104,11 @@ def test_a_bad_import_is_refused_whole_and_says_why(user):
     for data, reason in (
         (b"{", "it is not JSON"),
         ([], "it is not an export of chats"),
-        (archive | {"version": 2, "chats": []}, "its version is 2"),
+        (archive | {"version": 3, "chats": []}, "its version is 3"),
         (having(text=7), "message 1 of chat 2 has no valid “text”"),
         (having(parent="1"), "message 1 of chat 2 has no valid “parent”"),
         (having(skip=1), "message 1 of chat 2 has no valid “skip”"),
+        (having(images=[{"id": "a", "name": "a.png"}]), "message 1 of chat 2 has no valid “images”"),
         (having(receipt={}), "message 1 of chat 2 has no valid “receipt”"),
         (archive | {"chats": [good | {"title": " "}]}, "chat 1 lacks a title"),
     ):

@@ -40,7 +40,7 @@ CATCH_DOWNLOAD = """() => {
 TIDY = """() => {
   const $ = (id) => document.getElementById(id);
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-  for (const button of document.querySelectorAll("#notices button, #files button")) button.click();
+  for (const button of document.querySelectorAll("#notices button, #files .square")) button.click();
   $("reset-settings").click();
   if (!$("settings").hidden) $("toggle-settings").click();
   for (const [id, value] of [["message", ""], ["search", ""], ["theme", "system"]]) {

@@ -6,6 +6,8 @@ from posixpath import dirname, normpath
 from baton.gateway.access.keys import ApiKey, Keyring
 from baton.gateway.access.keys_file import digest_of
 from baton.gateway.api.playground import PATHS, STATIC
+from baton.gateway.http.request_body import MAX_BODY_BYTES
+from baton.gateway.images import spec
 from tests.support.gateway.rig import bearer, serve
 
 LIBRARY = "vendor/markdown-it/markdown-it.esm.min.mjs"
@@ -20,7 +22,9 @@ async def test_the_files_need_no_key_and_the_policy_allows_only_them(smol):
             "'none'",
             "'self'",
             "'script'",
+            "blob:",
         }
+        assert [rule for rule in policy.split("; ") if "blob:" in rule] == ["img-src 'self' blob:"]
         for path, headers, status in (
             ("/", {"If-None-Match": tag}, 304),
             (f"/playground/{LIBRARY}", {"If-None-Match": tag}, 200),
@@ -41,6 +45,13 @@ async def test_a_large_file_is_compressed_for_a_client_that_accepts_it(gateway):
             assert (await answer.read(), answer.content_type) == (whole, "text/javascript")
             assert answer.content_length <= most
             assert ("Content-Encoding" in answer.headers) == (accepted != "identity")
+
+
+def test_the_pages_limits_on_images_are_the_servers():
+    limits = dict(re.findall(r"export const (\w+) = (\d+);", (STATIC / "chat/image_file.js").read_text()))
+    assert int(limits["IMAGES_MIB"]) * 2**20 == spec.MAX_FILE_BYTES < MAX_BODY_BYTES * 3 / 4
+    assert int(limits["MEGAPIXELS"]) * 10**6 == spec.MAX_PIXELS
+    assert int(limits["JPEG_MEGAPIXELS"]) * 10**6 == spec.MAX_JPEG_PIXELS
 
 
 def test_each_module_is_imported_and_each_import_is_served():

@@ -26,7 +26,7 @@ POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' blob:",  # the user's own images; only the page's scripts can make such an address
     "font-src 'self'",
     "connect-src 'self'",
     "base-uri 'none'",

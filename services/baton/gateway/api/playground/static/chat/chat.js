@@ -1,15 +1,16 @@
 // The open chat, and what its controls do. A reply goes on while another chat is in view.
 //
-// What is being typed goes to the server as a draft, so that its prompt is ready when it is sent.
+// What is being typed goes to the server as a draft, so that its prompt is ready when it is sent. A draft with
+// images is megabytes, so one goes when the images change, and not at each key.
 
 import { random } from "../client/api.js";
 import { Live } from "../client/live.js";
-import { announce } from "../shell/notices.js";
+import { announce, notice } from "../shell/notices.js";
 import { Composer } from "../views/composer.js";
 import { Transcript } from "../views/transcript.js";
 import { Generation } from "./generation.js";
 import { outcomeOf, progressOf } from "./outcome.js";
-import { exchangeOf, requestFor, shorter } from "./request.js";
+import { exchangeOf, imagesOf, requestFor, shorter } from "./request.js";
 
 const DRAFT_MS = 120; // the server reads 10 a second
 const TITLE_LENGTH = 60;
@@ -23,6 +24,7 @@ export class Chat extends EventTarget {
   #running = new Map(); // generations, by chat
   #live; // carries the drafts, and then their submit
   #draftTimer = null;
+  #drafted = ""; // the model and the images of the last draft
   #backAt = 0; // when the server last became ready
 
   /** `parts` has `api`, `monitor`, `library`, `models`, `settings` and `unsent`. */
@@ -76,7 +78,7 @@ export class Chat extends EventTarget {
     const generation = this.#generation;
     if (generation?.message === message) {
       const server = { isDraining: monitor.state === "draining", isLoading: models.isLoading(message.model) };
-      return { isRunning: true, ...progressOf(generation.reply, server) };
+      return { isRunning: true, ...progressOf(generation.reply, server, this.conversation.get(message.parent)) };
     }
     if (message.role === "user") return isLast ? { label: "Not answered", ways: ["answer"] } : {};
     const canShorten = isLast && this.#shorter(message) !== null;
@@ -98,10 +100,10 @@ export class Chat extends EventTarget {
   }
 
   /** Returns whether it was done. */
-  edit({ role, parent, model, skip }, { text, files }) {
-    if (role === "user") return this.#ask(parent, { text, files });
+  edit({ role, parent, model, skip }, value) {
+    if (role === "user") return this.#ask(parent, value);
     this.stop();
-    this.#add({ role, parent, model, skip, text, status: "edited" });
+    this.#add({ role, parent, model, skip, text: value.text, status: "edited" });
     this.#redraw();
     return true;
   }
@@ -142,9 +144,13 @@ export class Chat extends EventTarget {
     if (this.#ask(last?.id ?? null, this.#composer.value)) this.#composer.clear();
   }
 
-  #ask(parent, { text, files }) {
+  #ask(parent, { text, files, images }) {
     if (!this.#parts.settings.check()) return false;
-    this.answer(this.#add({ role: "user", parent, text, ...(files.length && { files }) }));
+    if (images.length && this.#parts.models.isTextOnly) {
+      announce(`Not sent. ${this.#warnOfImages(images)}`);
+      return false;
+    }
+    this.answer(this.#add({ role: "user", parent, text, ...(files.length && { files }), ...(images.length && { images }) }));
     return true;
   }
 
@@ -199,6 +205,18 @@ export class Chat extends EventTarget {
       isRunning: Boolean(this.#generation),
       context: measured && { used: measured.usage.total_tokens, limit: measured.receipt.context },
     });
+    this.#warnOfImages();
+  }
+
+  /** Says so while the chosen model cannot see `unsent`, or the chat's images. Returns what it says. */
+  #warnOfImages(unsent = this.#composer.value.images) {
+    const { chosen, isTextOnly } = this.#parts.models;
+    let advice = "";
+    if (unsent.length) advice = `. Choose a model that does, or remove the image${unsent.length > 1 ? "s" : ""}.`;
+    else if (this.conversation?.path.some((message) => message.images)) advice = ", so it will not see those in this chat.";
+    const text = isTextOnly && advice ? `${chosen} does not read images${advice}` : "";
+    notice("images", text, { tone: "warn" });
+    return text;
   }
 
   #redraw(options) {
@@ -207,18 +225,28 @@ export class Chat extends EventTarget {
   }
 
   #draftSoon() {
+    this.#warnOfImages();
     this.#draftTimer ??= setTimeout(() => {
       this.#draftTimer = null;
       const { monitor, models } = this.#parts;
-      if (!this.conversation || this.#generation || monitor.state !== "ready" || !models.isLoaded) return;
-      const { path } = this.conversation;
-      const question = { role: "user", ...this.#composer.value };
-      this.#live.draft(requestFor([...path, question], this.#terms(path.at(-1)?.id)));
+      if (this.conversation && !this.#generation && monitor.state === "ready" && models.isLoaded) this.#draft();
     }, DRAFT_MS);
+  }
+
+  async #draft() {
+    const live = this.#live;
+    const terms = this.#terms(this.conversation.last?.id);
+    const path = [...this.conversation.path, { role: "user", ...this.#composer.value }];
+    const ids = imagesOf(path, terms).map(({ id }) => id);
+    const drafted = [terms.model, ...ids].join();
+    if (ids.length && (drafted === this.#drafted || this.#parts.models.isTextOnly)) return;
+    this.#drafted = drafted;
+    const request = await requestFor(path, terms).catch(() => null); // its submit will name the fault
+    if (request && live === this.#live && drafted === this.#drafted) live.draft(request);
   }
 }
 
-function titleOf({ text, files }) {
-  const letters = [...(text.trim() || files[0].name).slice(0, 4 * TITLE_LENGTH).replace(/\s+/g, " ")];
+function titleOf({ text, files, images }) {
+  const letters = [...(text.trim() || (files ?? images)[0].name).slice(0, 4 * TITLE_LENGTH).replace(/\s+/g, " ")];
   return letters.slice(0, TITLE_LENGTH).join("") + (letters.length > TITLE_LENGTH ? "…" : "");
 }

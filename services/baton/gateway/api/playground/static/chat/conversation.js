@@ -34,6 +34,10 @@ export class Conversation {
     return this.#byId.get(id);
   }
 
+  get(id) {
+    return this.#byId.get(id);
+  }
+
   pathTo(id) {
     const path = [];
     for (let message; (message = this.#byId.get(id)); id = message.parent) path.push(message);

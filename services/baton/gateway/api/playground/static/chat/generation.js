@@ -2,7 +2,7 @@
 
 import { ApiError } from "../client/api.js";
 import { Reply, eachFrame } from "../client/reply.js";
-import { isTooLong, requestFor, shorter } from "./request.js";
+import { isTooLong, requestFor, shorter, withNames } from "./request.js";
 
 const COPIED = ["text", "reasoning", "tokens", "seed", "finish", "tier", "fingerprint", "usage", "receipt", "model"];
 
@@ -37,7 +37,7 @@ export class Generation {
       if (!(error instanceof ApiError)) reportError(error);
       const { code, status } = error;
       const passes = code === "unreachable" || status === 401 || status === 503;
-      Object.assign(message, { status: "failed", error: { message: error.message, code, passes, at: Date.now() } });
+      Object.assign(message, { status: "failed", error: { message: this.#named(error.message), code, passes, at: Date.now() } });
     }
     live.close();
     this.#library.save(this.#conversation, {}, message);
@@ -49,7 +49,7 @@ export class Generation {
     const path = this.#conversation.pathTo(message.parent);
     for (;;) {
       try {
-        return await live.run(requestFor(path, message), this.reply, this.#stopper.signal);
+        return await live.run(await requestFor(path, message), this.reply, this.#stopper.signal);
       } catch (error) {
         const skip = isTooLong(error) && message.skip && shorter(path, message.skip);
         if (!skip) throw error;
@@ -59,11 +59,16 @@ export class Generation {
     }
   }
 
+  #named(said) {
+    return withNames(said, this.#conversation.pathTo(this.message.parent), this.message);
+  }
+
   #note(reply) {
     const { message } = this;
     for (const earlier of reply.superseded.splice(0)) this.#keep(earlier);
     for (const name of COPIED) message[name] = reply[name] ?? message[name];
     if (reply.sentSeed !== null) message.settings.seed = reply.sentSeed; // a receipt is of the request as it was sent
+    if (reply.warnings) message.warning ??= this.#named(reply.warnings.join(" "));
     message.figures = reply.figures;
     this.#library.checkpoint(this.#conversation, message);
     return reply;

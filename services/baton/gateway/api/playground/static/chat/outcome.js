@@ -1,7 +1,7 @@
 // What to say under a reply, and which ways on to offer.
 
 import { count } from "../format.js";
-import { isTooLong } from "./request.js";
+import { isBadImage, isTooLong, isUnseen } from "./request.js";
 
 const RESTARTING = "The server is restarting. The reply will go on when it is back.";
 const FAULTS = {
@@ -14,13 +14,15 @@ const REWRITTEN =
   "After the interruption the server gave a different text, so this reply began again. " +
   "The earlier text is kept as another version.";
 
-/** Of a reply that this tab is writing. `server` has `isDraining` and `isLoading`. */
-export function progressOf(reply, server) {
+/** Of a reply that this tab is writing. `server` has `isDraining` and `isLoading`, and `asked` its question's `images`. */
+export function progressOf(reply, server, asked) {
   if (reply.fault) return { tone: "warn", text: FAULTS[reply.fault] };
   if (server.isDraining) return { tone: "warn", text: "The server is restarting. The reply will go on." };
   if (server.isLoading) return { text: "Loading the model…" };
   if (reply.repeating) return { text: "Catching up with the text so far…" };
-  return { text: reply.tokens ? "" : "Reading the prompt…" };
+  if (reply.tokens || !asked.images) return { text: reply.tokens ? "" : "Reading the prompt…" };
+  const seconds = Math.floor(reply.waited / 1000);
+  return { text: `Reading the image${asked.images.length > 1 ? "s" : ""}…${seconds ? ` ${seconds} s` : ""}` };
 }
 
 /**
@@ -31,10 +33,13 @@ export function outcomeOf(message, { isLast, canShorten, backAt }) {
   const { status, finish, error, usage, receipt } = message;
   const again = (message.text || message.reasoning) && message.settings ? ["resume", "retry"] : ["retry"];
   const room = canShorten ? ["shorten", "fresh"] : ["edit", "fresh"];
-  let outcome = { text: message.rewritten ? REWRITTEN : "" };
+  const remark = [message.rewritten && REWRITTEN, message.warning].filter(Boolean).join(" ");
+  let outcome = { text: remark };
   if (status === "failed" && isTooLong(error)) {
     const advice = canShorten ? "The chat has outgrown the model’s context." : "The message is too long.";
     outcome = { tone: "bad", label: "Failed", text: `${advice} ${error.message}`, ways: room };
+  } else if (status === "failed" && (isBadImage(error) || isUnseen(error))) {
+    outcome = { tone: "bad", label: "Failed", text: error.message, ways: ["edit", "retry"] };
   } else if (status === "failed") {
     const isOver = !error || (error.passes && error.at < backAt);
     outcome = { tone: isOver ? "" : "bad", label: "Failed", text: isOver ? "" : error.message, ways: again };
@@ -54,5 +59,5 @@ export function outcomeOf(message, { isLast, canShorten, backAt }) {
   } else if (!message.text) {
     outcome = { label: "The model gave no answer", ways: ["retry"] };
   }
-  return isLast ? outcome : { label: outcome.label, text: message.rewritten ? REWRITTEN : "" };
+  return isLast ? outcome : { label: outcome.label, text: remark };
 }

@@ -24,6 +24,7 @@ export class Reply {
   fingerprint = null;
   usage = null;
   receipt = null;
+  warnings = null;
   elapsed = 0; // ms from sending to the latest chunk, any outage included
   #began = 0;
   #first = null; // the first chunk's time and usage
@@ -41,6 +42,11 @@ export class Reply {
     return this.fault !== null;
   }
 
+  /** In ms, since it was sent. */
+  get waited() {
+    return this.running ? performance.now() - this.#began : 0;
+  }
+
   /** Whether the server has yet to reach the end of what is shown. */
   get repeating() {
     return Object.keys(PARTS).some((part) => this.#heard[part] < this[part].length);
@@ -52,8 +58,9 @@ export class Reply {
     this.#onChange(this);
   }
 
-  take({ choices: [choice], usage, receipt, model, seed, service_tier, system_fingerprint }) {
+  take({ choices: [choice], usage, receipt, warnings, model, seed, service_tier, system_fingerprint }) {
     this.receipt = receipt ?? null;
+    this.warnings ??= warnings;
     // A seed that a number cannot hold is the operator's default, which a repeat gets again.
     if (Number.isSafeInteger(seed)) this.seed = seed;
     if (!usage?.completion_tokens) return; // a keep-alive

@@ -48,6 +48,11 @@ export class ModelPicker extends EventTarget {
     return this.chosen !== null && !this.isAbsent(this.chosen) && !this.isLoading(this.chosen);
   }
 
+  /** Whether the chosen model is known to take text only. */
+  get isTextOnly() {
+    return this.#cards?.find(({ id }) => id === this.chosen)?.vision === false;
+  }
+
   /** Chooses `name` if it is served, with no load. */
   prefer(name) {
     if (!name) return;

@@ -1,11 +1,14 @@
-// Chats in IndexedDB. A chat's head and each of its messages are records of their own.
+// Chats in IndexedDB. A chat's head and each of its messages are records of their own, and a message holds its images.
 //
 // Only the tab that made a message ever writes it, and a head is changed field by field within a transaction.
 // So tabs add to a chat, and never overwrite each other.
 
+import { isLost } from "../chat/image_file.js";
+
 const NAME = "baton";
-const VERSION = 1;
-const STORES = ["chats", "messages"];
+const VERSION = 2;
+const KEYS = { chats: "id", messages: ["chat", "id"], unsent: "id" }; // by store
+const STORES = Object.keys(KEYS);
 
 export class Database {
   #opening = null;
@@ -36,7 +39,11 @@ export class Database {
       const stored = await resultOf(chats.get(id));
       if (!stored && !isNew) return;
       chats.put({ ...stored, ...head, id });
-      for (const message of Object.values(changed)) messages.put(message);
+      for (const message of Object.values(changed)) {
+        // What a closing page leaves over has no images, and its own write may have got through.
+        const isStored = message.images?.some(isLost) && (await resultOf(messages.count([id, message.id])));
+        if (!isStored) messages.put(message);
+      }
     });
   }
 
@@ -46,6 +53,22 @@ export class Database {
         chats.delete(id);
         messages.delete(within(id));
       }
+    });
+  }
+
+  /** The message box's images with these ids. Any others from before the time `oldest` are deleted. */
+  unsent(ids, oldest) {
+    return this.#transact("readwrite", async (_, __, unsent) => {
+      const all = await resultOf(unsent.getAll());
+      for (const { id, added } of all) if (added < oldest && !ids.includes(id)) unsent.delete(id);
+      return all.filter(({ id }) => ids.includes(id));
+    });
+  }
+
+  changeUnsent(added, removedIds) {
+    return this.#transact("readwrite", (_, __, unsent) => {
+      for (const id of removedIds) unsent.delete(id);
+      for (const image of added) unsent.put(image);
     });
   }
 
@@ -65,8 +88,9 @@ export class Database {
     return (this.#opening ??= new Promise((resolve, reject) => {
       const request = indexedDB.open(NAME, VERSION);
       request.onupgradeneeded = () => {
-        request.result.createObjectStore("chats", { keyPath: "id" });
-        request.result.createObjectStore("messages", { keyPath: ["chat", "id"] });
+        for (const name of STORES) {
+          if (!request.result.objectStoreNames.contains(name)) request.result.createObjectStore(name, { keyPath: KEYS[name] });
+        }
       };
       request.onerror = () => reject(request.error);
       request.onsuccess = ({ target: { result: database } }) => {

@@ -1,7 +1,6 @@
 // Every chat of this browser. It works from memory, so a store that is full or refused costs only permanence.
 
 import { Conversation } from "../chat/conversation.js";
-import { Database } from "./database.js";
 import { Outbox } from "./outbox.js";
 
 /**
@@ -12,12 +11,13 @@ export class Library extends EventTarget {
   problem = null;
   #heads = new Map();
   #loaded = new Map(); // conversations, by id
-  #database = new Database();
+  #database;
   #tabs = new BroadcastChannel("baton.chats");
   #outbox;
 
-  constructor(tab) {
+  constructor(database, tab) {
     super();
+    this.#database = database;
     this.#outbox = new Outbox(this.#database, tab, {
       saved: (change) => this.#tabs.postMessage({ change }),
       settled: (error) => this.#setProblem(error),
@@ -67,6 +67,11 @@ export class Library extends EventTarget {
     if (this.#loaded.get(id) !== conversation) return; // it was deleted
     this.#outbox.add({ id, isNew: !this.#heads.has(id), head, messages: byId(messages) });
     this.#setHead(id, head);
+  }
+
+  /** Resolves when all that was saved has been stored, or has failed to be. */
+  flush() {
+    return this.#outbox.flush();
   }
 
   /** For a running reply: it is stored within a moment. */

@@ -1,13 +1,15 @@
 // Renaming, exporting, importing and deleting: of one chat from its row, and of all from the list's foot.
 
+import { isLost } from "../chat/image_file.js";
 import { readText } from "../chat/text_file.js";
 import { $, write } from "../dom.js";
 import { plural } from "../format.js";
 import { download } from "../shell/download.js";
 import { announce, notice } from "../shell/notices.js";
-import { fromArchive, toArchive, toMarkdown } from "../store/archive.js";
+import { fromArchive, inParts, toArchive, toMarkdown } from "../store/archive.js";
 
-const IMPORT_MIB = 256;
+const IMPORT_MIB = 500; // a browser's longest string has 512 Mi characters
+const PART_MIB = 200; // of an export of several chats
 
 export class ChatMenus {
   #library;
@@ -22,7 +24,7 @@ export class ChatMenus {
     const actions = {
       rename: () => this.#rename(this.#id),
       "export-json": () => this.#export(title(), [this.#id]),
-      "export-markdown": async () => download(title(), "md", toMarkdown(title(), (await library.open(this.#id)).path)),
+      "export-markdown": async () => this.#save(title(), "md", toMarkdown(title(), (await library.open(this.#id)).path)),
       delete: () => this.#delete([this.#id], `“${title()}”`),
       "export-all": () => this.#export(`baton chats ${new Date().toISOString().slice(0, 10)}`, all()),
       import: () => $("import-file").click(),
@@ -60,7 +62,17 @@ export class ChatMenus {
     const readable = chats.filter(([, conversation]) => conversation);
     const missing = chats.length - readable.length;
     notice("archive", missing ? `The export lacks ${plural(missing, "chat")} that cannot be read.` : "", { canClose: true });
-    download(name, "json", toArchive(readable));
+    const parts = inParts(readable, PART_MIB);
+    for (const [index, part] of parts.entries()) {
+      await this.#save(parts.length > 1 ? `${name} ${index + 1} of ${parts.length}` : name, "json", toArchive(part));
+    }
+  }
+
+  /** `writing` fails if the text is longer than a string can be. */
+  async #save(name, extension, writing) {
+    const text = await writing.catch(() => null);
+    if (text && text.length <= IMPORT_MIB * 2 ** 20) download(name, extension, text);
+    else notice("archive", `“${name}” was not exported: a chat’s file may have ${IMPORT_MIB} MiB.`, { canClose: true });
   }
 
   /** A chat that is here already gains the messages that it lacks, and loses none. */
@@ -77,12 +89,13 @@ export class ChatMenus {
     for (const { id, head, messages } of chats) {
       const known = await library.open(id);
       conversation = known ?? library.create(library.head(id) ? undefined : id);
-      const had = new Set(conversation.messages.map((message) => message.id));
+      const had = new Set(conversation.messages.filter(({ images }) => !images?.some(isLost)).map(({ id }) => id));
       const added = messages.filter((message) => !had.has(message.id)).map((each) => ({ ...each, chat: conversation.id }));
       added.forEach((message) => conversation.put(message));
       if (!known) conversation.show({ id: head.leaf });
       library.save(conversation, known ? {} : head, ...added);
     }
+    await library.flush(); // until then a reload would lose their images
     if (chats.length === 1) this.#openChat(conversation.id);
     report(`Imported ${plural(chats.length, "chat")}.`, "good");
   }

@@ -1,21 +1,18 @@
-// The message box, with its files. Send and Stop each keep their place, so a double click cannot mean both.
+// The message box, with its files and images. Send and Stop each keep their place, so a double click cannot mean both.
 
-import { readText } from "../chat/text_file.js";
 import { $, write } from "../dom.js";
 import { count } from "../format.js";
 import { isComposing, isPlainEnter } from "../shell/input.js";
-import { announce, notice } from "../shell/notices.js";
-import { FileChips } from "./file_chips.js";
+import { notice } from "../shell/notices.js";
+import { Attachments } from "./attachments.js";
 
-const FILE_MIB = 1;
-const MOST_FILES = 10;
 const NEARLY_FULL = 0.85;
 
 export class Composer {
   #field = $("message");
   #unsent;
   #actions;
-  #chips;
+  #attached;
   #isRunning = false;
 
   /** `actions` has `send`, `stop`, `change` and `editLast`. */
@@ -23,15 +20,13 @@ export class Composer {
     const field = this.#field;
     this.#unsent = unsent;
     this.#actions = actions;
-    this.#chips = new FileChips($("files"), unsent.get("files") ?? [], () => {
-      this.#setFiles(this.#chips.files);
-      field.focus();
-    });
+    this.#attached = new Attachments($("files"), field, { files: unsent.get("files") ?? [] }, () => this.#keepAttached());
+    this.#attached.restore(unsent.getImages());
     field.value ||= unsent.get("text") ?? "";
     this.#fit();
     $("composer").addEventListener("submit", (event) => {
       event.preventDefault();
-      if (!this.#isEmpty) actions.send();
+      this.#attached.whenRead(() => this.#isEmpty || actions.send());
     });
     $("stop").addEventListener("click", actions.stop);
     field.addEventListener("input", () => this.#changed());
@@ -49,20 +44,26 @@ export class Composer {
         this.#changed();
       });
     }
-    this.#takeFiles();
+    $("attach").addEventListener("click", () => $("attach-file").click());
+    $("attach-file").addEventListener("change", ({ target }) => {
+      this.#attached.add([...target.files]);
+      target.value = "";
+    });
+    this.#attached.listen(document);
   }
 
   get value() {
-    return { text: this.#field.value, files: this.#chips.files };
+    return { text: this.#field.value, ...this.#attached.value };
   }
 
   get #isEmpty() {
-    return !this.#field.value.trim() && !this.#chips.files.length;
+    return !this.#field.value.trim() && this.#attached.isEmpty;
   }
 
   clear() {
     this.#field.value = "";
-    this.#setFiles([]);
+    this.#attached.value = { files: [], images: [] };
+    this.#keepAttached();
     notice("files", "");
   }
 
@@ -80,48 +81,10 @@ export class Composer {
     this.#fit();
   }
 
-  #takeFiles() {
-    $("attach").addEventListener("click", () => $("attach-file").click());
-    $("attach-file").addEventListener("change", ({ target }) => {
-      this.#attach([...target.files]);
-      target.value = "";
-    });
-    this.#field.addEventListener("paste", (event) => {
-      const { files, types } = event.clipboardData;
-      if (!files.length || types.includes("text/html")) return; // a spreadsheet's cells come with their picture
-      event.preventDefault();
-      this.#attach([...files]);
-    });
-    for (const type of ["dragover", "drop"]) {
-      document.addEventListener(type, (event) => {
-        if (!event.dataTransfer.types.includes("Files")) return;
-        event.preventDefault();
-        if (type === "drop") this.#attach([...event.dataTransfer.files]);
-      });
-    }
-  }
-
-  async #attach(files) {
-    const refusals = [];
-    for (const file of files) {
-      try {
-        const text = await readText(file, FILE_MIB);
-        if (this.#chips.files.length >= MOST_FILES) {
-          throw new Error(`“${file.name}” was left out: a message takes ${MOST_FILES} files.`);
-        }
-        this.#setFiles([...this.#chips.files, { name: file.name, text }]);
-        announce(`Attached ${file.name}`);
-      } catch (error) {
-        refusals.push(error.message);
-      }
-    }
-    notice("files", refusals.join(" "), { canClose: true });
-    this.#field.focus();
-  }
-
-  #setFiles(files) {
-    this.#chips.files = files;
+  #keepAttached() {
+    const { files, images } = this.#attached.value;
     this.#unsent.set("files", files);
+    this.#unsent.setImages(images);
     this.#changed();
   }
 

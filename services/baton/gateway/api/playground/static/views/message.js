@@ -4,7 +4,7 @@ import { $, el, write } from "../dom.js";
 import { copyText } from "../markdown/copy.js";
 import { download } from "../shell/download.js";
 import { icon, iconButton } from "../shell/icons.js";
-import { announce } from "../shell/notices.js";
+import { announce, notice } from "../shell/notices.js";
 import { editor } from "./editor.js";
 import { QuestionBody, ReplyBody } from "./message_body.js";
 
@@ -128,8 +128,12 @@ export class MessageView {
     setTimeout(() => button.replaceChildren(icon("copy")), COPIED_MS);
   }
 
-  #saveReceipt() {
-    download(`receipt ${this.message.id}`, "json", JSON.stringify(this.#chat.exchangeOf(this.message)));
+  async #saveReceipt() {
+    try {
+      download(`receipt ${this.message.id}`, "json", JSON.stringify(await this.#chat.exchangeOf(this.message)));
+    } catch (error) {
+      return notice("archive", error.message, { canClose: true });
+    }
     announce("Saved. Check it with baton verify.");
   }
 }

@@ -4,6 +4,7 @@ import { el, write } from "../dom.js";
 import { plural } from "../format.js";
 import { MarkdownView } from "../markdown/view.js";
 import { icon } from "../shell/icons.js";
+import { thumbnail } from "./pictures.js";
 
 const FIRST_FIGURES = 3; // the rest are folded away
 const FIGURES = {
@@ -17,8 +18,9 @@ const FIGURES = {
 };
 
 export class QuestionBody {
-  constructor({ text, files = [] }) {
+  constructor({ text, files = [], images = [] }) {
     this.element = el("div.body", ...files.map(folded));
+    if (images.length) this.element.prepend(el("div.pictures", ...images.map(thumbnail)));
     if (text) this.element.append(Object.assign(el("p.text.bubble", text), { dir: "auto" }));
   }
 
