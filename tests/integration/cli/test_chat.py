@@ -1,6 +1,7 @@
 """`baton chat` on a pseudo-terminal, against a scripted server that can drop, stall and misbehave."""
 
 import asyncio
+import base64
 import os
 import pty
 import sys
@@ -31,6 +32,7 @@ main()
 """
 TASKS = {"encoder": "embedding", "scripted": "generate", "other": None}
 CARDS = {name: {"id": name, "task": task} for name, task in TASKS.items()}
+CARDS["other"]["vision"] = False
 USAGE = {"prompt_tokens": 40, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 32}}
 
 
@@ -58,6 +60,7 @@ class Scripted:
         async for message in socket:
             self.frames.append(frame := message.json())
             line = frame["request"]["messages"][-1]["content"]
+            line = line if isinstance(line, str) else "seen"
             if frame["type"] == "draft" or line == "refuse":
                 error = {"message": "no\x1b[5m thanks", "draft": frame["type"] == "draft"}
                 await socket.send_json({"type": "error", "error": error})
@@ -166,6 +169,45 @@ async def test_commands_change_the_request_and_never_reach_the_model(server, ter
     assert first["messages"][0] == {"role": "system", "content": "be\nbrief"}
     assert [each["content"] for each in second["messages"][::2]] == ["one\ntwo", "/help\n  me"]
     assert not any(texts[-1].startswith(("/m", "/s", "/b")) for texts in server.said("draft"))
+
+
+@pytest.fixture
+def photo(tmp_path):
+    """A file, and the part of a message that holds it."""
+    (path := tmp_path / "my photo.png").write_bytes(data := b"\xff\xd8\xff as it is")
+    url = f"data:image/jpeg;base64,{base64.b64encode(data).decode()}"
+    return path, {"type": "image_url", "image_url": {"url": url}}
+
+
+async def test_an_image_is_sent_only_when_it_is_meant_and_then_on_every_turn(server, terminal, photo):
+    path, image = photo
+    await terminal.type("", "Ctrl-D leaves", ">")
+    await terminal.type(f'"""rename {path}"""\r', "sent as text", "cached", ">")
+    await terminal.type(f"\x1b[200~a log:\n{path}\x1b[201~\r", "sent as text", "cached", ">")
+    await terminal.type(f"/model other\rcrop {path}\r", "does not read images]", "cached", ">")
+    await terminal.type(f"/image {path}\r", "[other does not read images.]", ">")
+    await terminal.type(f"/model scripted\r/image {path}\r/new\r/image {path}x\r", "cannot read", ">")
+    await terminal.type(f"Is '{path}' red?", "[1 image]")
+    await until(lambda: [f"Is '{path}' red?"] in server.said("draft"))
+    assert "image_url" not in str(server.frames)
+    await terminal.type("\r", f"[sending {path}]", "SEEN", "cached", ">")
+    path.write_bytes(b"GIF89a")
+    await terminal.type(f"/image {path}\rand this?\r", "SEEN", "cached", ">")
+    first, _, second = server.said("submit")[-1]
+    assert first == [{"type": "text", "text": "Is"}, image, {"type": "text", "text": "red?"}]
+    assert second[0]["image_url"]["url"] == "data:image/gif;base64,R0lGODlh"
+    assert "image_url" not in str(server.said("draft"))
+
+
+async def test_a_pipe_sends_the_image_of_the_flag_and_none_that_its_text_names(server, photo):
+    path, image = photo
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    argv = [*BATON, "chat", server.url, "--image", path]
+    process = await asyncio.create_subprocess_exec(*argv, env=environment(), **pipes)
+    _, errors = await process.communicate(f"What is it?\n{path}\n/image {path}\n".encode())
+    assert server.said("submit")[-1][::2] == [[image, {"type": "text", "text": "What is it?"}], str(path)]
+    assert b"is sent as text" in errors
+    assert errors.endswith(b"error: the input has no message to send the images with.\n")
 
 
 async def test_a_pipe_takes_several_lines_as_one_and_fails_on_an_unknown_command(server):

@@ -39,8 +39,10 @@ def read_piped() -> str:
     return typed
 
 
-def terminal_reader(runner: asyncio.Runner, on_edit: Callable[[str], None]) -> Callable[[], str]:
-    """Like `read_piped`, but it reports each edit, and the event loop runs while it waits."""
+def terminal_reader(
+    runner: asyncio.Runner, prompt: Callable[[str], str], on_edit: Callable[[str], None]
+) -> Callable[[], str]:
+    """Like `read_piped`, but the event loop runs while it waits. Both functions get what has been typed."""
     from prompt_toolkit import PromptSession
     from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
     from prompt_toolkit.output import create_output
@@ -59,7 +61,10 @@ def terminal_reader(runner: asyncio.Runner, on_edit: Callable[[str], None]) -> C
             event.current_buffer.validate_and_handle()
 
     session: PromptSession[str] = PromptSession(
-        "> ", multiline=True, key_bindings=keys, output=create_output(sys.stderr)
+        lambda: prompt(session.default_buffer.text),
+        multiline=True,
+        key_bindings=keys,
+        output=create_output(sys.stderr),
     )
     session.default_buffer.on_text_changed += lambda buffer: on_edit(buffer.text)
 

@@ -1,6 +1,7 @@
 """The settings of `baton chat`."""
 
 import re
+from typing import Any
 
 from pydantic import Field
 
@@ -18,6 +19,14 @@ class ChatSettings(ClientSettings):
     max_tokens: int | None = Field(None, ge=1, description="the longest reply")
     seed: int | None = Field(None, description="makes sampled replies repeatable")
     fast: bool = Field(False, description="ask for the fast tier")
+    image: list[str] = Field(
+        [], title="PATH", description="an image for the first message; may be repeated, and is no variable"
+    )
+
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        """A variable outlives the command that it was meant for, so none may name a file to upload."""
+        return sources["init_settings"], lambda: sources["env_settings"]() | {"image": []}
 
 
 def chat_argument(word: str) -> str:
