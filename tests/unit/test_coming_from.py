@@ -53,7 +53,7 @@ def files(tmp_path, monkeypatch):
     """Those that the pages name. The configuration is the one that they show."""
     [shown] = [text for page in PAGES for kind, text in FENCE.findall(page.read_text()) if kind == "toml"]
     (tmp_path / "baton.toml").write_text(shown)
-    for name in ("chat.jinja", "keys.toml"):
+    for name in ("chat.jinja", "keys.toml", "mmproj.gguf"):
         (tmp_path / name).touch()
     monkeypatch.chdir(tmp_path)
 
