@@ -21,6 +21,7 @@ def check_step(
     state_slots: int,
     image_rows: Floats | None = None,
 ) -> None:
+    has_images = image_rows is not None
     for span in spans:
         end = span.position + span.count
         if not 0 <= span.position < end <= spec.context:
@@ -30,6 +31,7 @@ def check_step(
         if not 0 <= span.wanted <= span.count:
             raise ValueError(f"a span of {span.count} rows cannot give {span.wanted}")
         if span.images:
+            has_images = True
             _check_tiles(spec, span)
         if not spec.causal:
             if span.position or not 0 <= span.second_text <= span.count:
@@ -43,7 +45,7 @@ def check_step(
             _check_window(span, spec.window, window_pages)
     if spec.recurrent:
         _check_states(spans, state_slots)
-    if image_rows is not None or (embeds and any(span.images for span in spans)):
+    if has_images:
         _check_image_rows(spec, image_rows, len(tile_rows(spans)) if embeds else 0)
     rows = sum(span.count for span in spans)
     if not embeds:

@@ -62,7 +62,11 @@ class NativeLayers:
         flat: list[int] = []
         windows: list[int] = []
         states: list[int] = []
+        places: list[int] = []
+        has_images = False
         for span in spans:
+            if span.images:
+                has_images = True
             pages = span.pages if spec.causal else ()
             flat += (span.position, span.count, span.wanted, len(pages))
             flat += pages
@@ -83,7 +87,8 @@ class NativeLayers:
         entries: list[int] = []
         if embeds and spec.input_embedding:
             entries = table_entries(spec.input_embedding, spans, inputs).ravel().tolist()
-        places = [] if (found := row_places(spec, spans)) is None else found.ravel().tolist()
+        if has_images and (found := row_places(spec, spans)) is not None:
+            places = found.ravel().tolist()
         self._stack.forward(flat, windows, states, rows, out, entries, places)
         if self._ends_model and self._last is None:
             wanted = [row >= span.count - span.wanted for span in spans for row in range(span.count)]
