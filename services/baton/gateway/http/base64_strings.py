@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-IMAGE_FIELDS = frozenset({"url", "image_url", "data", "images", "file_data"})  # in any dialect
+IMAGE_FIELDS = frozenset({"url", "image_url", "image", "data", "images", "file_data"})  # in any dialect
 LEAST_BYTES = 4096
 PIECE_BYTES = 2**18
 ESCAPE_BYTES = 6
