@@ -51,7 +51,8 @@ def tiny_checkpoint(
         tensors = beside_tower(family, tensors)
     if tower:
         whole |= tower.config(config)
-        tensors[-1:] = tower.tensors(config)
+        own = tower.tensors(config)
+        tensors[-1:] = coded(coding, own, whole["quantization_config"]) if coding else own
     _write_json(folder / "config.json", whole)
     _write_json(
         folder / "generation_config.json", {"bos_token_id": 1, "eos_token_id": config["eos_token_id"]}
