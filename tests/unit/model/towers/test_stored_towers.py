@@ -1,4 +1,4 @@
-"""A tower is read from safetensors however it was saved, and one that cannot run never stops the text model."""
+"""A tower is read from safetensors however it was saved, and one that cannot run never stops text."""
 
 import json
 import shutil
@@ -22,7 +22,8 @@ IMAGE = mottled(40, 30)
 
 def tensors_of(model):
     checkpoint = open_checkpoint(model)
-    assert (tower := checkpoint.tower), checkpoint.why_no_tower
+    tower = checkpoint.tower
+    assert tower, checkpoint.why_no_tower
     layers = (block for index in range(len(tower.spec.layers)) for block in tower.layer(index))
     blocks = enumerate([tower.embedding(), *layers, tower.merger()])
     return {(number, role): each for number, block in blocks for role, each in block.tensors.items()}
