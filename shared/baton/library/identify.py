@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from baton.library.errors import UnknownModel
-from baton.model.checkpoint.downloads.needed import needed_files
+from baton.model.checkpoint.downloads.needed import image_files, needed_files
 from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.model_name import ModelName, usual_name
 from baton.model.checkpoint.sources import locate
@@ -36,6 +36,7 @@ def _at_path(name: str) -> LocalModel:
     assert isinstance(source, FolderSource)
     path = Path(os.path.abspath(source.path / (first or "")))
     names = part_names(first) if first else needed_files(source, None, lambda _: True)
+    names += [] if first else image_files(source, source.names())
     files, mmproj = (source.path / each for each in names if source.has(each)), None
     with contextlib.suppress(ModelError):
         mmproj = find_mmproj(path) if first else None

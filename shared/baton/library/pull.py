@@ -13,8 +13,10 @@ from baton.host.cache import remember
 from baton.host.hardware import total_memory
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.checkpoint.downloads.failures import NoSuchHubModel
+from baton.model.checkpoint.downloads.needed import image_files
 from baton.model.checkpoint.downloads.transfer import lacking_bytes
 from baton.model.checkpoint.file_names import ADAPTER_CONFIG, is_adapter
+from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.hub import COMMIT, HubFile, HubRepository, HubSnapshot
 from baton.model.checkpoint.model_name import HUB_ADDRESS, HUB_NAME, LOCAL
 from baton.model.checkpoint.reader import open_checkpoint
@@ -94,7 +96,7 @@ class _Pull:
             self._report(PullProgress(self._verdict(checkpoint)))
         else:
             self._pull_base()
-        wanted = [*self._tower_files(checkpoint, weights[0]), *weights]
+        wanted = dict.fromkeys([*self._tower_files(checkpoint, weights[0]), *weights])
         self._fetch_weights([name for name in wanted if not snapshot.is_downloaded(name)])
         self._repository.adopt(self._revision, snapshot.commit)
         tag = f":{weights[0]}" if self._is_gguf else ""
@@ -113,13 +115,21 @@ class _Pull:
             asked.update(fresh)
             for name in fresh:
                 snapshot.file(name)
+        for name in self._image_files():
+            if not _is_weights(name):
+                snapshot.file(name)
         return list(filter(_is_weights, snapshot.needed()))
 
     def _tower_files(self, checkpoint: Checkpoint | None, first: str) -> list[str]:
-        """Of a tower that Baton runs."""
+        """The weights of a tower that Baton runs."""
         if not (checkpoint and checkpoint.tower):
             return []
-        return published_mmprojs(self._files, first)[:1] if self._is_gguf else []
+        if self._is_gguf:
+            return published_mmprojs(self._files, first)[:1]
+        return list(filter(_is_weights, self._image_files()))
+
+    def _image_files(self) -> list[str]:
+        return [] if self._is_gguf else image_files(FolderSource(self._snapshot.path), self._files)
 
     def _pull_base(self) -> None:
         config = read_object(self._snapshot.path / ADAPTER_CONFIG)

@@ -1,8 +1,11 @@
 """`baton serve` and `baton verify`, given GGUF models by their names."""
 
+import base64
+import io
 import json
 
 import numpy as np
+from PIL import Image
 
 from baton.cli import main
 from baton.gateway.run.embedding_vectors import normalised
@@ -11,6 +14,7 @@ from baton.model.tokenizer.reader import read_tokenizer
 from tests.support.embedders import embed_directly
 from tests.support.gguf.embedders import embedder_gguf
 from tests.support.gguf.tiny import tiny_gguf
+from tests.support.gguf.towers import convert_text, convert_tower, published_original
 from tests.support.gguf.writer import split_gguf
 from tests.support.servers import Server, serve
 from tests.support.stores import ollama_model, store_variables
@@ -33,6 +37,33 @@ def test_a_tagged_folder_with_a_draft_and_a_split_set_are_served_and_verified(tm
         saved = tmp_path / "saved.json"
         saved.write_text(json.dumps({"request": asked, "response": reply}))
         assert main.run(["verify", str(saved)]) == 0
+
+
+def test_a_named_mmproj_and_ollamas_projector_read_an_image_alike(tmp_path, monkeypatch):
+    original = published_original(tmp_path / "original", "smolvlm")
+    model, mmproj = convert_text(original, tmp_path / "m.gguf"), convert_tower(original, tmp_path / "tower")
+    template = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
+    template += "<|im_start|>assistant\n"
+    ollama_model(tmp_path / "ollama", "seeing", model, projector=mmproj, template=template)
+    Image.linear_gradient("L").save(png := io.BytesIO(), "PNG")
+    url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "What?"}]
+    asked = {"messages": [{"role": "user", "content": content}], "max_tokens": 8, "temperature": 0}
+    asked |= {"ignore_eos": True, "receipt": True}
+    flags = "--on-demand", "--bus", "memory", "--threads", 1
+    with Server(model, *flags, env=store_variables(tmp_path) | {"BATON_MMPROJ": str(mmproj)}) as server:
+        server.wait_ready()
+        assert "vision" in server.request("/api/show", {"model": "seeing"})[1]["capabilities"]
+        named, stored = (
+            server.request("/v1/chat/completions", asked | {"model": name})[1]
+            for name in (str(model), "seeing")
+        )
+    assert (named["choices"], named["usage"]) == (stored["choices"], stored["usage"])
+    assert named["usage"]["prompt_tokens"] > 10 * 9  # tiles, and the tokens of each
+
+    monkeypatch.setattr(main, "configure_logs", lambda settings: None)
+    (saved := tmp_path / "saved.json").write_text(json.dumps({"request": asked, "response": named}))
+    assert [main.run(["verify", str(saved), *more]) for more in (["--mmproj", str(mmproj)], [])] == [0, 2]
 
 
 def test_an_encoder_in_ollamas_store_embeds_as_its_plain_run_does(tmp_path):

@@ -7,7 +7,7 @@ from baton.model.blocks import LatentAttention
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.tensor_views import Transposed
 from baton.model.weights import GgmlTensor, widen
-from tests.support.direct import forward, load
+from tests.support.direct import encode, forward, load, rows_between
 
 TOKENS = [(7 * i * i + 3 * i) % 317 for i in range(64)]  # more than a tiny model's window or YaRN context
 
@@ -16,6 +16,22 @@ def logits(model, **runtime):
     stages, head = load(model, **{"threads": 1} | runtime)
     stages[0].reserve(4)
     return np.array(head.logits(forward(stages, [Span(0, len(TOKENS), range(4), len(TOKENS))], TOKENS)))
+
+
+def image_outputs(model, **runtime):
+    """The tower's rows for two tiles of random pixels, and the logits of a prompt that has them."""
+    spec, runtime = open_checkpoint(model).tower.spec, {"threads": 1} | runtime
+    square = getattr(spec.processor.sizing, "side", 0)
+    sides = {3: (3, 5), 30: (4, 2)}  # by position, in tokens
+    shapes = {at: [square or each * spec.token_side for each in sides[at]] for at in sides}
+    pixels = {at: np.random.default_rng(at).integers(0, 256, (*shapes[at], 3), np.uint8) for at in shapes}
+    images, tokens, count = encode(model, pixels, **runtime), np.array(TOKENS), len(TOKENS)
+    for tile in images:
+        tokens[tile.position : tile.end] = spec.image_token
+    (stages, head), rows = load(model, **runtime), rows_between(images, 0, count)
+    stages[0].reserve(4)
+    residual = forward(stages, [Span(0, count, range(4), count, images=tuple(images))], tokens, rows)
+    return rows, np.array(head.logits(residual))
 
 
 def matrices(checkpoint):

@@ -18,6 +18,7 @@ import structlog
 from baton.backends.footprint import activation_bytes
 from baton.batcher.cache.pages import pages_for
 from baton.batcher.cache.pools import PagePools
+from baton.batcher.cache.tiles import TowerLimits
 from baton.batcher.forming.placement import services_bytes
 from baton.cli.config.settings import ServeSettings
 from baton.host.hardware import canonical_device, worker_hardware
@@ -80,6 +81,13 @@ class PipelineDevices:
 
     def claims(self, *, paged: bool = False) -> int:
         return sum(sum(self.claim(rank, paged=paged)) for rank in range(len(self.devices)))
+
+    def image_bytes(self, max_context: int | None) -> int:
+        """The most that a tower and its tiles take in the first stage, from the first image on."""
+        if (tower := self._checkpoint.tower) is None:
+            return 0
+        tokens = min(filter(None, (self._context, max_context, self.settings.max_image_tokens)))
+        return tower.weight_bytes(self.settings.quant) + TowerLimits(tower.spec, tokens).room
 
     def bound_cache(self, share: int, plenty: int, spare: int) -> CacheBound:
         """A KV cache of a fixed size, unless the operator has given one.
@@ -175,7 +183,9 @@ def leave_room(pipelines: Sequence[PipelineDevices], wanted: int | None) -> tupl
         return list(pipelines), claimed
     bounds = [each.bound_cache(share, share // 4, spare // len(pipelines)) for each in pipelines]
     bounded = [replace(each, settings=bound.settings) for each, bound in zip(pipelines, bounds, strict=True)]
-    return bounded, claimed + sum(bound.bytes for bound in bounds)
+    for each, bound in zip(pipelines, bounds, strict=True):
+        claimed += max(bound.bytes, min(share, bound.bytes + each.image_bytes(bound.settings.max_context)))
+    return bounded, claimed
 
 
 def pool_of(settings: ServeSettings) -> str:

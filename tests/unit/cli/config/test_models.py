@@ -104,6 +104,24 @@ def test_drafts_are_turned_off_for_every_model_that_names_none(monkeypatch):
     assert column(read(text=text), "draft") == [("off",), ("off",), ("auto",)]
 
 
+def test_an_mmproj_is_one_models_and_a_limit_on_image_tokens_every_models(tmp_path, monkeypatch):
+    (tmp_path / "etc").mkdir()
+    for name in ("etc/own.gguf", "first.gguf"):
+        (tmp_path / name).touch()
+    (tmp_path / "etc/b.toml").write_text(
+        f'fetch_images = "A.example, *.b.example:8080"\n{TABLE}[[models]]\nmodel = "b"\n'
+        '[[models]]\nmodel = "c"\nmmproj = "own.gguf"'
+    )
+    monkeypatch.setenv("BATON_MMPROJ", "first.gguf")
+    settings = read("--config", "etc/b.toml", "--max-image-tokens", "64")
+    assert [(str(each.mmproj), each.max_image_tokens) for each in settings.models] == [
+        ("first.gguf", 64),
+        ("None", 64),
+        ("etc/own.gguf", 64),
+    ]
+    assert settings.fetch_images == ["a.example", "*.b.example:8080"]
+
+
 def test_paths_are_relative_to_the_file(tmp_path):
     (tmp_path / "etc/own").mkdir(parents=True)
     for name in ("t.jinja", "keys.toml"):
@@ -130,6 +148,7 @@ def test_paths_are_relative_to_the_file(tmp_path):
             "table 2: `quant` = 'int3': input should be 'none'",
         ),
         ("stages = 0\n" + TABLE, "b.toml: `stages` = 0: input should be greater than or equal to 1"),
+        ('fetch_images = "https://a.example/x"', "'https://a.example/x' is not a host such as example.com"),
         ("threads = true", "`threads` cannot be true or false"),
         ("speculate = false", '`speculate` is "on" or "off"'),
         ('chat_template = "absent"', "`chat_template` = 'absent': path does not point to a file"),

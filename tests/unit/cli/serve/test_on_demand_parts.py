@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from baton.batcher.cache.pools import PagePools
+from baton.batcher.cache.tiles import TowerLimits
 from baton.cli.config.flags import UsageError
 from baton.cli.config.settings import GatewaySettings, to_environment
 from baton.cli.main import parse
@@ -28,7 +29,7 @@ from tests.support.adapters import factors, stored_tensors, write_adapter
 from tests.support.hardware import hardware
 from tests.support.hub import published, small_hub, use_hub
 from tests.support.stores import hub_model, use_stores
-from tests.support.tiny import tiny_checkpoint
+from tests.support.tiny import tiny_checkpoint, tiny_vision_checkpoint
 
 CONTEXT = 40_000
 TABLES = '[[models]]\nmodel = "o/a"\nquant = "int8"\n[[models]]\nmodel = "o/b"\non_demand = true\n'
@@ -122,6 +123,18 @@ def test_a_cache_leaves_room_for_other_models(model, contexts, flags, context, c
     assert (batcher.max_context, stage.model, stage.packed_cache) == (context, "local://o/a", "all")
     assert batcher.kv_memory == pytest.approx(cache(cached), abs=4)
     assert claim == weights + batcher.kv_memory
+
+
+def test_images_get_what_the_text_leaves_of_the_room(model, tmp_path):
+    folder = tiny_vision_checkpoint(tmp_path / "seeing", "smolvlm")
+    hub_model(tmp_path / "hub", "o/a", folder, commit="d" * 40)
+    checkpoint, flags = open_checkpoint(folder), ("--kv-memory", 10**6)
+    text = checkpoint.weight_bytes().total + 10**6
+    images = checkpoint.tower.weight_bytes() + TowerLimits(checkpoint.tower.spec, CONTEXT).room
+    assert size(10**10, *flags)[0] == text + images
+    assert size(text, *flags)[0] == text
+    (claim, _, stage, _), least = size(text + 1000, *flags), size(text, *flags)[2].memory
+    assert (claim, stage.memory) == (text + 1000, least + 1000)
 
 
 def test_a_request_never_downloads_the_base_of_an_adapters_folder(tmp_path, monkeypatch, empty_cache):

@@ -54,8 +54,12 @@ class ModelSizer:
             raise SetupError(
                 f"it needs {size / 1e6:,.0f} MB, and {limit} {room / 1e6:,.0f} MB. Use {advice}."
             )
+        # Images get what is left of the room, so they never keep a model from loading.
+        wanted = 0 if settings.memory else pipeline.image_bytes(settings.max_context)
+        images = min(wanted, (room - size) // len(pipelines))
+        size += images * len(pipelines)
         pipelines = {of: replace(each, settings=settings) for of, each in pipelines.items()}
-        limits = [_limits(pipeline, settings)] * len(pipelines)
+        limits = [_limits(pipeline, settings, images, is_short=images < wanted)] * len(pipelines)
         services = workers_of(pipelines, limits, f"{settings.pipeline[:50]}-{new_id()[:6]}")
         return MemoryClaim(pool, size, room), services
 
@@ -76,14 +80,20 @@ class ModelSizer:
         return self._settings[ANY_MODEL].model_copy(update={"model": LOCAL + model})
 
 
-def _limits(pipeline: PipelineDevices, fitted: ServeSettings) -> list[int | None]:
-    """By stage. With none, a batcher checks what is free, but in a cgroup takes only an even share of it."""
+def _limits(
+    pipeline: PipelineDevices, fitted: ServeSettings, images: int, *, is_short: bool
+) -> list[int | None]:
+    """By stage. With none, a batcher checks what is free, but in a cgroup takes only an even share of it.
+
+    The first stage has `images` bytes more. Where that `is_short` of what they could take, it is held to it.
+    """
     stages = len(pipeline.devices)
-    if fitted.memory or not worker_hardware("cpu").cgroups or pool_of(fitted) != "cpu":
+    if fitted.memory or not (is_short or worker_hardware("cpu").cgroups) or pool_of(fitted) != "cpu":
         return [fitted.memory] * stages
     cache = 0 if pipeline.settings.kv_memory else (fitted.kv_memory or 0) // stages
     owns = [pipeline.claim(rank, paged=False)[0] + cache for rank in range(stages)]
-    return [own if stages == 1 else int(UNEVENNESS * own) for own in owns]
+    first, *others = (own if stages == 1 else int(UNEVENNESS * own) for own in owns)
+    return [first + images, *others]
 
 
 def _fit(pipeline: PipelineDevices, room: int) -> tuple[ServeSettings, int]:

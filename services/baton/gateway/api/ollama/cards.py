@@ -78,7 +78,7 @@ class ModelCard:
                 f"{family}.embedding_length": summary.width,
                 f"{family}.vocab_size": model.vocab,
             },
-            "capabilities": list(_capabilities(model)),
+            "capabilities": list(_capabilities(model, bool(model.tower) and self.facts.vision is not False)),
             "modified_at": self._modified,
         }
 
@@ -98,13 +98,14 @@ class ModelCard:
         }
 
 
-def _capabilities(model: ServedModel) -> Iterator[str]:
+def _capabilities(model: ServedModel, sees: bool) -> Iterator[str]:
     if model.pooling:
         yield "embedding" if model.pooling.kind == "embedding" else "rerank"
         return
     yield "completion"
     if isinstance(model.template, ChatTemplate):
-        yield from ["vision"] * bool(model.tower)
+        if sees:
+            yield "vision"
         yield "tools"  # a template that knows none gets them in its system message
         if model.capabilities.reasons or model.template.reads_thinking:
             yield "thinking"

@@ -49,6 +49,22 @@ def needed_files(
     return list(dict.fromkeys([*text, *others, *weights]))
 
 
+def image_files(folder: FolderSource, names: Collection[str]) -> list[str]:
+    """Those among `names` that only images need. A model is whole without them."""
+    config = _object(folder, "config.json")
+    if not (is_adapter(names) or "vision_config" in config):
+        return []
+    # Imported here, which keeps a text model's start quick.
+    from baton.model.towers.known import tower_files
+    from baton.model.towers.processor import PROCESSOR_FILES
+
+    wanted = list(PROCESSOR_FILES)
+    with contextlib.suppress(TypeError, AttributeError):  # of a damaged index
+        if not is_adapter(names):
+            wanted = tower_files(config, _object(folder, INDEX).get("weight_map") or {})
+    return [name for name in wanted if name in names]
+
+
 def lacks_by_kind(folder: FolderSource, name: str) -> bool:
     """Whether models of its architecture do without `generation_config.json`, or without `modules.json`."""
     named = str(_object(folder, "config.json").get("architectures") or "CausalLM")

@@ -15,7 +15,9 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from baton.model.checkpoint.downloads.ledger import chain_of
+from baton.model.checkpoint.downloads.needed import image_files
 from baton.model.checkpoint.downloads.transfer import PARTIAL
+from baton.model.checkpoint.folder import FolderSource
 from baton.model.checkpoint.hub import COMMIT, HubRepository, HubSnapshot
 from baton.model.checkpoint.model_name import HUB_NAME
 from baton.model.checkpoint.stores.entry import Folders, LocalModel, at_path
@@ -106,7 +108,8 @@ def _snapshot(repository: HubRepository, commit: str, revisions: list[str]) -> I
             places = [repository.name, f"hf.co/{repository.name}", f"{repository.name}@main", *places]
         endings = [f":{tags[first]}", f":{first}"] + [""] * (first == default) if first else [""]
         name, *aliases = (place + ending for place in places for ending in endings)
-        files = [snapshot.path / each for each in whole.needed() if snapshot.is_downloaded(each)]
+        wanted = whole.needed() + ([] if first else image_files(FolderSource(snapshot.path), names))
+        files = [snapshot.path / each for each in wanted if snapshot.is_downloaded(each)]
         towers = filter(snapshot.is_downloaded, published_mmprojs(names, first) if first else ())
         mmproj = next((snapshot.path / each for each in towers), None)
         model = at_path(name, "hub", snapshot.path / (first or ""), files, mmproj)
