@@ -34,7 +34,6 @@ class Tool:
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)  # a JSON schema
     strict: bool = False  # a faulty schema is refused, and a call that breaks it is an error
-    need: SightNeed | None = None  # its results are images
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +110,8 @@ class Conversation:
     default_system: bool = True  # messages that begin with no system message get the default one
     context: tuple[int, ...] = ()  # the ids of earlier turns, which go before what the template writes
     or_bare: bool = False  # a model that has no template gets the last message as it is, after any context
+    need: SightNeed | None = None  # of a tool whose results are images
+    image_fields: tuple[str, ...] = ()  # other servers' fields for images, which Baton does not read
 
     @property
     def images(self) -> list[MessageImage]:

@@ -43,6 +43,7 @@ class ModelRoutes:
                 "lifecycle": "active",
                 "max_input_tokens": facts.context,
                 "max_tokens": facts.context,
+                "vision": facts.vision,
             }
         return {
             "id": name,

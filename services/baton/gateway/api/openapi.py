@@ -63,8 +63,20 @@ class Operation:
     replies: tuple[str, ...] = (JSON,)  # media types; none for a WebSocket
     options: tuple[tuple[str, str], ...] = ()  # optional parameters: "query" or "header", and the name
     needs_key: bool = True
+    description: str = ""
 
 
+VISION = "`vision` says whether a model reads images. It is null until the model has been opened."
+IMAGE_PLACES: dict[type[BaseModel] | None, str] = {
+    body: f"A model whose `vision` is true in `/v1/models` reads the images in {place}."
+    for bodies, place in (
+        ((ChatBody, TokenizeBody), "`image_url` parts"),
+        ((MessagesBody, CountBody), "`image` blocks"),
+        ((ResponseBody,), "`input_image` parts"),
+        ((OllamaChatBody, GenerateBody), "`images`"),
+    )
+    for body in bodies
+}
 RESUMABLE = (("header", "X-Baton-Resumable"),)
 PAGED = (("query", "order"), ("query", "limit"), ("query", "after"))
 OPERATIONS = {
@@ -93,8 +105,8 @@ OPERATIONS = {
     "POST /v1/batches/{id}/cancel": Operation("Cancel a batch, and keep its finished lines"),
     "POST /v1/embeddings": Operation("OpenAI's embeddings", EmbeddingsBody),
     **{f"POST {path}": Operation("Rank documents against a query", RerankBody) for path in RERANK_PATHS},
-    "GET /v1/models": Operation("List the models"),
-    "GET /v1/models/{name}": Operation("Describe a model"),
+    "GET /v1/models": Operation("List the models", description=VISION),
+    "GET /v1/models/{name}": Operation("Describe a model", description=VISION),
     "POST /tokenize": Operation("Text or messages to tokens", TokenizeBody),
     "POST /detokenize": Operation("Tokens to text", DetokenizeBody),
     "POST /api/chat": Operation("Ollama's chat", OllamaChatBody, (LINES, JSON)),
@@ -180,6 +192,8 @@ def _describe(operation: Operation, path: str, contents: dict[type[BaseModel], A
             "default": {"description": "A refusal or a failure", "content": contents[failure]},
         },
     }
+    if note := operation.description or IMAGE_PLACES.get(operation.body):
+        described["description"] = note
     if operation.body:
         described["requestBody"] = {"required": True, "content": contents[operation.body]}
     return described if operation.needs_key else described | {"security": []}

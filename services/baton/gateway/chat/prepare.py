@@ -197,10 +197,19 @@ def encode_request(
 
 
 def _require_sight(model: ServedModel, prompt: Prompt) -> None:
-    if isinstance(prompt, Conversation) and not model.tower:
-        needs = (*(tool.need for tool in prompt.tools), *(image.need for image in prompt.images))
-        if need := next(filter(None, needs), None):
+    """Raises a 400 for what the request says of images, if the model would ignore it."""
+    if not isinstance(prompt, Conversation):
+        return
+    if not model.tower:
+        if need := next(filter(None, (prompt.need, *(image.need for image in prompt.images))), None):
             raise model.blind_to(need)
+    elif name := next((each for each in prompt.image_fields if prompt.images or each == "image"), None):
+        raise ApiError(
+            f"`{name}` is not supported, and ignoring it would change the answer. Send each image as a part "
+            "of a message, where `detail` may lower its size.",
+            param=name,
+            code="unsupported_parameter",
+        )
 
 
 def _truncated(

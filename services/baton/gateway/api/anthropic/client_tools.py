@@ -11,6 +11,46 @@ from baton.gateway.request import Tool
 
 _TYPE = re.compile(r"(bash|text_editor|memory|wait)_(\d{8})")
 _LAST_WITH_UNDO, _LAST_WITH_NEW_STR = "20250124", "20250429"  # versions of the text editor
+_COMPUTER = re.compile(r"computer_(\d{8})")
+_FIRST_WITH_SCROLL, _FIRST_WITH_ZOOM = "20250124", "20251124"
+
+
+def is_computer(kind: str) -> bool:
+    return bool(_COMPUTER.fullmatch(kind))
+
+
+def computer_tool(kind: str, name: str, strict: bool, screen: tuple[int, int], zooms: bool) -> Tool:
+    """`screen` is a width and a height, or zeros."""
+    description = "Use a computer's mouse and keyboard, and take screenshots."
+    if all(screen):
+        description += " The screen is {} pixels wide and {} high.".format(*screen)
+    version = kind.removeprefix("computer_")
+    actions = ["screenshot", "cursor_position", "mouse_move", "left_click", "right_click", "middle_click"]
+    actions += "double_click", "left_click_drag", "key", "type"
+    properties = {
+        "coordinate": _integers(2, "x and y, in pixels from the screen's left and top edges"),
+        "text": _string("For type: the text. For key: a key or a combination, such as Return or ctrl+s"),
+    }
+    if version >= _FIRST_WITH_SCROLL:
+        actions += "triple_click", "left_mouse_down", "left_mouse_up", "scroll", "hold_key", "wait"
+        properties |= {
+            "start_coordinate": _integers(2, "For left_click_drag: where it starts"),
+            "scroll_direction": {"type": "string", "enum": ["up", "down", "left", "right"]},
+            "scroll_amount": {"type": "integer", "description": "For scroll: the wheel's clicks"},
+            "duration": {"type": "integer", "description": "For hold_key and wait: seconds"},
+        }
+    if zooms and version >= _FIRST_WITH_ZOOM:
+        actions.append("zoom")
+        properties["region"] = _integers(
+            4, "For zoom: x and y of the top left corner, then of the bottom right"
+        )
+    properties = {"action": {"type": "string", "enum": actions}} | properties
+    return Tool(
+        name or "computer",
+        description,
+        {"type": "object", "properties": properties, "required": ["action"]},
+        strict,
+    )
 
 
 def client_tool(kind: str, name: str, strict: bool) -> Tool | None:
@@ -51,19 +91,18 @@ def _editing(more_commands: list[str], path: str) -> dict[str, dict[str, Any]]:
     return {
         "command": {"type": "string", "enum": ["view", "create", "str_replace", "insert", *more_commands]},
         "path": _string(path),
-        "view_range": {
-            "type": "array",
-            "items": {"type": "integer"},
-            "minItems": 2,
-            "maxItems": 2,
-            "description": "For view, optional: the first and last line, from 1; -1 is the end",
-        },
+        "view_range": _integers(2, "For view, optional: the first and last line, from 1; -1 is the end"),
         "file_text": _string("For create: the whole content"),
         "old_str": _string("For str_replace: the exact text to replace, which must occur once"),
         "new_str": _string("For str_replace: the new text"),
         "insert_line": {"type": "integer", "description": "For insert: the line to follow; 0 is the start"},
         "insert_text": _string("For insert: the new text"),
     }
+
+
+def _integers(count: int, description: str) -> dict[str, Any]:
+    sizes = {"minItems": count, "maxItems": count}
+    return {"type": "array", "items": {"type": "integer"}, **sizes, "description": description}
 
 
 def _string(description: str) -> dict[str, Any]:

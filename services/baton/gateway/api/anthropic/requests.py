@@ -6,10 +6,17 @@ from typing import Any, Literal
 from pydantic import Field
 
 from baton.gateway.api.anthropic.content import AnthropicMessage, Blocks, to_messages, tool_changes
-from baton.gateway.api.anthropic.tools import AnthropicTool, AnthropicToolChoice, ToolChange, offered
+from baton.gateway.api.anthropic.tools import (
+    AnthropicTool,
+    AnthropicToolChoice,
+    ToolChange,
+    offered,
+    sight_need,
+)
 from baton.gateway.api.common.fields import Route
 from baton.gateway.api.common.generation_body import GenerationBody, Limit
 from baton.gateway.api.common.hosted_tools import refuse_if_alone
+from baton.gateway.api.common.image_parts import image_fields
 from baton.gateway.api.common.route_body import ModelName, RouteBody
 from baton.gateway.api.common.thinking import ThinkingFields
 from baton.gateway.chat.sampling_fields import Stops
@@ -74,6 +81,8 @@ class CountBody(RouteBody, ThinkingFields):
             thinking=False,
             default_system="system" not in self.model_fields_set,
             effort=self.output_config.effort,
+            need=sight_need(self.tools),
+            image_fields=image_fields(self.model_extra),
         )
         return self.with_thinking(conversation)
 

@@ -85,7 +85,10 @@ class LineAnswerer:
         with queue.occupy(key, queue.arrivals, requests=1, bytes=len(data)) as reservation:
             body, size = await reservation.process(self._parse, line, data)
             reservation.keep(size)
-            async with self._pace.within_rates(len(data) // BYTES_A_TOKEN + _reply_tokens(body)):
+            prompt = len(data) // BYTES_A_TOKEN
+            if isinstance(body, ChatBody):  # an image has far more bytes than tokens
+                prompt = min(prompt, self._engine.catalog.facts(line.model).context or prompt)
+            async with self._pace.within_rates(prompt + _reply_tokens(body)):
                 return await self._run(line, body, reservation)
 
     async def _run(self, line: PlannedLine, body: LineBody, reservation: Reservation) -> LineResult:

@@ -127,7 +127,9 @@ TABLE: dict[str, tuple[FieldRule, ...]] = {
             "messages[].prefix messages[].partial", CHAT_PROMPT, note="On a last message of the assistant's"
         ),
         FieldRule("input[].prefix input[].partial", RESPONSES, note="The same"),
-        FieldRule("messages[].images", CHAT_PROMPT, note="Ollama's. They count as [images](histories.md)"),
+        FieldRule(
+            "messages[].images", CHAT_PROMPT, note="Ollama's. These [images](images.md) go before the text"
+        ),
         _only("chat_template_kwargs", TEMPLATED, PROMPTED),
         _never("chat_template template", PROMPTED, advice="Start the server with --chat-template FILE."),
         _never("conversation thread session_params context", PROMPTED, advice="Send the earlier turns."),
@@ -373,7 +375,10 @@ TABLE: dict[str, tuple[FieldRule, ...]] = {
             "options.num_keep options.num_batch options.num_gpu options.num_thread",
             note="Where and how another server would run the request",
         ),
-        FieldRule("image mm_processor_kwargs media_io_kwargs", note="They concern only images"),
+        FieldRule(
+            "image mm_processor_kwargs media_io_kwargs",
+            note="A model that reads [images](images.md) refuses `image`, and the others beside an image",
+        ),
     ),
 }
 

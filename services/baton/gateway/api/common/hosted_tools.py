@@ -7,6 +7,7 @@ warning. A request that can only mean that tool is refused.
 from collections.abc import Sequence
 
 from baton.gateway.errors import ApiError, quote
+from baton.gateway.request import SightNeed
 
 MOST_WARNINGS = 16
 
@@ -26,9 +27,12 @@ def refuse_if_alone(kinds: Sequence[str], *, others: bool, param: str = "tools")
         )
 
 
-def needs_images(kind: str, param: str) -> ApiError:
-    return ApiError(
-        f"`{param}` is a {quote(kind)} tool, which is not supported: its results are images, and the model "
-        "reads only text. Take it out of `tools`.",
-        param=param,
+def needs_images(kind: str, param: str) -> SightNeed:
+    return SightNeed(
+        param, f"`{param}` is a {quote(kind)} tool, which is not supported, since its results are images"
     )
+
+
+def never_offered(kind: str, param: str, instead: str) -> ApiError:
+    """For a tool that the client would run, and so cannot be skipped."""
+    return ApiError(f"`{param}` is a {quote(kind)} tool, which is not supported. {instead}", param=param)

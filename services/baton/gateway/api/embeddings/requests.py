@@ -48,6 +48,7 @@ class PooledBody(JsonBody):
 
     refused: ClassVar[dict[str, tuple[tuple[object, ...], str]]] = {
         "instruction": ((), "Put it in the text."),
+        **dict.fromkeys(("image", "images"), ((), "Only texts are embedded and ranked.")),
         "chat_template": ((), "Leave it out."),
         "chat_template_kwargs": ((), "Leave it out."),
     }

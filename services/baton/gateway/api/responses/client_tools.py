@@ -8,12 +8,16 @@ from typing import Any
 
 import orjson
 
+from baton.gateway.api.responses.computer_tool import COMPUTER, PREVIEW, computer_function
 from baton.gateway.json_body import Json
 from baton.gateway.request import Tool
 
-# For each type of tool: the prefix of its calls' ids, and their field for the arguments.
+# For each type of tool: the prefix of its calls' ids, and their field for the arguments. A computer's
+# arguments are fields of the call itself.
 CLIENT_TOOLS = {
     "apply_patch": ("apc", "operation"),
+    COMPUTER: ("cu", ""),
+    PREVIEW: ("cu", ""),
     "local_shell": ("lsh", "action"),
     "shell": ("sh", "action"),
     "tool_search": ("tsc", "arguments"),
@@ -28,6 +32,11 @@ _DIFF = (
 )
 
 
+def name_of(kind: str) -> str:
+    """The function's, from which its calls have their type."""
+    return COMPUTER if kind.startswith(COMPUTER) else kind
+
+
 def as_function(tool: Json) -> Tool:
     """`tool` is as a response echoes it. It is strict, since a call's item has room for nothing else."""
     properties: dict[str, Any]
@@ -39,6 +48,8 @@ def as_function(tool: Json) -> Tool:
                 "path": _STRING,
                 "diff": _STRING | {"description": _DIFF},
             }
+        case "computer" | "computer_use_preview":
+            return computer_function(tool)
         case "local_shell":
             description, required = "Run a program. `command` is its name and its arguments.", ["command"]
             properties = {
@@ -69,6 +80,9 @@ def call_fields(kind: str, arguments: str) -> Json | None:
         return None
     if not isinstance(values, dict):
         return None
+    if name_of(kind) == COMPUTER:
+        field = "actions" if kind == COMPUTER else "action"
+        return {field: values[field], "pending_safety_checks": []} if field in values else None
     if kind == "local_shell":
         values = {"env": {}} | values | {"type": "exec"}
     elif kind == "apply_patch" and values.get("type") == "delete_file":

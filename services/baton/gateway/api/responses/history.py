@@ -16,7 +16,6 @@ from baton.gateway.api.responses.stored_images import (
     with_newest_images,
     without_images,
 )
-from baton.gateway.api.responses.tools import refuse_visual
 from baton.gateway.api.responses.transcript import item_id
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.json_body import Json
@@ -60,7 +59,6 @@ async def read_turn(
         earlier, new = from_lines(past.earlier), from_lines(past.new)
         for item in body.items:
             new.append(orjson.loads(referred[item["id"]]) if item["type"] == "item_reference" else item)
-        refuse_visual(body.tools)
         asked = updated(body, [*earlier, *new])
         may_call_others = asked.tool_choice.type == "none" or not all(tool.hosted for tool in asked.tools)
         refuse_if_alone([tool.type for tool in body.tools if tool.hosted], others=may_call_others)

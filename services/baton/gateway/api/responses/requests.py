@@ -10,15 +10,16 @@ from pydantic import Field, PlainValidator, PrivateAttr, field_validator, model_
 from baton.gateway.api.common.fields import Route
 from baton.gateway.api.common.generation_body import PositiveLimit
 from baton.gateway.api.common.hosted_tools import skip_warnings
+from baton.gateway.api.common.image_parts import image_fields
 from baton.gateway.api.common.openai_body import OpenAiBody, TopCount
 from baton.gateway.api.common.thinking import Reasoning, ThinkingFields
 from baton.gateway.api.responses.items import read_items, to_messages
-from baton.gateway.api.responses.tools import ResponseTool, ResponseToolChoice, choose
+from baton.gateway.api.responses.tools import ResponseTool, ResponseToolChoice, choose, sight_need
 from baton.gateway.chat.conversation import MAX_TOOLS
 from baton.gateway.errors import ApiError
 from baton.gateway.json_body import Json, JsonBody
 from baton.gateway.limits import MAX_MESSAGES
-from baton.gateway.request import Conversation, JsonSchema, Request
+from baton.gateway.request import Conversation, JsonSchema, Request, SightNeed
 from baton.gateway.stored.responses.packing import storable
 from baton.protocol.defaults import NO_LIMIT
 
@@ -95,6 +96,7 @@ class ResponseBody(OpenAiBody, ThinkingFields):
     )
     prompt_cache_key: str | None = Field(None, max_length=4096)
     _items: list[Json] = PrivateAttr()
+    _need: SightNeed | None = PrivateAttr()
 
     @field_validator("service_tier", mode="before")
     @classmethod
@@ -110,7 +112,7 @@ class ResponseBody(OpenAiBody, ThinkingFields):
     def _is_possible(self) -> Self:
         if self.background and not self.store:
             raise ApiError("A background response must be stored. Leave `store` out.", param="store")
-        self._items = read_items(self.input)
+        self._items, self._need = read_items(self.input), sight_need(self.tools)
         return self
 
     @property
@@ -134,6 +136,8 @@ class ResponseBody(OpenAiBody, ThinkingFields):
             parallel_calls=self.parallel_tool_calls,
             truncate=self.truncation == "auto",
             default_system=self.instructions is None,
+            need=self._need,
+            image_fields=image_fields(self.model_extra),
         )
         return self._request(
             (self.with_thinking(conversation),),

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from baton.gateway.api.responses.client_tools import CLIENT_TOOLS
+from baton.gateway.api.responses.client_tools import CLIENT_TOOLS, name_of
+from baton.gateway.api.responses.computer_tool import COMPUTER
 from baton.gateway.api.responses.requests import EchoedReasoning, ResponseBody, ResponseText
 from baton.gateway.api.responses.tools import CALLABLE, ResponseTool
 from baton.gateway.chat.conversation import MAX_TOOLS
@@ -57,7 +58,9 @@ class _ToolSet:
                 del self._active[group][name]
         for entry in (*change.get("replace", ()), *change.get("add", ())):
             if "definition" in entry:
-                self._define(validate(entry["definition"], ResponseTool))
+                tool = validate(entry["definition"], ResponseTool)
+                if name_of(tool.type) != COMPUTER:  # a history must not need a model that sees
+                    self._define(tool)
             elif "reference" in entry:
                 group, tools = self._find(entry["reference"])
                 self._active.setdefault(group, {}).update(tools)

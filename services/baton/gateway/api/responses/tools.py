@@ -7,15 +7,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
-from baton.gateway.api.common.hosted_tools import needs_images, refuse_if_alone
+from baton.gateway.api.common.hosted_tools import needs_images, never_offered, refuse_if_alone
 from baton.gateway.api.responses import client_tools
-from baton.gateway.api.responses.client_tools import CLIENT_TOOLS
+from baton.gateway.api.responses.client_tools import CLIENT_TOOLS, name_of
+from baton.gateway.api.responses.computer_tool import COMPUTER, PREVIEW
 from baton.gateway.chat.conversation import MAX_TOOLS
 from baton.gateway.chat.tools.custom import custom_tool
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.json_body import Json, JsonBody
-from baton.gateway.request import NamedTool, Tool, ToolChoice
+from baton.gateway.request import NamedTool, SightNeed, Tool, ToolChoice
 
 CALLABLE = ("function", "custom")
 MODES: dict[str, ToolChoice] = {"auto": "auto", "none": "none", "required": "required"}
@@ -38,6 +40,12 @@ class Environment(JsonBody):
     skills: list[Skill] = Field([], max_length=MAX_TOOLS, fail_fast=True)
 
 
+class Screen(JsonBody):
+    display_width: int = 0
+    display_height: int = 0
+    environment: str = Field("browser", max_length=256)
+
+
 class ToolName(JsonBody):
     type: str = Field(max_length=256)
     name: str = ""
@@ -53,6 +61,7 @@ class ResponseTool(JsonBody):
     format: ResponseCustomFormat | None = None
     environment: Environment | None = None
     execution: str | None = None
+    screen: SkipJsonSchema[Screen | None] = None
     tools: list["ResponseTool"] = Field([], max_length=MAX_TOOLS, fail_fast=True)
 
     @model_validator(mode="before")
@@ -64,6 +73,8 @@ class ResponseTool(JsonBody):
             where = data.get("environment") or {"type": "local"}
             is_local = isinstance(where, dict) and where.get("type") == "local"
             return {"type": kind, "environment": where if is_local else {"type": "container_auto"}}
+        if kind == PREVIEW:
+            return {"type": kind, "screen": {key: data.get(key) for key in Screen.model_fields}}
         if data.get("execution") == "client":
             return {key: data.get(key) for key in ("type", "execution", "description", "parameters")}
         return {"type": kind}
@@ -89,7 +100,9 @@ class ResponseTool(JsonBody):
         if self.type == "shell" and self.environment:
             skills = [skill.model_dump(include=set(Skill.model_fields)) for skill in self.environment.skills]
             return {"type": self.type, "environment": {"type": self.environment.type, "skills": skills}}
-        if self.hosted or self.type in ("apply_patch", "local_shell"):
+        if self.type == PREVIEW and self.screen:
+            return {"type": self.type} | self.screen.model_dump()
+        if self.hosted or self.type in ("apply_patch", "local_shell", COMPUTER):
             return {"type": self.type}
         if self.type == "tool_search":
             return self.model_dump(include={"type", "execution", "description", "parameters"})
@@ -122,7 +135,7 @@ class OfferedTool(NamedTuple):
 
     @property
     def own_name(self) -> str:
-        return str(self.tool.get("name") or self.tool["type"])
+        return str(self.tool.get("name") or name_of(self.tool["type"]))
 
     @property
     def name(self) -> str:
@@ -139,10 +152,15 @@ class OfferedTool(NamedTuple):
         return custom_tool(self.name, description, form.get("syntax", ""), form.get("definition", ""))
 
 
-def refuse_visual(tools: Sequence[ResponseTool]) -> None:
+def sight_need(tools: Sequence[ResponseTool]) -> SightNeed | None:
+    """Raises a 400 for a tool that the client would run, and that no model is offered."""
+    need = None
     for index, tool in enumerate(tools):
-        if tool.type.startswith("computer") or (tool.type, tool.execution) == ("video_read", "client"):
-            raise needs_images(tool.type, f"tools[{index}]")
+        if tool.type in (COMPUTER, PREVIEW):
+            need = need or needs_images(tool.type, f"tools[{index}]")
+        elif tool.type.startswith("computer") or (tool.type, tool.execution) == ("video_read", "client"):
+            raise never_offered(tool.type, f"tools[{index}]", "Take it out, or define it as a function.")
+    return need
 
 
 def flat_name(namespace: str | None, name: str) -> str:
@@ -155,7 +173,7 @@ def flatten(tools: Sequence[Json]) -> Iterator[OfferedTool]:
     for tool in tools:
         if tool["type"] == "namespace":
             yield from (OfferedTool(tool["name"], member) for member in tool["tools"])
-        elif tool["type"] in CALLABLE or tool["type"] not in own:
+        elif tool["type"] in CALLABLE or name_of(tool["type"]) not in own:
             yield OfferedTool(None, tool)
 
 
@@ -170,7 +188,7 @@ def choose(
     # A tool is known by its own name too, without its namespace.
     names = {each.own_name: each.name for each in offered} | {each.name: each.name for each in offered}
     kinds = {*CALLABLE, *(tool["type"] for tool in tools if tool["type"] in CLIENT_TOOLS)}
-    if choice.type in kinds:
+    if choice.type in kinds or (choice.type.startswith(COMPUTER) and kinds & {COMPUTER, PREVIEW}):
         return functions, NamedTool(_find(names, choice)), None
     if choice.type == "allowed_tools":
         allowed = frozenset(_find(names, tool) for tool in choice.tools if tool.type in kinds)
@@ -184,7 +202,7 @@ def choose(
 
 
 def _find(names: dict[str, str], wanted: ToolName) -> str:
-    if not (name := names.get(flat_name(wanted.namespace, wanted.name or wanted.type))):
+    if not (name := names.get(flat_name(wanted.namespace, wanted.name or name_of(wanted.type)))):
         raise ApiError(
             f"`tool_choice` names {quote(wanted.name)}, which is not in `tools`.", param="tool_choice"
         )

@@ -11,7 +11,7 @@ import orjson
 
 from baton.gateway.api.common.logprobs import logprob_entries
 from baton.gateway.api.common.openai_body import SERVICE_TIERS
-from baton.gateway.api.responses.client_tools import CLIENT_TOOLS, call_fields
+from baton.gateway.api.responses.client_tools import CLIENT_TOOLS, call_fields, name_of
 from baton.gateway.api.responses.items import output_text
 from baton.gateway.api.responses.tools import flatten
 from baton.gateway.chat.tools.custom import CustomInput
@@ -170,7 +170,12 @@ class Transcript:
         (kind, call), self._held = self._held, None
         if fields := call_fields(kind, "".join(self._said)):
             name = item_id(CLIENT_TOOLS[kind][0], self.opening["id"], len(self._done))
-            item = {"type": f"{kind}_call", "id": name, "call_id": call, "status": "completed"} | fields
+            item = {
+                "type": f"{name_of(kind)}_call",
+                "id": name,
+                "call_id": call,
+                "status": "completed",
+            } | fields
             yield self._event("response.output_item.added", item=item | {"status": "in_progress"})
             yield self._event("response.output_item.done", item=item)
             self._done.append(item)
