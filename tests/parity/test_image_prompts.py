@@ -12,10 +12,10 @@ from tests.support.gateway.rig import CHAT, serve
 from tests.support.gateway.seeing import image, opened, png
 from tests.support.tiny import tiny_vision_checkpoint
 
-SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 # Each model's processor, and its image processor that needs no torchvision.
 CLASSES = {
-    SMOLVLM: ("Idefics3Processor", "Idefics3ImageProcessorPil"),
+    SMOL_VLM: ("Idefics3Processor", "Idefics3ImageProcessorPil"),
     "qwen3_5": ("Qwen3VLProcessor", "Qwen2VLImageProcessorPil"),
     "gemma4": ("Gemma4Processor", "Gemma4ImageProcessorPil"),
 }
@@ -44,14 +44,16 @@ def reference(name, kind, monkeypatch):
 
 @pytest.mark.parametrize("kind", CLASSES)
 async def test_the_prompt_is_transformers(kind, tmp_path, monkeypatch):
-    name = kind if kind == SMOLVLM else str(tiny_vision_checkpoint(tmp_path, kind))
+    name = kind if kind == SMOL_VLM else str(tiny_vision_checkpoint(tmp_path, kind))
     processor, pictures = reference(name, kind, monkeypatch), [Image.new("RGB", size) for size in SIZES]
     sent = conversations(*(image(CHAT, png(0, size)) for size in SIZES))
     async with serve(model := opened(name)) as gateway:
         for messages, same in zip(sent, conversations(*[{"type": "image"}] * 2), strict=True):
             written = processor.apply_chat_template(same, add_generation_prompt=True)
             shown = pictures[: written.count(model.tower.processor.placeholder)]
-            [expected] = processor(text=[written], images=[shown], add_special_tokens=False, padding=False)["input_ids"]
+            [expected] = processor(text=[written], images=[shown], add_special_tokens=False, padding=False)[
+                "input_ids"
+            ]
             await gateway.post(CHAT, messages=messages)
             job = gateway.mesh.jobs[0]
             assert list(job.prompt) == list(expected)

@@ -61,6 +61,7 @@ class MessageImage:
     detail: str = "auto"
     param: str = ""  # the part that holds it
     need: SightNeed | None = None  # None: if it cannot be read, the conversation goes on without it
+    file: bytes = field(default=b"", repr=False)  # if its URL has been fetched
 
 
 MixedContent = tuple[str | MessageImage, ...]

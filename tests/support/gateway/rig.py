@@ -20,6 +20,7 @@ from baton.gateway.chat.model import ServedModel
 from baton.gateway.errors import MeshError
 from baton.gateway.http.connections import listen
 from baton.gateway.http.cross_site import CrossSiteGuard
+from baton.gateway.images.reader import ImageReader
 from baton.gateway.mesh.interface import JobUpdate, ModelAvailability
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.run.engine import Engine
@@ -242,12 +243,15 @@ async def serve(
     origins=(),
     hosts=(),
     access_log=None,
+    image_hosts=(),
     **more,
 ):
     """`more` goes to `build_app`."""
     mesh, queue, traffic = ScriptedMesh(), queue or AdmissionQueue(), ActiveRequests()
     records = StreamStore(MemoryBus(), BusKeys("test"), resume_seconds)
-    engine = Engine(ModelCatalog(mesh, [model] if model else [], loader), records)
+    engine = Engine(
+        ModelCatalog(mesh, [model] if model else [], loader), records, images=ImageReader(image_hosts)
+    )
     app = build_app(engine, keyring or Keyring(), queue, traffic, CrossSiteGuard(origins, hosts), **more)
     async with listen(app, "127.0.0.1", 0, error_reply, access_log) as [(_, port)]:
         url = f"http://127.0.0.1:{port}"

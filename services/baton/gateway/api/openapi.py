@@ -66,7 +66,7 @@ class Operation:
     description: str = ""
 
 
-VISION = "`vision` says whether a model reads images. It is null until the model has been opened."
+VISION = "`vision` says whether a model reads images. It is null until that is known."
 IMAGE_PLACES: dict[type[BaseModel] | None, str] = {
     body: f"A model whose `vision` is true in `/v1/models` reads the images in {place}."
     for bodies, place in (

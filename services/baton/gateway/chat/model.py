@@ -1,9 +1,9 @@
 """A served model as the gateway knows it: names, limits, vocabulary, chat template and defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from baton.gateway.chat.defaults import with_defaults
 from baton.gateway.chat.generation_config import GenerationConfig
@@ -69,6 +69,11 @@ class ServedModel:
         cause = f"The model {quote(self.name)} reads only text. {self.why_no_tower}".rstrip()
         message = f"{need.refusal}. {cause} Take it out, or name a model that reads images."
         return ApiError(message, param=need.param, code="images_not_supported")
+
+    @cached_property
+    def without_tower(self) -> Callable[[str], "ServedModel"]:
+        """Takes the cause. The model is kept, since a new one would probe its template again."""
+        return lru_cache(1)(lambda cause: replace(self, tower=None, why_no_tower=cause))
 
     @cached_property
     def for_images(self) -> "ServedModel":

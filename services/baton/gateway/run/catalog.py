@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -212,33 +212,20 @@ class ModelCatalog:
             raise MeshError("the model is being updated; send the request again")
         return fingerprint
 
-    def with_sight(self, model: ServedModel) -> ServedModel:
-        """With no tower, if its pipeline cannot run the one that this gateway knows of."""
-        available = self._offer(model.name)
-        if model.tower and available and available.why_no_tower:
-            return replace(model, tower=None, why_no_tower=available.why_no_tower)
-        return model
-
-    def check_tower(self, model: ServedModel, fingerprint: str) -> None:
-        """Raises a 409 unless the model still has the tower on which a reply began."""
-        if not model.tower or ((available := self._offer(model.name)) and available.tower != fingerprint):
-            message = f"The image tower of {quote(model.name)} has changed since this reply began. Ask again."
-            raise ApiError(message, status=409, code="model_replaced")
-
     def context(self, model: ServedModel) -> int:
         """The limit in force: the model's own until a pipeline states a lower one."""
-        available = self._offer(model.name)
+        available = self.offer(model.name)
         return min(model.context, available.context) if available else model.context
 
     def facts(self, name: str) -> ModelFacts:
         """As far as they are known without waiting."""
-        available, own, load = self._offer(name), self._own.get(name), self._loads.get(name)
+        available, own, load = self.offer(name), self._own.get(name), self._loads.get(name)
         model = own or (load.outcome if load else None)
         context, task = None, self._on_demand.shelf.task(name) if self._on_demand else None
-        vision = None
+        vision = self._on_demand.reads_images(name) if self._on_demand else None
         if isinstance(model, ServedModel):
             context, task = self.context(model), model.pooling.kind if model.pooling else "generate"
-            vision = self.with_sight(model).tower is not None
+            vision = model.tower is not None and not (available and available.why_no_tower)
         if not available and (on_demand := self._loader_of(name)):
             return ModelFacts(*on_demand.describe(name), None, task=task, vision=vision)
         if not available:
@@ -302,7 +289,7 @@ class ModelCatalog:
 
     def _announced(self) -> list[str]:
         """Its own first. A model whose batcher has gone stays for as long as requests wait for it."""
-        others = {*self.mesh.models(), *filter(self._offer, self._loads)}
+        others = {*self.mesh.models(), *filter(self.offer, self._loads)}
         return list(dict.fromkeys([*self._own, *sorted(others)]))
 
     def _aliases(self) -> Mapping[str, Sequence[str]]:
@@ -373,7 +360,7 @@ class ModelCatalog:
             self._leaders.pop(name, None)
         return self._leaders.get(name)
 
-    def _offer(self, name: str) -> ModelAvailability | None:
+    def offer(self, name: str) -> ModelAvailability | None:
         try:
             return self.mesh.offer(name)
         except MeshError:

@@ -22,7 +22,7 @@ from baton.gateway.request import Delta, ReplyOrigin, ReplyStamp, Request, Usage
 from baton.gateway.run.accumulator import DeltaAccumulator
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.run.embedding import Embedder
-from baton.gateway.run.images import RequestImages
+from baton.gateway.run.images import RequestImages, check_tower
 from baton.gateway.run.receipt import write_receipt
 from baton.gateway.run.tally import ReplyTally, note_model
 from baton.gateway.stored.stream_layout import StreamHeader, first_position, stored_updates
@@ -318,7 +318,7 @@ class Engine:
         async with self.catalog.using(head.model) as use:
             model = await self.catalog.model(head.model, head.stamp.fingerprint)
             if head.images:
-                self.catalog.check_tower(model, head.stamp.tower)
+                check_tower(self.catalog, model, head.stamp.tower)
             prepared = RequestImages(self.images, model, reservation, head.scope).restore(head)
             output = RequestOutput(model, prepared, head.stamp, reservation, tier, journal, use.load_seconds)
             jobs = await reservation.off_loop(

@@ -14,13 +14,13 @@ from baton.gateway.chat.model import ServedModel
 from baton.gateway.chat.prepare import PreparedRequest, encode_request, prepare_request
 from baton.gateway.chat.sight import PlacedImage
 from baton.gateway.chat.truncation import shortened
-from baton.gateway.errors import ApiError
+from baton.gateway.errors import ApiError, quote
 from baton.gateway.image_input import ImageInput
 from baton.gateway.images.reader import ImageReader
 from baton.gateway.images.spec import MAX_IMAGES
 from baton.gateway.images.tiles import MeasuredImage, ReadImage
 from baton.gateway.mesh.interface import JobTile
-from baton.gateway.request import Conversation, MessageImage, Prompt, Request
+from baton.gateway.request import Conversation, Message, MessageImage, Prompt, Request
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.stored.stream_layout import StreamHeader
 
@@ -48,7 +48,7 @@ class RequestImages:
         request: Request,
         reservation: Reservation,
     ) -> Self:
-        return cls(reader, catalog.with_sight(model), reservation, reservation.key.scope(request.cache_salt))
+        return cls(reader, as_offered(catalog, model), reservation, reservation.key.scope(request.cache_salt))
 
     async def prepare(
         self, request: Request, context: int, spare_seed: int, now: datetime | None = None
@@ -97,7 +97,9 @@ class RequestImages:
         missing = [image for image in images if not image.source]
         self._readable(missing, list(map(_no_source, missing)))
         images = [image for image in images if image.source]
-        given = [ImageInput(image.source, image.param, image.detail == "low") for image in images]
+        given = [
+            ImageInput(image.file or image.source, image.param, image.detail == "low") for image in images
+        ]
         measured = await self.reader.measure(
             given, self.model.tower, self.reservation, self.scope, self.model.max_image_tokens
         )
@@ -119,6 +121,38 @@ class RequestImages:
     def _warnings(self) -> tuple[str, ...]:
         faults = list(self._faults.values())[-MOST_WARNINGS:]
         return tuple(f"An image was left out. {fault}" for fault in faults)
+
+
+def as_offered(catalog: ModelCatalog, model: ServedModel) -> ServedModel:
+    """With no tower, if its pipeline cannot run the one that this gateway knows of."""
+    available = catalog.offer(model.name) if model.tower else None
+    return model.without_tower(available.why_no_tower) if available and available.why_no_tower else model
+
+
+def check_tower(catalog: ModelCatalog, model: ServedModel, fingerprint: str) -> None:
+    """Raises a 409 unless the model still has the tower on which a reply began."""
+    if not model.tower or ((available := catalog.offer(model.name)) and available.tower != fingerprint):
+        message = f"The image tower of {quote(model.name)} has changed since this reply began. Ask again."
+        raise ApiError(message, status=409, code="model_replaced")
+
+
+def with_files(request: Request, prepared: PreparedRequest) -> Request:
+    """With what was fetched for `prepared`, so that every later request made from it sees the same images."""
+    fetched = {
+        each.image: replace(each.image, file=file)
+        for each in prepared.placed
+        if isinstance(file := each.input.source, bytes)
+    }
+
+    def filled(message: Message) -> Message:
+        parts = (part if isinstance(part, str) else fetched.get(part, part) for part in message.parts)
+        return replace(message, parts=tuple(parts)) if message.parts else message
+
+    prompts = (
+        replace(p, messages=tuple(map(filled, p.messages))) if isinstance(p, Conversation) else p
+        for p in request.prompts
+    )
+    return replace(request, prompts=tuple(prompts)) if fetched else request
 
 
 def images_of(request: Request) -> list[MessageImage]:

@@ -36,6 +36,11 @@ class OnDemandModels:
         limits = (summary.context if summary else None, options.max_context, self._contexts.get(name))
         return min(filter(None, limits), default=None), options.quant
 
+    def reads_images(self, name: str) -> bool | None:
+        """Of a model that has not been opened. None if its files have not been looked at either."""
+        summary = self.shelf.summary(name)
+        return summary.reads_images or bool(self._options.announced(name).mmproj) if summary else None
+
     def note_use(self, name: str, context: int) -> None:
         """For `baton list`, and for `describe`."""
         self._contexts[name] = context

@@ -35,11 +35,13 @@ _ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "created_
 
 
 def to_stored(kind: str, raw: Json) -> Json:
+    if screenshot := screenshot_in(raw):  # it is too long to be searched for nothing
+        raw = raw | {"output": raw["output"] | {"image_url": left_out("data")}}
     item: Json = without_binary({key: value for key, value in raw.items() if key != "type"}) | {"type": kind}
     if kind == "image_generation_call" and item.get("result"):
         item["result"] = left_out("image")
-    if screenshot_in(raw) and role_of(item) == "tool":
-        item["output"]["image_url"] = screenshot_in(raw)
+    if screenshot:
+        item["output"]["image_url"] = screenshot if role_of(item) == "tool" else without_binary(screenshot)
     if kind == "local_shell_call_output":  # its `id` is its call's
         item["call_id"] = item.get("call_id") or item.get("id")
     return item

@@ -29,6 +29,7 @@ from baton.gateway.json_body import Json
 from baton.gateway.limits import count_of
 from baton.gateway.request import ReplyStamp
 from baton.gateway.run.engine import Engine, RequestOutput
+from baton.gateway.run.images import as_offered
 from baton.gateway.stored.responses.layout import ending_fields, opening_fields
 from baton.gateway.stored.responses.packing import from_lines, thaw
 from baton.gateway.stored.responses.store import ResponseState, ResponseStore
@@ -121,7 +122,7 @@ class ResponsesRoutes:
 
     async def _sees(self, name: str) -> bool:
         catalog = self._engine.catalog
-        return catalog.with_sight(await catalog.model(name)).tower is not None
+        return as_offered(catalog, await catalog.model(name)).tower is not None
 
     async def _events(
         self, output: RequestOutput, writer: TranscriptWriter, turn: TurnInput

@@ -36,6 +36,14 @@ def updated(body: ResponseBody, items: Sequence[Json]) -> ResponseBody:
     return body.model_copy(update=changes)
 
 
+class _SkippedTool(ResponseTool):
+    """A computer that an item adds. A history must not need a model that reads images."""
+
+    @property
+    def hosted(self) -> bool:
+        return True
+
+
 class _ToolSet:
     """The tools in force, and all that were ever defined, which a reference can bring back."""
 
@@ -59,8 +67,10 @@ class _ToolSet:
         for entry in (*change.get("replace", ()), *change.get("add", ())):
             if "definition" in entry:
                 tool = validate(entry["definition"], ResponseTool)
-                if name_of(tool.type) != COMPUTER:  # a history must not need a model that sees
+                if name_of(tool.type) != COMPUTER:
                     self._define(tool)
+                elif tool.type not in self._active.get(None, {}):
+                    self._define(validate({"type": tool.type}, _SkippedTool))
             elif "reference" in entry:
                 group, tools = self._find(entry["reference"])
                 self._active.setdefault(group, {}).update(tools)

@@ -9,6 +9,7 @@ from baton.gateway.errors import ApiError
 from baton.gateway.grammar.client import constrained
 from baton.gateway.request import Conversation, Delta, ReplyStamp, Request, StrategyUsage, Usage
 from baton.gateway.run.engine import Engine, RequestOutput
+from baton.gateway.run.images import with_files
 from baton.gateway.run.strategies.delegate import DelegateStrategy
 from baton.gateway.run.strategies.fields import Delegate, Refine
 from baton.gateway.run.strategies.refine import RefineStrategy
@@ -73,6 +74,7 @@ async def start_strategy(
     async with engine.catalog.using(name, request.keep_alive):
         model, prepared = await engine.prepare(name, request, reservation)
         stamped = engine.stamped(stamp, model, prepared)
+    request = with_files(request, prepared)
     runner = SubrequestRunner(engine, name, stamp, replace(request, seed=prepared.seed), reservation)
     strategy = (
         RefineStrategy(runner, options)

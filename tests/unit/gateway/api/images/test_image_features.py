@@ -1,10 +1,13 @@
 """Images beside the gateway's other features: limits, stores, streams, drafts, batches and strategies."""
 
 import asyncio
+import base64
 import json
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from openai.types.responses import ResponseItemList
 
 from baton.bus import MemoryBus
@@ -182,6 +185,25 @@ async def test_a_strategys_steps_and_a_constrained_reply_see_the_image(seeing):
         CHAT, **asked, guided_choice=["A", "B"], tools=[{"function": {"name": "f"}, "type": "function"}]
     )
     assert seeing.mesh.jobs[0].sampling.grammar and "{5}" in await seen(seeing)
+
+
+async def test_a_url_is_fetched_once_for_a_strategy_and_not_again_to_resume(qwen):
+    shades = iter(range(1, 100))
+
+    async def changing(_):
+        return web.Response(body=base64.b64decode(png(next(shades))))
+
+    async with (
+        RawTestServer(changing) as host,
+        serve(qwen, image_hosts=[f"127.0.0.1:{host.port}"]) as gateway,
+    ):
+        asked = {"messages": [user(image(CHAT, str(host.make_url("/a.png"))))]}
+        await gateway.post(CHAT, **asked, refine={"drafts": 1, "draft_tokens": 1, "workspace_tokens": 1})
+        assert "{1}" in await seen(gateway)
+        name, _ = await begin(gateway, body=asked)  # with no token, so all is left to run
+        gateway.mesh.jobs = []
+        await resume(gateway, name)
+        assert "{2}" in await seen(gateway) and next(shades) == 3
 
 
 def calling(arguments):

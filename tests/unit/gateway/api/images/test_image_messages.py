@@ -161,8 +161,9 @@ async def test_a_template_that_drops_or_repeats_an_image_is_an_error(qwen, writt
 
 async def test_an_unreadable_image_is_refused_when_new_and_left_out_with_a_warning_later(seeing):
     by_id = {"type": "image", "source": {"type": "file", "file_id": "f"}}
+    unlisted = f"http://127.0.0.1:{seeing.port}/a.png"
     for path in DIALECTS:
-        for bad in (image(path, "aGk="), image(path, DAMAGED), image(path, "http://images.invalid/a"), by_id):
+        for bad in (image(path, "aGk="), image(path, DAMAGED), image(path, unlisted), by_id):
             parts = image(path, png(1)), bad, text("A")
             assert "[2].content[1]`" in await refused(seeing, path, [ASK, REPLY, user(*parts)])
             for history in ([user(*parts), REPLY, NEXT], [ASK, *exchange(path, *parts)]):
@@ -196,6 +197,8 @@ async def test_other_servers_fields_for_images_are_refused_where_they_would_matt
     await seeing.post(CHAT, messages=[ASK], **settings)
     assert "`mm_processor_kwargs`" in await refused(seeing, CHAT, [user(image(CHAT, png(1)))], **settings)
     assert "`image`" in await refused(seeing, CHAT, [ASK], image=png(1))
+    async with serve(replace(seeing.model, tower=None)) as blind:
+        await blind.post(CHAT, messages=[user(image(CHAT, png(1))), REPLY, NEXT], image=png(1), **settings)
 
 
 async def test_no_error_or_log_line_holds_an_images_data(seeing, capsys):
