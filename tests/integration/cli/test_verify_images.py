@@ -21,6 +21,7 @@ from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.sampling import Sampling
 from baton.verify import recompute
 from tests.support.direct import encode, generate, load
+from tests.support.gateway.rig import RESUMABLE, parse
 from tests.support.receipts import receipt_in, verdict
 from tests.support.servers import serve
 from tests.support.tiny import tiny_vision_checkpoint
@@ -128,6 +129,14 @@ def test_a_reply_about_images_passes_in_each_dialect(server, check, path):
     assert (status, len(images["tiles"])) == (0, 2), said
     assert f"images     {tokens} tokens, from the request's pixels (tower {images['tower']})" in said
     assert "ignored" not in said
+
+
+def test_a_resumed_stream_ends_in_the_same_receipt(server, honest):
+    body, read = honest["request"] | {"stream": True}, {"cast_to": str}
+    events = parse(server.client.post("/chat/completions", body=body, options={"headers": RESUMABLE}, **read))
+    after = {"headers": {"Last-Event-ID": events[0][0]}}
+    rest = parse(server.client.get(f"/streams/{events[0][1]['id']}", options=after, **read))
+    assert rest[-1][1]["receipt"] == receipt_in(honest)
 
 
 def test_a_receipt_has_each_tiles_digest_and_place(server, honest):
