@@ -10,11 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from baton.backends.footprint import BIDIRECTIONAL_QUERIES
-from baton.backends.interface import Floats, Runtime
+from baton.backends.interface import Runtime
 from baton.backends.torch.linear import TorchLinear
 from baton.backends.torch.ops import TorchLayerNorm, TorchNorm, load, open_device
 from baton.model.blocks import LayerNorm, RmsNorm
 from baton.model.towers.checkpoint import TowerCheckpoint
+from baton.model.towers.encoding import PiecewiseEncoding
 from baton.model.towers.patches import PositionTables, TilePatches
 from baton.model.vision import GridRope, PatchAttention, PatchMerger, TowerSpec
 from baton.model.weights import BlockTensors, GgmlTensor, widen
@@ -162,32 +163,22 @@ class TorchTower:
         return TorchTileEncoding(self, TilePatches(self.spec, pixels))
 
 
-class TorchTileEncoding:
+class TorchTileEncoding(PiecewiseEncoding):
     """Keys and values alternate between two buffers, since a pass reads one layer's and writes the next's."""
 
     def __init__(self, tower: TorchTower, tile: TilePatches) -> None:
-        self._tower, self._tile, self._done = tower, tile, 0
-        self._rows = np.empty((len(tile) // tower.spec.granule, tower.spec.merger.outputs), np.float32)
+        super().__init__(tile, BIDIRECTIONAL_QUERIES)
+        self._tower = tower
         self._held: list[Tensor] = []  # the residuals, the queries, and [buffer, keys or values, ...]
 
     def advance(self, stop: int) -> None:
-        spec = self._tower.spec
-        step = max(1, BIDIRECTIONAL_QUERIES // spec.granule) * spec.granule
         with torch.inference_mode():
-            for index, run in self._tile.pieces(self._done, stop):
-                for first in run[::step]:
-                    self._run(index, range(first, min(first + step, run.stop)))
+            super().advance(stop)
         if self._held:
             self._held[0][0, 0].item()  # waits for the device, since a piece's time sizes the next
-        self._done = stop
-        if stop == spec.work(*self._tile.size):
-            self._held = []
 
-    @property
-    def rows(self) -> Floats:
-        if self._done < (work := self._tower.spec.work(*self._tile.size)):
-            raise ValueError(f"the tile has run {self._done} of its {work} tower rows")
-        return self._rows
+    def _release(self) -> None:
+        self._held = []
 
     def _run(self, index: int, run: range) -> None:
         tower, own = self._tower, slice(run.start, run.stop)
