@@ -38,7 +38,7 @@ class VisionFiles:
         if not path.exists():
             self.peer.fetch()
             path.parent.mkdir(parents=True, exist_ok=True)
-            open_source(CHECKPOINT).file("preprocessor_config.json")
+            open_source(CHECKPOINT).file("chat_template.json")
             argv: list[str | Path] = [sys.executable, self.peer.source / "convert_hf_to_gguf.py"]
             argv += [checkpoint_folder(CHECKPOINT), *["--mmproj"] * tower, "--model-name", NAME]
             argv += [

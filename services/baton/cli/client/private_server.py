@@ -46,8 +46,9 @@ async def private_server(settings: ChatSettings) -> AsyncIterator[ChatSettings]:
     key, port = secrets.token_urlsafe(32), check_port(settings.host, 0)
     arguments = ["serve", "--on-demand", "--keep-alive=-1", "--log-level=error", f"--port={port}"]
     async with open_process_group() as group:
-        # No request may name a path or a revision.
-        if ModelName.parse(settings.model).path or os.environ.get(variable("revision")):
+        # No request may name a path, a revision or a tower.
+        names_files = any(os.environ.get(variable(name)) for name in ("revision", "mmproj"))
+        if ModelName.parse(settings.model).path or names_files:
             arguments.append(f"--model={settings.model}")
         elif not find_local(settings.model):
             pull = await group.start(_command(["pull", "--", settings.model], key), sys.stderr.fileno())

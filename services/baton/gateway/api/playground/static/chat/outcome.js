@@ -36,7 +36,8 @@ export function outcomeOf(message, { isLast, canShorten, backAt }) {
   const remark = [message.rewritten && REWRITTEN, message.warning].filter(Boolean).join(" ");
   let outcome = { text: remark };
   if (status === "failed" && isTooLong(error)) {
-    const advice = canShorten ? "The chat has outgrown the model’s context." : "The message is too long.";
+    const outgrown = error.code === "context_length_exceeded" ? "the model’s context" : "what one request can hold";
+    const advice = canShorten ? `The chat has outgrown ${outgrown}.` : "The message is too long.";
     outcome = { tone: "bad", label: "Failed", text: `${advice} ${error.message}`, ways: room };
   } else if (status === "failed" && (isBadImage(error) || isUnseen(error))) {
     outcome = { tone: "bad", label: "Failed", text: error.message, ways: ["edit", "retry"] };
