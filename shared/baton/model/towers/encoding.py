@@ -21,7 +21,8 @@ class PiecewiseEncoding(ABC):
         spec = self._tile.spec
         if not self._done <= stop <= self._work or stop % spec.granule:
             raise ValueError(
-                f"a piece ends at {stop}; it must be a multiple of {spec.granule} from {self._done} to {self._work}"
+                f"a piece ends at {stop}; it must be a multiple of {spec.granule} "
+                f"from {self._done} to {self._work}"
             )
         for index, run in spec.pieces(*self._tile.size, self._done, stop):
             for first in run[:: self._step]:
