@@ -4,9 +4,11 @@ The fake KV cache records the scope and the text for which each slot was written
 that they are the reader's, in a full layer and, if the world has a window, in a sliding one. The fake model's
 output is a hash of all the tokens that it reads, so one wrong slot also changes the text.
 If the world has state slots, each records the scope and the text that its state has taken in, likewise.
+A row in a tile reads as a token made from the tile's pixels, so those too are part of the text.
 """
 
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
@@ -31,11 +33,23 @@ def choose(state, sampling, position):
     return hash((state, sampling.seed, position)) % VOCAB
 
 
+def tile_tokens(pixel_digest, count):
+    return [VOCAB + 1 + (int.from_bytes(pixel_digest[:2]) + row) % 60000 for row in range(count)]
+
+
+def as_read(tokens, tiles):
+    """The text as the layers see it."""
+    text = list(tokens)
+    for tile in tiles:
+        text[tile.position : tile.end] = tile_tokens(tile.digest, tile.tokens)
+    return tuple(text[: len(tokens)])
+
+
 def expected(job):
     """A job's tokens and finish, with no batching and no cache."""
-    tokens, sampling = list(job.prompt), job.sampling
+    tokens, sampling = list(as_read(job.prompt, [each.tile for each in job.images])), job.sampling
     scored = range(1, len(tokens)) if sampling.score_prompt else ()
-    output = [Token(position=p, id=tokens[p], logprob=-digest(tokens[:p])) for p in scored]
+    output = [Token(position=p, id=job.prompt[p], logprob=-digest(tokens[:p])) for p in scored]
     for _ in range(sampling.max_tokens):
         state, position = digest(tokens), len(tokens)
         tokens.append(choose(state, sampling, position))
@@ -68,6 +82,8 @@ class FakeLayers:
         self.stamps = []  # for each span in the next call, from position 0
 
     def forward(self, spans, inputs, image_rows=None):
+        if any(span.images for span in spans):
+            inputs = self._with_tiles(spans, inputs, image_rows)
         tokens = iter(inputs.tolist() if inputs.ndim == 1 else inputs[:, 0].astype(int).tolist())
         written = set()
         for own, span in zip(self.stamps, spans, strict=True):
@@ -89,13 +105,26 @@ class FakeLayers:
             rows += [(seen[end], digest(seen[: end + 1])) for end in range(len(seen) - kept, len(seen))]
         return np.array(rows, np.float32).reshape(-1, 2)
 
+    def _with_tiles(self, spans, inputs, image_rows):
+        inside = []
+        for span in spans:
+            end = span.position + span.count
+            is_broken = any(tile.position < end < tile.end for tile in span.images)
+            assert not (is_broken and self.limits.tower.whole_tiles), "a span ends inside a tile"
+            inside += [any(t.position <= p < t.end for t in span.images) for p in range(span.position, end)]
+        if inputs.ndim == 1 and any(inside):
+            inputs[inside] = image_rows[:, 0]
+        return inputs
+
     def _recur(self, spans):
         limits, rows = self.limits, sum(span.count for span in spans)
         spec = SimpleNamespace(
             context=limits.context, window=self.window, recurrent=True, causal=True, carried=1, hidden=1
         )
         pools = limits.pages, limits.window_pages, limits.state_slots
-        check_step(spec, spans, np.zeros((rows, 1), np.float32), False, *pools)
+        check_step(
+            spec, [replace(span, images=()) for span in spans], np.zeros((rows, 1), np.float32), False, *pools
+        )
         for own, span in zip(self.stamps, spans, strict=True):
             use = span.state
             lasting, tentative = self.states[use.slot if use.source is None else use.source]
@@ -130,10 +159,14 @@ class FakeLayers:
 
 
 class FakeHead:
+    def __init__(self, *, has_images=False):
+        self.has_images = has_images  # of which the sampler knows nothing
+
     def pick(self, residual, picks):
         tokens = []
         for (_, state), pick in zip(residual.astype(int).tolist(), picks, strict=True):
-            assert state == digest(pick.history.tolist()), "the sampler and the stages disagree on the text"
+            is_read = self.has_images or state == digest(pick.history.tolist())
+            assert is_read, "the sampler and the stages disagree on the text"
             position = len(pick.history)
             chosen = choose(state, pick.sampling, position) if pick.given is None else pick.given
             tokens.append(Token(position=position, id=chosen, logprob=-state))

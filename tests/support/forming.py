@@ -8,7 +8,7 @@ from tests.support.hardware import hardware
 from tests.unit.model.families.published import MODELS
 
 
-def roster_of(workers, sampler, backend="native"):
+def roster_of(workers, sampler, backend="native", tower=""):
     common = {"model": "m", "host": "h", "pid": 1, "pipeline": "main", "checkpoint": "c"}
     leases = tuple(
         WorkerLease(
@@ -18,6 +18,7 @@ def roster_of(workers, sampler, backend="native"):
             rank=0,
             fingerprint=f"baton-{backend}-none-a1-c",
             hardware=each,
+            tower=tower,
         )
         for index, each in enumerate((sampler, *workers))
     )
@@ -27,14 +28,14 @@ def roster_of(workers, sampler, backend="native"):
     return Roster(leases, (batcher,))
 
 
-def form(spec, sizes, workers, sampler, backend="native", last=None, **options):
+def form(spec, sizes, workers, sampler, backend="native", last=None, tower="", **options):
     """`last` is the placement of the epoch before."""
-    roster = roster_of(workers, sampler, backend)
+    roster = roster_of(workers, sampler, backend, tower and tower.fingerprint)
     return formation.form(
         roster,
         roster.batchers[0],
         BatcherOptions(model="m", **options),
-        formation.CheckpointSummary(spec, "c", {"none": sizes}, FileVersions()),
+        formation.CheckpointSummary(spec, "c", {"none": sizes}, FileVersions(), tower),
         "e" * 16,
         formation.EpochHistory(last),
         settle=last is not None,

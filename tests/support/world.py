@@ -42,6 +42,7 @@ GRAMMAR = "allows anything"
 
 class World:
     gatherer = None  # of the last stage, if the model pools
+    encoder = None  # of the first, if it reads images
 
     def __init__(self, seed, running=RunningSet, *, slides=False, recurs=False):
         self.random = rng = random.Random(seed)
@@ -86,12 +87,7 @@ class World:
 
     def run(self):
         rng = self.random
-        events = [self._arrive, self._send, self._obey, self._plan, self._sample, self._apply, self._receive]
-        events += [
-            self._notice,
-            self._halt,
-            *(lambda hop=hop: self._stage(hop) for hop in range(self.stage_count)),
-        ]
+        events = self._events()
         speeds = list(accumulate(rng.choice([1, 3, 10]) for _ in events))
         crashes = rng.randint(0, 2)  # fewer than the strikes that fail a request
         for _ in range(200_000):
@@ -112,6 +108,11 @@ class World:
                 self.preemptions += self.scheduler.load().preemptions
                 return self
         raise AssertionError("the run does not end")
+
+    def _events(self):
+        events = [self._arrive, self._send, self._obey, self._plan, self._sample, self._apply, self._receive]
+        stages = (lambda hop=hop: self._stage(hop) for hop in range(self.stage_count))
+        return [*events, self._notice, self._halt, *stages]
 
     def _with_window(self, limits):
         rng = self.random
@@ -167,7 +168,11 @@ class World:
         last = self.stage_count - 1
         self.stages = [FakeLayers(self.limits, hop == last) for hop in range(self.stage_count)]
         self.sampler = Sampler(
-            FakeHead(), 2, self.limits.context, lambda: 0.0, grammars=SlowGrammars(self.random)
+            FakeHead(has_images=bool(self.limits.tower)),
+            2,
+            self.limits.context,
+            lambda: 0.0,
+            grammars=SlowGrammars(self.random),
         )
         self.planner, self.joiner, self.now = FollowUpPlanner(), PieceJoiner(), 0.0
         self.tables = [WorkerPageTables() for _ in self.stages]
@@ -241,8 +246,8 @@ class World:
             for chunk in step.chunks:
                 sequence = self.scheduler.running.sequences[chunk.slot]
                 self.texts[chunk.slot] = sequence.page_table.scope, sequence.tokens
-            self._start(step)
             self.named.apply(step)
+            self._start(step)
             self.in_flight.append({chunk.slot: self.named[chunk.slot].pages for chunk in step.chunks})
             assert len(self.in_flight) <= self.limits.depth + self.limits.pools
             self._check_pages()
@@ -255,15 +260,21 @@ class World:
     def _start(self, step):
         self.numbered += 1
         assert step.number == self.numbered, "two steps have one number, or one was left out"
-        is_whole = not self.limits.causal and len(step.chunks) == 1
-        assert is_whole or sum(len(chunk.tokens) for chunk in step.chunks) <= self.limits.step_rows
+        self._check_rows(step)
         for chunk in step.chunks:
             scope, text = self.texts[chunk.slot]
             self.texts[chunk.slot] = scope, (*text[: chunk.position], *chunk.tokens)
             if use := chunk.state:
                 self.state_uses.update(sources=use.source is not None, kept=use.kept > 1)
-        self.stamps[step.number] = [stamps(*self.texts[chunk.slot]) for chunk in step.chunks]
+        self.stamps[step.number] = [self._stamps(chunk.slot) for chunk in step.chunks]
         self.links[0].append(step)
+
+    def _check_rows(self, step):
+        is_whole = not self.limits.causal and len(step.chunks) == 1
+        assert is_whole or sum(len(chunk.tokens) for chunk in step.chunks) <= self.limits.step_rows
+
+    def _stamps(self, slot):
+        return stamps(*self.texts[slot])
 
     def _halt(self):
         if not self.halts:
@@ -288,6 +299,9 @@ class World:
                 (chunk,), (own,) = piece.chunks, self.stamps[step.number]
                 self.stages[hop].stamps = [own[: chunk.position + len(chunk.tokens)]]
             own = {"first": hop == 0, "gatherer": self.gatherer if self.stages[hop].last else None}
+            own["encoder"] = None if hop else self.encoder
+            if piece.tower:
+                piece = self.encoder.obey(piece, piece.tower)
             residual = forward(self.stages[hop], self.tables[hop], piece, carried=2, **own)
             self.links[hop + 1].append(piece.model_copy(update={"residual": residual}))
         return True
@@ -300,8 +314,9 @@ class World:
         sampled = self.sampler.sample(step)
         self.state_uses["deferred"] += sum(each.deferred for each in sampled.outcomes)
         seconds = 0.01 + self.row_seconds * sum(len(chunk.tokens) for chunk in step.chunks)
-        self.now += seconds
-        onward = self.planner.after(step, sampled, StepTimes((seconds,)), self.now)
+        encoding = step.encoded.seconds if step.encoded else 0.0
+        self.now += seconds + encoding
+        onward = self.planner.after(step, sampled, StepTimes((seconds + encoding,)), self.now)
         if isinstance(onward, Step):
             self._start(onward)
         else:

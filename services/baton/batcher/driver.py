@@ -9,6 +9,7 @@ from collections.abc import Callable
 import structlog
 
 from baton.batcher.profile import StepProfile
+from baton.batcher.scheduling.encoding import room_wanted
 from baton.batcher.scheduling.flex import TIME_SHARE
 from baton.batcher.scheduling.scheduler import Notice, Scheduler
 from baton.bus.channel import Channel
@@ -26,6 +27,7 @@ DISK_BYTES_PER_SECOND = 100e6  # a slow one's, for paged experts, which any step
 INLINE_BYTES = 2**14  # larger orders are decoded on a thread, since this loop renews the lease
 # How soon flex work that gives way notices that it need not, and a tile that its gateway has gone.
 POLL_SECONDS = 0.1
+MAKING_ROOM = "an image needs memory that the KV cache has, so the cache is made smaller"
 
 log = structlog.get_logger()
 
@@ -45,6 +47,7 @@ class EpochDriver:
         """`on_turn` is called whenever sequences may have come or gone."""
         self.scheduler = scheduler
         self.has_result = False
+        self.room_wanted = 0  # bytes, by an image for whose sake the epoch ends
         self._bus, self._keys = bus, keys
         self._disk_seconds = paged_bytes / DISK_BYTES_PER_SECOND
         self._results, self._first_stage = keys.results(epoch), keys.steps(epoch, 0)
@@ -69,6 +72,8 @@ class EpochDriver:
                 for entry in entries:
                     if entry.stream != self._results:
                         await self._apply_orders(entry.data)
+                        if self.room_wanted:
+                            return MAKING_ROOM
                         continue
                     result = decode(entry.data, StepResult)
                     elapsed = now - self._sent_at.popleft() if self._sent_at else 0
@@ -122,6 +127,7 @@ class EpochDriver:
         if isinstance(orders, PixelSlice):
             self.scheduler.receive(orders)
             return
+        self.room_wanted = room_wanted(valid, self.scheduler.limits.tower)
         for each in valid:
             tokens = len(each.tokens) // TOKEN_BYTES
             log.debug("sequence queued", request=each.request, tier=each.tier, tokens=tokens)

@@ -11,15 +11,15 @@ import asyncio
 import contextlib
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import structlog
 
 from baton.batcher.cache.pools import PagePools
 from baton.batcher.cache.tiles import TowerLimits
-from baton.batcher.driver import EpochDriver
-from baton.batcher.forming import formation
+from baton.batcher.driver import MAKING_ROOM, EpochDriver
+from baton.batcher.forming import formation, verdicts
 from baton.batcher.forming.neighbours import NeighbourWatch
 from baton.batcher.forming.tower import TowerSummary
 from baton.batcher.options import BatcherOptions
@@ -67,8 +67,10 @@ def _read_model(options: BatcherOptions) -> formation.CheckpointSummary:
     formation.check_options(options, checkpoint.spec)
     versions = versions_of(checkpoint, options.revision)
     sizes = {quant: checkpoint.weight_bytes(quant) for quant in QUANTS}
-    fingerprint, why_not = identify_tower(checkpoint)
-    tower = TowerSummary(checkpoint.tower.spec, fingerprint) if fingerprint and checkpoint.tower else why_not
+    tower: TowerSummary | str
+    fingerprint, tower = identify_tower(checkpoint)
+    if fingerprint and (own := checkpoint.tower):
+        tower = TowerSummary(own.spec, fingerprint, {quant: own.weight_bytes(quant) for quant in QUANTS})
     return formation.CheckpointSummary(checkpoint.spec, checkpoint.fingerprint, sizes, versions, tower)
 
 
@@ -105,6 +107,8 @@ class _Batcher:
         )
         self._holder = LeaseHolder(bus, self._keys, options.lease_seconds, self._describe, self._streams)
         self._epoch: _Epoch | None = None
+        self._reserving: TowerSummary | None = None  # the model's tower, once an image has needed room
+        self._promised = 0  # the longest context before that
         self._history = formation.EpochHistory()
         self._cost, self._accounts = CostModel(), TierAccounts()
         self._unformed_since = self._not_before = time.monotonic()
@@ -170,7 +174,7 @@ class _Batcher:
             neighbours = self._neighbours.see(roster, epoch.placement)
             urgent = any(each.has_urgent for each in neighbours)
             await epoch.driver.set_neighbours(present=bool(neighbours), urgent=urgent)
-        elif formation.is_loaded(epoch.placement, roster):
+        elif verdicts.is_loaded(epoch.placement, roster):
             epoch.task = asyncio.create_task(epoch.driver.run())
             epoch.task.add_done_callback(self._on_driver_done)
             self._accounts.recoveries += self._recovering
@@ -188,10 +192,10 @@ class _Batcher:
 
     def _poll_update(self, roster: Roster) -> None:
         now = time.monotonic()
-        if self._epoch or not formation.has_mismatched_workers(roster, self._lease):
+        if self._epoch or not verdicts.has_mismatched_workers(roster, self._lease):
             self._agreed_at = now
         patience = FOLLOW_SECONDS if self._model.versions.commit else 0
-        doubts = now - self._agreed_at > patience or formation.has_disputed_files(roster, self._lease)
+        doubts = now - self._agreed_at > patience or verdicts.has_disputed_files(roster, self._lease)
         found = self._reopener.poll(partial(_read_model, self._options) if doubts else None)
         if found:
             self._update_since = self._update_since if self._update else now
@@ -200,6 +204,7 @@ class _Batcher:
     def _take_update(self, model: formation.CheckpointSummary) -> None:
         log.info(UPDATED, checkpoint=model.fingerprint[:12], commit=model.versions.commit)
         self._model, self._update, self._cost = model, None, CostModel()
+        self._reserving, self._promised = None, 0
         self._lease = self._lease.model_copy(
             update={"checkpoint": model.fingerprint, "versions": model.versions}
         )
@@ -212,7 +217,7 @@ class _Batcher:
         if epoch.task and epoch.task.done():
             return CRASHED if epoch.task.cancelled() or epoch.task.exception() else epoch.task.result()
         roster, placement = heartbeat.roster, epoch.placement
-        if fault := formation.fault(placement, roster, self._lease, serving=epoch.task is not None):
+        if fault := verdicts.fault(placement, roster, self._lease, serving=epoch.task is not None):
             return fault
         if epoch.driver.has_result:
             self._missed_deadlines = self._failed_starts = 0
@@ -228,21 +233,30 @@ class _Batcher:
 
     def _should_grow(self, epoch: _Epoch, roster: Roster) -> bool:
         """Whether a pipeline that lost stages, or is paged, should take new ones now. That costs a replay."""
-        if not epoch.task or not formation.could_grow(epoch.placement, roster, self._options):
+        if not epoch.task or not verdicts.could_grow(epoch.placement, roster, self._options):
             return False
         try:
             placement = self._form(roster, settle=True)
         except formation.PipelineIncomplete:
             return False
-        if not formation.is_growth(epoch.placement, placement):
+        if not verdicts.is_growth(epoch.placement, placement):
             epoch.could_grow_since = None
             return False
         epoch.could_grow_since = epoch.could_grow_since or time.monotonic()
         return epoch.may_pause(epoch.could_grow_since)
 
     def _form(self, roster: Roster, *, settle: bool) -> Placement:
-        options, model = self._options, self._model
-        return formation.form(roster, self._lease, options, model, new_id(), self._history, settle=settle)
+        form = partial(
+            formation.form, roster, self._lease, self._options, history=self._history, settle=settle
+        )
+        if not self._reserving:
+            return form(self._model, new_id())
+        try:
+            placement = form(replace(self._model, tower=self._reserving), new_id())
+        except formation.PipelineIncomplete:  # text comes first, and no image ends this epoch too
+            placement = form(self._model, new_id())
+            placement = placement.model_copy(update={"most_tile_room": placement.tile_room})
+        return placement.model_copy(update={"lowered_from": self._promised})
 
     async def _open_epoch(self, roster: Roster) -> None:
         options, spec, now = self._options, self._model.spec, time.monotonic()
@@ -285,7 +299,9 @@ class _Batcher:
             state_slots=placement.state_slots,
             pools=spec.pooling is not None,
             causal=spec.causal,
-            tower=TowerLimits(tower.spec, placement.context, spec.whole_tiles)
+            tower=TowerLimits(
+                tower.spec, placement.context, spec.whole_tiles, placement.tile_room, placement.most_tile_room
+            )
             if placement.tower and isinstance(tower, TowerSummary)
             else None,
         )
@@ -307,7 +323,10 @@ class _Batcher:
 
     async def _end_epoch(self, epoch: _Epoch, reason: str, roster: Roster) -> None:
         log.info("epoch ended", epoch=epoch.placement.epoch, reason=reason)
-        self._recovering |= epoch.task is not None and reason not in (GROWN, UPDATED)
+        self._recovering |= epoch.task is not None and reason not in (GROWN, UPDATED, MAKING_ROOM)
+        if (needed := epoch.driver.room_wanted) and isinstance(tower := self._model.tower, TowerSummary):
+            self._reserving = tower.reserving(needed, epoch.placement)
+            self._promised = max(self._promised, epoch.placement.context)
         await cancel(epoch.task)
         streams, self._epoch, now = self._streams(), None, time.monotonic()
         self._accounts.preemptions += epoch.driver.scheduler.running.preemptions

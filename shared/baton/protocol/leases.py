@@ -81,6 +81,9 @@ class Placement(BusRecord):
     causal: bool = True  # if not, no KV is kept, and `pages` only bounds what runs at once
     tower: str = ""  # the fingerprint of the first stage's image tower, if the pipeline reads images
     why_no_tower: str = ""
+    tile_room: Serial = 0  # bytes that the KV cache and the tower's weights leave of that stage's room
+    most_tile_room: Serial = 0  # and that a later epoch would leave, for an image that needs them
+    lowered_from: Count = 0  # the context that requests may have been promised, before images took room
 
     @property
     def workers(self) -> list[str]:

@@ -16,12 +16,14 @@ from baton.gateway.mesh.ledger import JobLedger, ReadyPipeline
 from baton.gateway.mesh.state import BATCH_BYTES, BYTES_A_TOKEN
 from baton.protocol.codec import decode, encode
 from baton.protocol.errors import ProtocolError
+from baton.protocol.images import ImageTile
 from baton.protocol.leases import PipelineLoad
 from baton.protocol.messages import BatcherOrders, SequenceOutcome, SequenceProgress, Step, StepResult, Submit
 from baton.protocol.sampling import Sampling, Token
 from baton.protocol.tokens import pack, unpack
 
 GATEWAY = "0" * 16
+TILE = ImageTile(digest=bytes(32), position=0, width=8, height=8, columns=1, rows=1)
 HEAVY = Sampling(max_tokens=0, grammar="x" * 100_000, logit_bias=tuple((n, 1.5) for n in range(3500)))
 
 
@@ -66,6 +68,7 @@ submits = st.builds(
     ),
     tokens=st.sampled_from([pack([1]), pack([2])]),
     prediction=st.sampled_from([b"", pack([1])]),
+    images=st.sampled_from([(), (TILE,), (TILE, TILE)]),
     prompt_length=st.just(1),
     report_from=st.just(1),
 )

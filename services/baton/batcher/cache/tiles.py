@@ -1,8 +1,8 @@
 """The tiles that the first stage holds: their pixels, their encodings under way, and their rows.
 
 - A tile is known by its scope and digest, so sequences that show one image share its encoding.
-- A tile takes all the room that it will need when it is opened, and less once it is encoded. There is always
-  room for the largest, so whichever comes first can finish.
+- A tile takes all the room that it will need when it is opened, and less once it is encoded. Any one tile
+  fits, so whichever comes first can finish.
 - Nothing is pinned. Before each step, the tiles that are wanted are *kept* anew, and the others stay as far
   as there is room, the most recently wanted first. Steps reach the stage in order, so a tile can be dropped
   while a step that reads it is in flight.
@@ -12,6 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 
 from baton.model.vision import TowerSpec
@@ -27,27 +28,20 @@ class TowerLimits:
     spec: TowerSpec
     context: int
     whole_tiles: bool = False  # a chunk may start inside a tile, but not end there
+    free: int = sys.maxsize  # bytes that the first stage has for tiles
+    most_free: int = sys.maxsize  # and that it could have in another epoch
     least_spare: int = 256 * MIB
     cached_bytes: int = 128 * MIB  # of the encoded tiles that nobody wants now. The latest may pass it
     least_bytes: int = MIB // 16  # that a tile counts as, which bounds their number
     ahead_bytes: int = 4 * MIB  # of a tenant's pixels that wait to be encoded. The last tile may pass it
     moving_bytes: int = 4 * MIB  # of one tile's pixels between gateway and stage, and of all in one step
 
-    @property
-    def largest(self) -> int:
-        """The bytes of the largest encoding."""
-        side = self.spec.token_side
-        tokens = min(self.spec.max_tokens, self.context)
-        return max(self.least_bytes, self.spec.encoding_bytes(tokens * side, side))
-
-    @property
-    def spare(self) -> int:
-        """The bytes beside that, so that small images pass a large one."""
-        return max(self.largest // 4, self.least_spare)
-
-    @property
+    @cached_property
     def room(self) -> int:
-        return self.largest + self.spare
+        """In bytes: for the largest encoding, and for small ones to pass it."""
+        side, tokens = self.spec.token_side, min(self.spec.max_tokens, self.context)
+        largest = max(self.least_bytes, self.spec.encoding_bytes(tokens * side, side))
+        return min(self.free, largest + max(largest // 4, self.least_spare))
 
     def encoding_bytes(self, tile: ImageTile) -> int:
         return max(self.least_bytes, self.spec.encoding_bytes(tile.width, tile.height))
@@ -110,7 +104,7 @@ class TileCache:
                 cached += held.size
             elif not (stays := held in awaited) and held.scheduled:
                 # One that was cancelled half way, since a message that is being typed comes again at once.
-                stays, has_abandoned = not has_abandoned and held.size <= limits.spare, True
+                stays, has_abandoned = not has_abandoned and held.size <= limits.least_spare, True
             if stays and held.size <= room:
                 room -= held.size
             else:

@@ -1,4 +1,4 @@
-"""From a roster to a placement, and from a later roster to a verdict on it. No I/O."""
+"""From a roster to a placement. No I/O."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -160,9 +160,9 @@ def form(
                 memory = _usable_memory(chosen, sampler, roster, lowered, model)
                 placement = _try_placement(chosen, sampler, memory, lowered, model, epoch, attempt)
                 if placement and not (awaits and placement.paged and placement.context < promised):
-                    if sampler is not offering:
-                        placement = _with_draft(placement, chosen, offering, roster, lowered, model, attempt)
-                    return with_tower(placement, chosen[0], model.tower)
+                    if sampler is offering:
+                        return placement
+                    return _with_draft(placement, chosen, offering, roster, lowered, model, attempt)
         if stage_sets:
             room = sum(_usable_memory(alike, sampler, roster, lowered, model))
             weights = sum(sizes.resident(native=native, paged=may_page)) + sizes.embedding
@@ -279,12 +279,14 @@ def _try_placement(
     layer_costs = sizes.layers if attempt.paged else sizes.active
     costs = [sum(layer_costs[start:stop]) for start, stop in pairwise(bounds)]
 
+    tower = model.tower.burden(stages[0]) if isinstance(model.tower, TowerSummary) else 0
+
     def layers_of(runs: range) -> range:
         return range(bounds[runs.start], bounds[runs.stop])
 
     def spare(stage: int, layers: range) -> int:
         weights = weights_before[layers.stop] - weights_before[layers.start]
-        return memory[stage] - weights - (0 if stage else sizes.embedding)
+        return memory[stage] - weights - (0 if stage else sizes.embedding + tower)
 
     def fits(stage: int, runs: range) -> bool:  # pages take memory only when used
         layers = layers_of(runs)
@@ -310,7 +312,7 @@ def _try_placement(
     for stage, own in enumerate(hardware):
         if own.cgroups or own.device != "cpu":  # a hard limit, which --kv-memory cannot lift
             pages = min(pages, pages_in(stage, spares[stage]))
-    return Placement(
+    placement = Placement(
         epoch=epoch,
         stages=tuple(
             StageAssignment(worker=stage.id, start=layers.start, stop=layers.stop)
@@ -329,6 +331,8 @@ def _try_placement(
         causal=spec.causal,
         one_host=len({(each.host, each.hardware.machine) for each in (*stages, sampler)}) == 1,
     )
+    cache = pools.size(pages, ranges[0]) + pages * draft_pages[0]
+    return with_tower(placement, stages[0], model.tower, spares[0], cache)
 
 
 def _with_draft(
@@ -350,59 +354,3 @@ def _with_draft(
         if drafting and drafting.pages >= least:
             return drafting
     return plain.model_copy(update={"drafts": False})
-
-
-def could_grow(placement: Placement, roster: Roster, options: BatcherOptions) -> bool:
-    """Whether a pipeline lacks stages, or pages its experts while a stage of its pool is unused."""
-    used = {worker for each in (placement, *roster.placements.values()) for worker in each.workers}
-    offered = {
-        each.id for each in roster.workers if (each.pipeline, each.role) == (options.pipeline, "stage")
-    }
-    return len(placement.stages) < options.stages or (placement.paged and bool(offered - used))
-
-
-def is_growth(old: Placement, new: Placement) -> bool:
-    has_more = len(new.stages) > len(old.stages)
-    return (has_more or not new.paged) and new.context >= old.context if old.paged else has_more
-
-
-def has_mismatched_workers(roster: Roster, batcher: BatcherLease) -> bool:
-    """Whether a worker of the batcher's pool has other files."""
-    return any(each.pipeline == batcher.pipeline and batcher.mismatch(each) for each in roster.workers)
-
-
-def has_disputed_files(roster: Roster, batcher: BatcherLease) -> bool:
-    """Whether a gateway cannot find the batcher's files, or a replica has others by the same name."""
-    text = batcher.versions.text_digest
-    return any(text in gateway.missing for gateway in roster.gateways) or any(
-        (each.model, each.versions.revision) == (batcher.model, batcher.versions.revision)
-        and (each.checkpoint, each.versions.text_digest) != (batcher.checkpoint, text)
-        for each in roster.batchers
-        if each.id != batcher.id
-    )
-
-
-def is_loaded(placement: Placement, roster: Roster) -> bool:
-    ready = {
-        worker.id for worker in roster.workers if (worker.state, worker.epoch) == ("ready", placement.epoch)
-    }
-    return ready.issuperset(placement.workers)
-
-
-def fault(placement: Placement, roster: Roster, batcher: BatcherLease, *, serving: bool) -> str | None:
-    """Why an epoch cannot go on, if it cannot."""
-    if placement not in roster.placements.values():
-        return "another batcher has taken one of the workers"
-    workers = {worker.id: worker for worker in roster.workers}
-    for hop, member in enumerate(placement.workers):
-        name = "the sampler" if member == placement.sampler else f"stage {hop}"
-        worker = workers.get(member)
-        if worker is None:
-            return f"{name} has gone"
-        if mismatch := batcher.mismatch(worker):
-            return f"{name} has opened other files: {mismatch}"
-        if (worker.state, worker.epoch) == ("failed", placement.epoch):
-            return f"{name} failed: {worker.reason}"
-        if serving and (worker.state, worker.epoch) != ("ready", placement.epoch):
-            return f"{name} left the epoch"
-    return None

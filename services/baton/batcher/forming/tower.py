@@ -1,9 +1,18 @@
-"""Whether a pipeline reads images. No I/O."""
+"""Whether a pipeline reads images, and in how much of the first stage's memory. No I/O.
 
-from dataclasses import dataclass
+Text pays nothing for a tower: at first, images have only the room that the KV cache has left. When one needs
+more, the batcher forms the pipeline again with that much *reserved*, up to a share of what the cache has.
+"""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from baton.batcher.cache.tiles import TowerLimits
+from baton.model.quants import quant_in
 from baton.model.vision import TowerSpec
 from baton.protocol.leases import Placement, WorkerLease
+
+MOST_SHARE = 0.5  # of the room that the first stage's weights and the tower's leave
 
 
 @dataclass(frozen=True)
@@ -12,14 +21,41 @@ class TowerSummary:
 
     spec: TowerSpec
     fingerprint: str
+    weights: Mapping[str, int]  # bytes, for each --quant
+    reserved: int = 0  # bytes for tiles. With none, there is none for the weights either
+
+    def burden(self, first: WorkerLease) -> int:
+        """What the KV cache must leave of a first stage's room."""
+        is_used = self.reserved and first.tower == self.fingerprint
+        return self.weights[quant_in(first.fingerprint)] + self.reserved if is_used else 0
+
+    def reserving(self, needed: int, placement: Placement) -> "TowerSummary":
+        """With twice the room that is `needed`, so that the pipeline is seldom formed again."""
+        whole = TowerLimits(self.spec, placement.context).room
+        return replace(self, reserved=min(2 * needed, whole, placement.most_tile_room))
 
 
-def with_tower(placement: Placement, first: WorkerLease, tower: TowerSummary | str) -> Placement:
-    """`tower` is the batcher's own, or why it has none. The `first` stage must have the same."""
+def with_tower(
+    placement: Placement, first: WorkerLease, tower: TowerSummary | str, spare: int, cache: int
+) -> Placement:
+    """`tower` is the batcher's own, or why it has none.
+
+    The `first` stage has `spare` bytes beside its weights and the tower's burden, and its KV takes `cache`.
+    """
     if isinstance(tower, str):
-        return placement.model_copy(update={"why_no_tower": tower})
-    if first.tower != tower.fingerprint:
+        reason = tower
+    elif first.tower != tower.fingerprint:
         has = "another image tower than the batcher's" if first.tower else "no image tower"
         reason = f"The first stage has {has}. Start both with the same files and --mmproj."
-        return placement.model_copy(update={"why_no_tower": reason})
-    return placement.model_copy(update={"tower": tower.fingerprint})
+    else:
+        weights = tower.weights[quant_in(first.fingerprint)]
+        free = spare + tower.burden(first) - weights
+        room = max(free - cache, tower.reserved)
+        if (most := max(room, int(MOST_SHARE * free))) > 0:
+            rooms = {"tile_room": room, "most_tile_room": most}
+            return placement.model_copy(update={"tower": tower.fingerprint, **rooms})
+        reason = (
+            f"The first stage has no room for the image tower's {weights / 1e6:,.0f} MB. "
+            "Add a stage or memory, or use --quant."
+        )
+    return placement.model_copy(update={"why_no_tower": reason})

@@ -46,7 +46,8 @@ class ScheduledBatch:
     encodes: list[ScheduledPiece] = field(default_factory=list)
     tower_seconds: float = 0.0  # that those count as
     tower_rows: int = 0  # the rows of prefill that they count as, each for `row_seconds`
-    row_seconds: float = 0.0
+    row_seconds: float = 0.0  # 0 if there is nothing to encode
+    most_encoding: float = 0.0  # seconds
 
     @property
     def rows(self) -> int:
@@ -67,6 +68,12 @@ class ScheduledBatch:
 
     def is_flex_follower(self, part: ScheduledRows) -> bool:
         return self.above_flex is not None and part.sequence.tier == "flex"
+
+    def next_decodes(self) -> StepSize:
+        """The next step, taken to hold one row for each sequence in this one that then decodes."""
+        parts = (part for part in self.parts if not self.is_flex_follower(part))
+        ends = [len(part.sequence.tokens) for part in parts if part.rows == part.sequence.pending]
+        return StepSize(len(ends), sum(ends), len(ends))
 
     def with_rows(self, sequence: ScheduledSequence, rows: int) -> StepSize:
         return self.size.plus(sequence.scheduled, rows, sequence.wanted(rows))

@@ -121,19 +121,25 @@ class BatchBuilder:
             self._take_turn(batch, tiers, prefill_in_flight)
             return
         if self._limits.tower and any(each.is_encoding for own in tiers.values() for each in own):
-            is_quiet = not (others_wait or any(each.decoding for own in tiers.values() for each in own))
-            batch.row_seconds = self._row_seconds(is_quiet=is_quiet)
+            has_streams = others_wait or any(each.decoding for own in tiers.values() for each in own)
+            self._price_encoding(batch, has_streams=has_streams)
         self._add_leader(batch, tiers[leader], prefill_in_flight, others_wait)
         batch.size_by_tier[leader] = batch.size
         for tier in followers:
             self._add_follower(batch, tier, tiers[tier])
             batch.size_by_tier[tier] = batch.size
 
-    def _row_seconds(self, *, is_quiet: bool) -> float:
-        """What a row of prefill is worth in encoding: a share of a whole step of rows."""
-        limits = self._limits
-        whole = self._cost.predict(StepSize().plus(0, limits.step_rows, 1)) or limits.busy_seconds
-        return max(whole, limits.busy_seconds if is_quiet else LEAST_ENCODING) / limits.step_rows
+    def _price_encoding(self, batch: ScheduledBatch, *, has_streams: bool) -> None:
+        """A row is worth its share of what a whole step of rows adds to a decode.
+
+        A piece reads only one layer's weights, so with no stream about it gains nothing from a longer step.
+        """
+        limits, predict = self._limits, self._cost.predict
+        whole = predict(StepSize().plus(0, limits.step_rows, 1)) - predict(StepSize().plus(0, 1, 1))
+        batch.row_seconds = (
+            max(whole, LEAST_ENCODING if has_streams else limits.busy_seconds) / limits.step_rows
+        )
+        batch.most_encoding = inf if has_streams else limits.busy_seconds
 
     def _take_turn(
         self, batch: ScheduledBatch, tiers: dict[Lane, list[ScheduledSequence]], prefill_in_flight: int
@@ -300,7 +306,9 @@ class BatchBuilder:
         price, depth = batch.row_seconds, self._limits.depth
         left = seconds - batch.tower_seconds - (self._cost.predict(batch.size) if batch.size.rows else 0)
         # A step's rows are spread over the stages, but the pieces of all steps in flight wait for the first.
-        allowed = min(most * price, max(least * price, left)) / depth
+        allowed = (
+            min(most * price, max(least * price, left), batch.most_encoding - batch.tower_seconds) / depth
+        )
         spent = add_pieces(batch, sequence, self._limits.tower, self._cost.tower, allowed, is_due=least > 0)
         rows = min(most, ceil(depth * spent / price))
         batch.tower_seconds += depth * spent

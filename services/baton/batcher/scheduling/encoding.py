@@ -44,10 +44,23 @@ def tile_refusal(submit: Submit, limits: SchedulerLimits) -> str | None:
         if tile.position < end or tile.end >= submit.prompt_length:
             return "a prompt's images must be in order, apart, and before its last token"
         end = tile.end
+        if (needed := tower.encoding_bytes(tile)) > tower.most_free:
+            return (
+                f"an image of {tile.tokens:,} tokens needs {needed / 1e6:,.0f} MB to encode, and the first "
+                f"stage has {tower.most_free / 1e6:,.0f} MB for that; send a smaller image, or add memory"
+            )
         run = min(pages_in_window(limits.window + tile.tokens - 1), pages_for(end))
         if tower.whole_tiles and limits.window and run > limits.window_pages:
             return f"the KV cache cannot hold an image's {tile.tokens} tokens at once; raise --kv-memory"
     return None
+
+
+def room_wanted(submits: Iterable[Submit], tower: TowerLimits | None) -> int:
+    """The bytes of the largest of their tiles, if only another epoch has so many; or else 0."""
+    if not tower or tower.free >= tower.most_free:
+        return 0
+    needed = max((tower.encoding_bytes(tile) for each in submits for tile in each.images), default=0)
+    return needed if needed > tower.free else 0
 
 
 def add_pieces(
@@ -180,7 +193,7 @@ class EncodingPlanner:
                 is_ahead |= is_due
 
     def _keep(self, claims: list[_Claim]) -> None:
-        """Those that came after a tile which does not fit share only the spare room, or it never would."""
+        """Where a tile does not fit, later arrivals share only what it would leave, so that it will."""
         for table in self._tables:
             table.kept = []
         self._tables, self._kept = [], {}
@@ -194,7 +207,7 @@ class EncodingPlanner:
                     later = (
                         each.size for each, own in self._kept.items() if own[0].arrival > sequence.arrival
                     )
-                    room, has_missed = min(room, self._limits.spare - sum(later)), True
+                    room, has_missed = min(room, self._limits.room - size - sum(later)), True
                 stopped.add(sequence)
                 continue
             room -= size

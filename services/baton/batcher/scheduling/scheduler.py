@@ -215,7 +215,7 @@ class Scheduler:
         released, running.released, running.finished = (*running.released, *running.finished), [], []
         new = (part.sequence for part in batch.parts if not part.sequence.announced)
         admitted = tuple(each.announce() for each in sorted(new, key=lambda each: each.arrival))  # by request
-        decodes = self._next_decodes(batch)
+        decodes = batch.next_decodes()
         drafts = self.limits.speculate and not self.limits.pools and decodes.rows
         min_acceptance, token_rate = draft_terms(decodes, self.cost) if drafts else (1.0, 0.0)
         ahead = self.limits.plan_ahead if self._is_steady(batch, resting) else 0
@@ -351,12 +351,6 @@ class Scheduler:
 
     def _fast_slots(self) -> int:
         return max(0, self.limits.fast_slots - self._tiers["fast"])
-
-    def _next_decodes(self, batch: ScheduledBatch) -> StepSize:
-        """The next step, taken to hold one row for each sequence in this one that then decodes."""
-        parts = (part for part in batch.parts if not batch.is_flex_follower(part))
-        ends = [len(part.sequence.tokens) for part in parts if part.rows == part.sequence.pending]
-        return StepSize(len(ends), sum(ends), len(ends))
 
     def _chunk(self, part: ScheduledRows, ahead: int, *, proposes: bool) -> Chunk:
         sequence, propose, until = part.sequence, 0, 0

@@ -278,8 +278,8 @@ class MeshClient:
                     continue
                 for progress in delivery.progress:
                     self._ledger.apply(progress)
-                for job, request in self._ledger.pixel_requests:
-                    self._pixels.answer(job, request)
+                for wanted in self._ledger.pixel_requests:
+                    self._pixels.answer(wanted)
                 self._ledger.pixel_requests.clear()
 
     async def _follow(self) -> None:

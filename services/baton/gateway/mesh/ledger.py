@@ -27,6 +27,7 @@ TOO_SLOW = (
     f"The client reads too slowly: the server keeps {MOST_UNREAD_BYTES // 2**20} MiB for unread tokens, "
     "and this request held the most."
 )
+LOWERED = "the context was lowered to {} tokens to make room for images, and this request has filled it"
 NOT_FINITE = (
     "The model computed a value that is not finite (NaN or infinity), so it has no answer. "
     "Its weights may be damaged, or its activations overflow on this input."
@@ -42,6 +43,15 @@ class ReadyPipeline:
     load: PipelineLoad
     tower: str = ""
     why_no_tower: str = ""
+    lowered_from: int = 0  # a job of up to this length goes on for as long as the context holds it
+
+
+@dataclass(frozen=True, slots=True)
+class PixelsWanted:
+    job: JobState
+    epoch: str  # the request's tile number means another tile in any other
+    ticket: int
+    request: PixelRequest
 
 
 @dataclass
@@ -69,7 +79,7 @@ class JobLedger:
     def __init__(self, gateway: str, on_orders: Callable[[], None]) -> None:
         self.pipelines: Sequence[ReadyPipeline] = ()
         self.unread: Counter[str] = Counter()  # bytes, by tenant
-        self.pixel_requests: list[tuple[JobState, PixelRequest]] = []  # the caller empties it
+        self.pixel_requests: list[PixelsWanted] = []  # the caller empties it
         self._gateway = gateway
         self._on_orders = on_orders
         self._requests: dict[RequestState, None] = {}  # in order of arrival
@@ -133,8 +143,8 @@ class JobLedger:
         elif progress.fault:
             reason = f"The reply's format could not be enforced: {progress.fault}. Simplify the format."
             job.request.abandon(reason, GrammarError)
-        elif progress.pixels:
-            self.pixel_requests.append((job, progress.pixels))
+        elif progress.pixels and job.epoch:
+            self.pixel_requests.append(PixelsWanted(job, job.epoch, progress.ticket, progress.pixels))
         elif progress.tier:
             job.request.tier = progress.tier
         elif progress.cached:
@@ -146,6 +156,9 @@ class JobLedger:
             self.submit(job)
         elif job.index not in job.request.unfinished:
             self.withdraw(job, finished=True)
+        elif progress.finish and job.is_cut:
+            self.withdraw(job, finished=True)
+            self.submit(job)
         if self.unread.total() > MOST_UNREAD_BYTES:
             self._drop_slowest()
 
@@ -203,11 +216,16 @@ class JobLedger:
             pipeline
             for pipeline in self.pipelines
             if (pipeline.model, pipeline.fingerprint) == (request.terms.model, request.terms.fingerprint)
-            and pipeline.context >= job.length
+            and max(pipeline.context, pipeline.lowered_from) >= job.length
             and (not job.images or pipeline.tower == request.terms.tower)
         ]:
-            epoch = self._choose(job, pipelines).epoch
-            submit = job.to_submit(next(self._tickets), epoch)
+            pipeline = self._choose(
+                job, [each for each in pipelines if each.context >= job.length] or pipelines
+            )
+            if not job.fits(pipeline.context):
+                request.abandon(LOWERED.format(pipeline.context), UnrunnableError)
+                return
+            submit = job.to_submit(next(self._tickets), epoch := pipeline.epoch, pipeline.context)
             self._submitted[submit.ticket] = job
             self._own[epoch] += 1
             self._unsent[epoch].submits[submit.ticket] = submit

@@ -13,6 +13,7 @@ from baton.bus.channel import Channel
 from baton.bus.interface import Bus, StreamWrite
 from baton.gateway.errors import ApiError, MeshError
 from baton.gateway.mesh.interface import JobTile
+from baton.gateway.mesh.ledger import PixelsWanted
 from baton.gateway.mesh.state import JobState
 from baton.host.tasks import cancel
 from baton.protocol.codec import encode
@@ -56,10 +57,9 @@ class PixelSender:
         self._requests: dict[_Transfer, asyncio.Queue[PixelRequest]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def answer(self, job: JobState, request: PixelRequest) -> None:
-        if job.epoch is None or job.ticket is None:
-            return
-        transfer = job.epoch, job.ticket, request.number
+    def answer(self, wanted: PixelsWanted) -> None:
+        job, request = wanted.job, wanted.request
+        transfer = wanted.epoch, wanted.ticket, request.number
         if transfer not in self._requests:
             self._requests[transfer] = asyncio.Queue()
             task = asyncio.create_task(self._serve(job, request.index, transfer))

@@ -58,6 +58,7 @@ class JobState:
             self._next = len(spec.prompt) - spec.pooled.wanted + 1
         self.ticket: int | None = None  # with `epoch`: where it is submitted, if anywhere
         self.epoch: str | None = None
+        self._end = self.length  # of that submission
         # Since its last token: epochs that failed under it, and those of them in which it ran alone.
         self.failures = self.strikes = 0
         self.isolated = self.was_submitted = False
@@ -82,7 +83,19 @@ class JobState:
     def has_work(self) -> bool:
         return self._next < self.length or self._spec.pooled is not None
 
-    def to_submit(self, ticket: int, epoch: str) -> Submit:
+    @property
+    def is_cut(self) -> bool:
+        """Whether it has filled a context that is shorter than the one it was promised."""
+        return self._next == self._end < self.length
+
+    def fits(self, context: int) -> bool:
+        """Whether a context has room for all of it, or at least for its next token."""
+        return context >= self.length or context > len(self._spec.prompt) + len(self._generated)
+
+    def to_submit(self, ticket: int, epoch: str, context: int) -> Submit:
+        sampling, self._end = self._spec.sampling, min(self.length, context)
+        if self._end < self.length:
+            sampling = sampling.model_copy(update={"max_tokens": self._end - len(self._spec.prompt)})
         self.ticket, self.epoch, self.stranded_at = ticket, epoch, None
         self.isolated = False
         if self.was_submitted and self.request.observer:
@@ -94,7 +107,7 @@ class JobState:
         return Submit(
             ticket=ticket,
             request=self.request.id,
-            sampling=self._spec.sampling,
+            sampling=sampling,
             tokens=self._prompt + self._generated.tobytes(),
             prompt_length=len(self._spec.prompt),
             report_from=self._next,
@@ -128,7 +141,8 @@ class JobState:
             if progress.drafted:
                 drafted, accepted = self.request.draft_counts
                 self.request.draft_counts = drafted + progress.drafted, accepted + len(tokens) - 1
-            self.request.deliver(self.index, tokens, progress.finish)
+            is_cut = progress.finish == "length" and self.is_cut
+            self.request.deliver(self.index, tokens, None if is_cut else progress.finish)
         return True
 
 

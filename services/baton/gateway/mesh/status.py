@@ -17,6 +17,7 @@ def ready_pipelines(roster: Roster) -> list[ReadyPipeline]:
             batcher.load,
             placement.tower,
             placement.why_no_tower,
+            placement.lowered_from,
         )
         for batcher in by_age(roster)
         if batcher.state == "ready" and (placement := roster.placements.get(batcher.id))

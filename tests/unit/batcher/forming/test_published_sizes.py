@@ -2,7 +2,7 @@
 
 import pytest
 
-from baton.batcher.forming import formation
+from baton.batcher.forming import formation, verdicts
 from baton.batcher.options import BatcherOptions
 from tests.support.forming import form_published, machines, published_spec, roster_of
 
@@ -64,9 +64,9 @@ def test_a_paged_pipeline_takes_a_stage_beyond_those_asked_for():
     options, workers = BatcherOptions(model="m"), machines(10, 10)
     paged, held = (form_published("gpt-oss-20b", "none", gib) for gib in (10, 60))
     alone, joined = roster_of(workers[:1], workers[0]), roster_of(workers, workers[0])
-    assert formation.could_grow(paged, joined, options)
-    assert not formation.could_grow(paged, alone, options) and not formation.could_grow(held, joined, options)
+    assert verdicts.could_grow(paged, joined, options)
+    assert not verdicts.could_grow(paged, alone, options) and not verdicts.could_grow(held, joined, options)
     grown = form_published("gpt-oss-20b", "none", 10, 10, last=paged)
-    assert not grown.paged and formation.is_growth(paged, grown) and formation.is_growth(paged, held)
-    assert not formation.is_growth(paged, paged)
-    assert not formation.is_growth(paged, grown.model_copy(update={"context": 4096}))
+    assert not grown.paged and verdicts.is_growth(paged, grown) and verdicts.is_growth(paged, held)
+    assert not verdicts.is_growth(paged, paged)
+    assert not verdicts.is_growth(paged, grown.model_copy(update={"context": 4096}))

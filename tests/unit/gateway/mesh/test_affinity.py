@@ -1,8 +1,9 @@
 """Which replica gets a request whose prefix may be cached."""
 
-from baton.gateway.mesh.interface import Job, RoutingTerms
+from baton.gateway.mesh.interface import Job, JobTile, RoutingTerms
 from baton.gateway.mesh.ledger import MOST_DETOUR, JobLedger, ReadyPipeline
 from baton.gateway.mesh.state import RequestState
+from baton.protocol.images import ImageTile
 from baton.protocol.leases import PipelineLoad
 from baton.protocol.sampling import Sampling
 
@@ -19,8 +20,8 @@ def gateway():
     return ledger
 
 
-def send(ledger, prompt, scope=""):
-    jobs = [Job(prompt, Sampling(max_tokens=1))]
+def send(ledger, prompt, scope="", images=()):
+    jobs = [Job(prompt, Sampling(max_tokens=1), images=images)]
     request = ledger.open(RequestState("r", RoutingTerms("m", "f", scope=scope), "standard", jobs, ledger))
     return request.unfinished[0].epoch
 
@@ -43,6 +44,14 @@ def test_other_scopes_and_other_prompts_are_spread():
     ledger = gateway()
     assert {send(ledger, PREFIX, scope) for scope in "abcd"} == set("wxyz")
     assert {send(ledger, (n, *PREFIX)) for n in range(4)} == set("wxyz")
+
+
+def test_prompts_that_differ_only_in_an_image_are_spread_and_come_back():
+    ledger, sizes = gateway(), {"position": 3, "width": 8, "height": 8, "columns": 8, "rows": 8}
+    images = [(JobTile(ImageTile(digest=bytes([n]) * 32, **sizes), None),) for n in range(4)]
+    places = [send(ledger, PREFIX, images=each) for each in images]
+    assert set(places) == set("wxyz")
+    assert [send(ledger, PREFIX, images=each) for each in reversed(images)] == places[::-1]
 
 
 def test_gateways_agree_on_a_replica_when_the_loads_are_equal():
