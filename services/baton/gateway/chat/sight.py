@@ -72,6 +72,10 @@ class ImageSlots:
                 filled += [token] * size
                 start = found + 1
             placed.append(PlacedImage(image, self._measured[image].input, tuple(positions)))
+        if placed and start == len(tokens):
+            raise ApiError(
+                "The chat template ends the prompt with an image. Add text after it.", param="messages"
+            )
         return (*filled, *tokens[start:]), tuple(placed)
 
     def _mark(self, number: int) -> str:

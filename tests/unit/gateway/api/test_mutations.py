@@ -7,9 +7,13 @@ import random
 import pytest
 
 from baton.gateway.grammar import pool
+from tests.support.gateway.histories import body as body_of
+from tests.support.gateway.histories import exchange, user
 from tests.support.gateway.rig import CHAT, COMPLETIONS, HELLO, serve
+from tests.support.gateway.seeing import image, opened, png
 from tests.support.gateway.tool_families import FAMILIES, WEATHER, load_family
 from tests.support.grammars import run_here
+from tests.support.tiny import tiny_vision_checkpoint
 
 ROUNDS = int(os.environ.get("MUTATIONS", "60"))  # for each body; 9999 tries every case
 FAMILY = FAMILIES["qwen3-coder"]
@@ -102,6 +106,27 @@ BODIES = {
 }
 
 
+def with_images(path, *more, **fields):
+    """Most changes to an older image must still get a reply."""
+    picture = image(path, png(1))
+    history = [user(picture), *more, *exchange(path, picture), user(picture)]
+    return path, body_of(path, history) | fields
+
+
+SHOT = {"type": "computer_screenshot", "image_url": png(2)}
+IMAGE_BODIES = {
+    "chat images": with_images("/v1/chat/completions", {"role": "user", "content": "a", "images": [png(2)]}),
+    "messages images": with_images(
+        "/v1/messages", tools=[{"type": "computer_20251124", "display_width_px": 8}]
+    ),
+    "responses images": with_images(
+        "/v1/responses",
+        {"type": "computer_call_output", "call_id": "b", "output": SHOT},
+        tools=[{"type": "computer_use_preview", "display_width": 8, "environment": "mac"}],
+    ),
+}
+
+
 def nested(depth, key):
     return json.loads(f'{{"{key}": ' * depth + "{}" + "}" * depth)
 
@@ -126,10 +151,12 @@ def model(tmp_path_factory):
     return load_family(tmp_path_factory.mktemp("family"), FAMILY)
 
 
-@pytest.mark.parametrize("name", BODIES)
-async def test_no_changed_value_makes_the_gateway_fail(model, monkeypatch, name):
+@pytest.mark.parametrize("name", BODIES | IMAGE_BODIES)
+async def test_no_changed_value_makes_the_gateway_fail(model, monkeypatch, tmp_path, name):
     monkeypatch.setattr(pool, "_run", run_here)
-    path, valid = BODIES[name]
+    path, valid = (BODIES | IMAGE_BODIES)[name]
+    if name in IMAGE_BODIES:
+        model = opened(tiny_vision_checkpoint(tmp_path), context=8192)
     cases = [(place, value) for place in places(valid) for value in VALUES]
     async with serve(model) as gateway:
         gateway.mesh.group = 50

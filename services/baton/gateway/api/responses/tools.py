@@ -100,7 +100,7 @@ class ResponseTool(JsonBody):
         if self.type == "shell" and self.environment:
             skills = [skill.model_dump(include=set(Skill.model_fields)) for skill in self.environment.skills]
             return {"type": self.type, "environment": {"type": self.environment.type, "skills": skills}}
-        if self.screen and not self.hosted:
+        if self.type == PREVIEW and self.screen:
             return {"type": self.type} | self.screen.model_dump()
         if self.hosted or self.type in ("apply_patch", "local_shell", COMPUTER):
             return {"type": self.type}

@@ -159,6 +159,12 @@ async def test_a_template_that_drops_or_repeats_an_image_is_an_error(qwen, writt
         assert f"<|image_pad|> once for each image, and wrote {count} for 1" in words
 
 
+async def test_a_prompt_cannot_end_in_an_image(qwen):
+    async with serve(with_template(qwen, template("<|image_pad|>"))) as gateway:
+        words = await refused(gateway, CHAT, [user(image(CHAT, png(1)))], continue_final_message=True)
+        assert "ends the prompt with an image" in words
+
+
 async def test_an_unreadable_image_is_refused_when_new_and_left_out_with_a_warning_later(seeing):
     by_id = {"type": "image", "source": {"type": "file", "file_id": "f"}}
     unlisted = f"http://127.0.0.1:{seeing.port}/a.png"
