@@ -63,7 +63,9 @@ def open_model(options: ServedModelOptions, wanted: FileVersions | None = None) 
     checkpoint.check_unchanged()
     if model.why_no_tower:
         structlog.get_logger().info(
-            "only the text model is served", model=model.name, reason=model.why_no_tower
+            "only the text model is served; its towers are skipped",
+            model=model.name,
+            reason=model.why_no_tower,
         )
     return replace(
         model,
