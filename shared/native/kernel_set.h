@@ -16,15 +16,23 @@ constexpr int kMaxHeadWidth = 512;
 // The pages that a sparse row always reads. Its own page is one of the recent ones.
 constexpr int kFirstPages = 1, kRecentPages = 4;
 
-// From so many rows on, a product with such weights is quickest in multiples of so many panels.
-constexpr int kLeastWideRows = 24, kWidePanels = 4;
-BATON_INLINE constexpr bool has_wide_tile(Format f) { return f == Format::f32 || f == Format::f16; }
+// A *wide* product is quickest in multiples of kWidePanels, and in even chunks of rows that stay in a
+// thread's second-level cache.
+constexpr int kMostWideRows = 264, kWideRows = 6, kWidePanels = 4;
+BATON_INLINE constexpr int wide_rows(int rows) {
+  const int chunks = (rows + kMostWideRows - 1) / kMostWideRows;
+  return round_up((rows + chunks - 1) / chunks, kWideRows);
+}
 
 // Rows of activations in the form that `prepare` gives them.
 struct Prepared {
   uint8_t* data;
   size_t stride;  // bytes
   int rows;
+
+  BATON_INLINE Prepared some(int first, int most) const {
+    return {data + first * stride, stride, most < rows - first ? most : rows - first};
+  }
 };
 
 // Where a product goes: `to = product + bias`, or `to += gain * (product + bias)`.
@@ -34,6 +42,10 @@ struct Destination {
   bool accumulate;
   float gain;
   int first_output = 0;  // the one that goes to `data`
+
+  BATON_INLINE Destination from_row(int row) const {
+    return {data + row * stride, stride, accumulate, gain, first_output};
+  }
 };
 
 // How a gate joins the values that it gates. `relu2` squares the gate alone, and `linear` only multiplies.
@@ -169,6 +181,7 @@ struct KernelSet {
   int (*prepared_bytes)(Format);
   void (*prepare)(Format, const float* row, int blocks, uint8_t* to);
   void (*multiply)(const Matrix&, int panel_begin, int panel_end, const Prepared&, const Destination&);
+  bool (*is_wide)(Format, int rows);
   // Packs one block of an integer format from floats [k 32][o 16].
   void (*quantise)(Format, const float* block, uint8_t* to);
 

@@ -13,7 +13,7 @@ from tests.support.programs import COMPACT_BUILD, ccache
 HERE = Path(__file__).parent / "standalone"
 NATIVE = Path(__file__).parents[2] / "shared/native"
 TOKENS = 280  # past a segment's end, the model's window and its sparse budget
-BAD_CALLS = 60
+BAD_CALLS = 71
 SETS = {"avx2": ["-mavx2", "-mfma", "-mf16c"], "neon": [], "scalar": []}
 # Each sanitiser's flags, a mistake that it must catch, and its words for that.
 SANITISERS = {

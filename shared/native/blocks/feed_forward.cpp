@@ -13,9 +13,10 @@ namespace {
 Prepared activate_all(Engine& engine, Batch& batch, const Norm& norm, const Gated& weights) {
   const Prepared in = batch.prepare(engine, norm, weights.gate_up);
   const RowGroup all{&weights, 0, batch.rows};
-  if (!Engine::is_wide(weights.gate_up, batch.rows)) return activate(engine, batch, weights, {&all, 1}, in);
+  if (!engine.kernels.is_wide(weights.gate_up.format, batch.rows))
+    return activate(engine, batch, weights, {&all, 1}, in);
   std::vector<RowGroup> chunks;
-  for (int row = 0, rows = Engine::chunk_rows(batch.rows); row < batch.rows; row += rows)
+  for (int row = 0, rows = wide_rows(batch.rows); row < batch.rows; row += rows)
     chunks.push_back({&weights, row, std::min(rows, batch.rows - row)});
   return activate(engine, batch, weights, chunks, in);
 }

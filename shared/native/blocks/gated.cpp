@@ -80,7 +80,7 @@ Prepared activate(Engine& engine, Batch& batch, const Gated& shape, std::span<co
   const int width = padded(shape.down.inputs), up = up_column(shape);
   int unit = shape.down.widest_block();
   if (constexpr int kWide = kWidePanels * kPanel;
-      Engine::is_wide(shape.gate_up, in.rows) && width % kWide == 0)
+      engine.kernels.is_wide(shape.gate_up.format, in.rows) && width % kWide == 0)
     unit = std::max(unit, kWide);
   const bool splits_evenly = int(groups.size()) * width / unit >= 8 * engine.pool.threads();
   if (in.rows > kMostUnfusedRows && (splits_evenly || engine.pool.threads() == 1)) {

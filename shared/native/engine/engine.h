@@ -137,18 +137,9 @@ class Engine {
   // even finish once arithmetic is.
   int grain(int panels, int rows) const { return rows <= 4 && panels >= 16 * pool.threads() ? 8 : 2; }
 
-  static bool is_wide(const Matrix& m, int rows) { return has_wide_tile(m.format) && rows >= kLeastWideRows; }
-
-  // For wide tiles, rows are cut into even chunks of this many, which stay in a thread's second-level cache.
-  static int chunk_rows(int rows) {
-    constexpr int kMost = 240, kTile = 6;
-    const int chunks = (rows + kMost - 1) / kMost;
-    return round_up((rows + chunks - 1) / chunks, kTile);
-  }
-
   void multiply(const Matrix& m, const Prepared& in, const Destination& to) {
     if (in.rows == 0) return;
-    if (is_wide(m, in.rows)) return multiply_chunks(m, in, to);
+    if (kernels.is_wide(m.format, in.rows)) return multiply_chunks(m, in, to);
     each(Phase::products, m.panels(), grain(m.panels(), in.rows),
          [&](int begin, int end, int) { multiply_panels(m, begin, end, in, to); });
   }
@@ -183,15 +174,13 @@ class Engine {
   }
 
   void multiply_chunks(const Matrix& m, const Prepared& in, const Destination& to) {
-    const int rows = chunk_rows(in.rows), runs = (m.panels() + kWidePanels - 1) / kWidePanels;
+    const int rows = wide_rows(in.rows), runs = (m.panels() + kWidePanels - 1) / kWidePanels;
     each(Phase::products, (in.rows + rows - 1) / rows * runs, 1, [&](int begin, int end, int) {
       for (int chunk = begin / runs; chunk * runs < end; ++chunk) {
         const int row = chunk * rows, first = chunk * runs;
-        Destination own = to;
-        own.data += row * to.stride;
         multiply_panels(m, std::max(0, begin - first) * kWidePanels,
-                        std::min(m.panels(), (end - first) * kWidePanels),
-                        {in.data + row * in.stride, in.stride, std::min(rows, in.rows - row)}, own);
+                        std::min(m.panels(), (end - first) * kWidePanels), in.some(row, rows),
+                        to.from_row(row));
       }
     });
   }

@@ -1,183 +1,22 @@
 #include "engine/self_check.h"
 
 #include <algorithm>
-#include <cstring>
-#include <deque>
 #include <numeric>
 
 #include "engine/head.h"
-#include "engine/pack.h"
+#include "engine/made_up.h"
 #include "engine/pooler.h"
 #include "engine/stack.h"
-#include "half.h"
+#include "tower/tower.h"
 
 namespace baton {
 namespace {
 
-// None is a multiple of 16, so that every padded edge is used.
-constexpr int kHidden = 72, kFfn = 88, kVocab = 150, kHeadDim = 72, kHeads = 2;
 constexpr int kSparseBudget = 128;
 constexpr int kRecurrentTokens = 60;  // enough to go round a slot's ring of inputs
 constexpr int kEncoderTokens = 140;   // more than one run of values in bidirectional.h
+constexpr int kTowerPatches = 104;    // more than one segment
 constexpr int kProductRows = 100;     // more than one chunk of slab_schedule.h
-
-class MadeUp {
- public:
-  MadeUp(Engine& engine, Format format) : engine_(engine), format_(format) {}
-
-  // From -1 to 1.
-  float number() {
-    state_ = state_ * 6364136223846793005 + 1442695040888963407;
-    return float(int32_t(state_ >> 40) - (1 << 23)) * 0x1p-23f;
-  }
-
-  Norm norm(int size) {
-    std::vector<float> weight(size);
-    for (float& value : weight) value = 1 + number() / 2;
-    return Norm(weight, 1e-5f);
-  }
-
-  std::vector<float> numbers(size_t count) {
-    std::vector<float> values(count);
-    for (float& value : values) value = number();
-    return values;
-  }
-
-  // It draws no number, so a call may have it beside one argument that does. Their order is the compiler's.
-  static ResidualPath path(float gain = 1) { return {Norm(std::vector(kHidden, 1.25f), 1e-5f), {}, gain}; }
-
-  Matrix matrix(int outputs, int inputs) {
-    const size_t count = size_t(outputs) * inputs;
-    std::vector<float> floats(count);
-    std::vector<uint16_t> halves(count);
-    for (size_t i = 0; i < count; ++i) {
-      floats[i] = number() / 4;
-      halves[i] =
-          format_ == Format::f16 ? to_half(floats[i]) : uint16_t(cast_bits<uint32_t>(floats[i]) >> 16);
-    }
-    const bool narrow = format_ == Format::f16 || format_ == Format::bf16;
-    const void* source = narrow ? static_cast<const void*>(halves.data()) : floats.data();
-    std::vector<float>& bias = biases_.emplace_back(padded(outputs));
-    std::generate_n(bias.begin(), outputs, [&] { return number() / 8; });
-    Matrix m{nullptr, bias.data(), format_, outputs, inputs};
-    uint8_t* packed = packed_.emplace_back(most_bytes(m)).data();
-    m.data = packed;
-    if (format_ == Format::fp8) return with_codes(m, packed);
-    pack(engine_, {static_cast<const uint8_t*>(source), narrow ? format_ : Format::f32, outputs, inputs}, 0,
-         {packed, nullptr, format_ == Format::fp4 ? Format::mxfp4 : format_, outputs, inputs}, packed);
-    return m;
-  }
-
-  // Of a format that is_ggml. The first outputs have the extreme levels and group scales.
-  Matrix blocks(int outputs, int inputs) {
-    Matrix m{nullptr, biases_.emplace_back(numbers(padded(outputs))).data(), format_, outputs, inputs};
-    std::vector<uint8_t>& bytes = packed_.emplace_back(most_bytes(m));
-    const int scales = layout(format_).scales_at();
-    for (size_t at = 0; at < bytes.size(); at += 2) {
-      const int within = int(at % block_bytes(format_)), o = (within - scales) / 4 % kPanel;
-      const uint16_t codes = o == 0 ? 0 : o == 1 ? 0xffff : uint16_t(int(number() * 32768));
-      write_as(&bytes[at], within < scales ? to_half(number() / 64) : codes);
-    }
-    m.data = bytes.data();
-    return m;
-  }
-
-  Gated gated(Activation activation = {}) {
-    return {matrix(2 * padded(kFfn), kHidden), matrix(kHidden, kFfn), activation};
-  }
-
-  AttentionWeights attention(int dim = kHeadDim) {
-    return {matrix(padded(kHeads * dim) + 2 * padded(dim), kHidden),
-            matrix(kHidden, kHeads * dim),
-            norm(dim),
-            norm(dim),
-            norm(dim),
-            numbers(kHeads)};
-  }
-
-  // Its indexer has more heads than a tile has rows.
-  std::unique_ptr<Block> latent_attention() {
-    constexpr int kRank = 40, kQueryRank = 24, kRopeDim = 8, kDim = 20, kIndexHeads = 7, kChosen = 20;
-    const Rope rope{{1, 0.3, 0.1, 0}, 1.1, true};
-    const IndexerWeights indexer{matrix(kIndexHeads * kDim, kQueryRank),
-                                 matrix(kDim, kHidden),
-                                 matrix(kIndexHeads, kHidden),
-                                 norm(kDim),
-                                 numbers(kDim),
-                                 rope};
-    return latent_attention_block(path(), {kHeads, kRank, kQueryRank, kRopeDim, kDim, kDim, 0.2f, kChosen},
-                                  rope,
-                                  {matrix(padded(kQueryRank) + padded(kRank + kRopeDim), kHidden),
-                                   matrix(kHeads * (kDim + kRopeDim), kQueryRank),
-                                   {matrix(kRank, kDim), matrix(kRank, kDim)},
-                                   {matrix(kDim, kRank), matrix(kDim, kRank)},
-                                   matrix(kHidden, kHeads * kDim),
-                                   norm(kQueryRank),
-                                   norm(kRank)},
-                                  indexer, nullptr, false);
-  }
-
-  // A value head is wider than the scan's tile.
-  std::unique_ptr<Block> linear_attention(bool delta_rule, bool last = false) {
-    constexpr int kKeyDim = 20, kChannels = 2 * padded(kKeyDim) + padded(kHeads * kHeadDim);
-    return linear_attention_block(path(), {1, kHeads, kKeyDim, kHeadDim, delta_rule, 0.1f, 2},
-                                  {matrix(padded(kHeads * kHeadDim) + kChannels, kHidden),
-                                   matrix((1 + delta_rule) * padded(kHeads), kHidden),
-                                   {4, numbers(5 * kChannels)},
-                                   numbers(kHeads),
-                                   std::vector{-4.0f, 0.5f},
-                                   numbers(delta_rule ? 0 : kHeads),
-                                   {norm(kHeadDim), norm(kHeadDim)},
-                                   matrix(kHidden, kHeads * kHeadDim)},
-                                  last);
-  }
-
-  std::unique_ptr<Block> short_conv(bool last = false) {
-    return short_conv_block(
-        path(),
-        {matrix(3 * padded(kHidden), kHidden), {3, numbers(4 * padded(kHidden))}, matrix(kHidden, kHidden)},
-        last);
-  }
-
-  // They are squared ReLUs, and the shared one has a gate.
-  std::unique_ptr<Block> latent_experts() {
-    constexpr int kLatent = 40;
-    constexpr Activation kSquared{Activation::Kind::relu2};
-    const Gated routed{matrix(kFfn, kLatent), matrix(kLatent, kFfn), kSquared};
-    return experts_block(path(0.1f),
-                         {.router = matrix(padded(3) + padded(1), kHidden),
-                          .routed = {routed, routed, routed},
-                          .shared = Gated{matrix(kFfn, kHidden), matrix(kHidden, kFfn), kSquared},
-                          .latent = std::pair{matrix(kLatent, kHidden), matrix(kHidden, kLatent)}},
-                         {2, true});
-  }
-
-  std::unique_ptr<Block> gated_attention(int gates) {
-    AttentionWeights weights = attention();
-    weights.qkv = matrix(weights.qkv.outputs + padded(gates), kHidden);
-    return attention_block(path(), {kHeads, 1, kHeadDim, 0, 0.2f}, {}, weights, {.gates = gates});
-  }
-
- private:
-  // Any codes but NaN's, with gains of 0 for the padding.
-  Matrix with_codes(Matrix m, uint8_t* packed) {
-    for (uint8_t* block = packed; block < packed + most_bytes(m); block += block_bytes(Format::fp8)) {
-      std::generate_n(block, kBlock * kPanel, [&] { return uint8_t(int(number() * 128) & ~2); });
-      const float scale = 0.3f + number() / 8;
-      std::memcpy(block + kBlock * kPanel, &scale, sizeof scale);
-    }
-    std::vector<float>& gains = biases_.emplace_back(padded(m.outputs));
-    std::generate_n(gains.begin(), m.outputs, [&] { return 1 + number() / 2; });
-    m.gains = gains.data();
-    return m;
-  }
-
-  Engine& engine_;
-  const Format format_;
-  uint64_t state_ = 1;
-  std::deque<std::vector<uint8_t>> packed_;
-  std::deque<std::vector<float>> biases_;
-};
 
 // Sparse attention's bounds and choice, which a short run of the model never reaches.
 template <class Note>
@@ -286,6 +125,48 @@ void note_encoder(Engine& engine, MadeUp& made, int tokens, int longest, const N
   for (float value : vectors) note(value);
 }
 
+// A tile through a tower of one clipped layer, in runs of `longest`, ... 2, 1 tokens.
+template <class Note>
+void note_tower(Engine& engine, MadeUp& made, int patches, int longest, const Note& note) {
+  constexpr int kInputs = 12, kMerged = 4, kOutputs = 20;
+  const ResidualPath path{made.norm(kHidden), made.norm(kHidden)};
+  TowerLayer layer{path,
+                   {kHeads, 1, kHeadDim, 0, 0.2f},
+                   {std::vector(kHeadDim / 4, 0.3), true},
+                   made.attention(),
+                   path,
+                   made.gated()};
+  layer.weights.qkv.clip = layer.mlp.down.clip = {true, -1, 1.5f, -2, 1};
+  const PatchEmbedding embedding{made.matrix(kHidden, kInputs), made.norm(kInputs), made.norm(kHidden),
+                                 made.norm(kHidden)};
+  Tower tower(engine, embedding, {layer},
+              {kMerged, made.norm(kHidden), 2, made.numbers(kHidden), made.numbers(kHidden),
+               made.norm(kHidden), made.matrix(kFfn, kHidden), made.matrix(kOutputs, kFfn)});
+  const int tokens = (patches + kMerged - 1) / kMerged;
+  patches = tokens * kMerged;
+  TileState tile(tower, patches);
+  const std::vector<float> values = made.numbers(patches * kInputs),
+                           entries = made.numbers(patches * kHidden);
+  std::vector<int32_t> places(2 * patches);
+  std::iota(places.begin(), places.end(), 0);
+  std::vector<float> out(tokens * kOutputs);
+  for (const bool ends : {false, true}) {
+    for (int token = 0, chunk = 0, count; token < tokens; token += count, ++chunk) {
+      count = std::min(longest - chunk % longest, tokens - token);
+      const int first = token * kMerged, rows = count * kMerged;
+      if (ends) {
+        tower.finish(tile, 0, first, rows);
+        tower.merge(tile, first, std::span(out).subspan(token * kOutputs, count * kOutputs));
+      } else {
+        tower.embed(tile, first, std::span(values).subspan(first * kInputs, rows * kInputs),
+                    std::span(entries).subspan(first * kHidden, rows * kHidden));
+        tower.project(tile, 0, first, std::span(places).subspan(2 * first, 2 * rows));
+      }
+    }
+  }
+  for (float value : out) note(value);
+}
+
 }  // namespace
 
 uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads, int tokens, int longest) {
@@ -296,7 +177,8 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
   uint64_t digest = 0;
   auto note = [&](auto value) { digest = (digest ^ cast_bits<uint32_t>(value)) * 0x100000001b3 + 1; };
   note_product(engine, made, format, std::min(tokens, kProductRows), longest, note);
-  if (has_wide_tile(format)) note_encoder(engine, made, std::min(tokens, kEncoderTokens), longest, note);
+  if (format == Format::f32 || format == Format::f16)
+    note_encoder(engine, made, std::min(tokens, kEncoderTokens), longest, note);
   if (format != Format::bf16 && format != Format::int8) return digest;
   Rope rope{{1}};
   while (rope.frequencies.size() < kHeadDim / 2) rope.frequencies.push_back(rope.frequencies.back() * 0.75);
@@ -347,6 +229,7 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
       for (const auto& [id, logprob] : answer.top) note(id), note(logprob);
     }
   }
+  note_tower(engine, made, std::min(tokens, kTowerPatches), longest, note);
   return digest;
 }
 

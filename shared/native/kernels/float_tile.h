@@ -43,7 +43,12 @@ struct FloatBlocks {
   using Slab = FloatSlab;
 
   static BATON_INLINE void unpack(BlockReader<F>& reader, Slab& slab, int b, int p) {
-    Floats(*to)[Slab::C] = slab.weights + b * kBlock;
+    widen(reader, slab.weights + b * kBlock, p);
+  }
+
+  // The next block, as panel `p` of 32 rows.
+  template <int C>
+  static BATON_INLINE void widen(BlockReader<F>& reader, Floats (*to)[C], int p) {
     if constexpr (F == Format::bf16) {
       reader.expand([&](int offset, Ints pairs) BATON_LAMBDA {
         const int k = offset / kLine * 2, c = p * kPanelRegisters + offset % kLine / sizeof pairs;

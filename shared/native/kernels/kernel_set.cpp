@@ -19,6 +19,7 @@ const KernelSet BATON_SET = {
     .prepared_bytes = prepared_bytes,
     .prepare = prepare,
     .multiply = multiply,
+    .is_wide = is_wide,
     .quantise = quantise,
     .rms_norm = rms_norm,
     .layer_norm = layer_norm,

@@ -24,19 +24,27 @@ struct QueryStrip {
 };
 
 // For each of `rows` rows of `x`, the chains of its `links` values times the rows of a strip. They go to
-// done(row, register, sum).
+// done(row, query, sum). Meanwhile it asks for one of `shares` parts of the segment that follows `x`.
 template <int P, class Done>
 BATON_INLINE void chain_strip(const float* x, ptrdiff_t row_step, int rows, ptrdiff_t link_step, int links,
-                              const float* strip, Done done) {
+                              const float* strip, int share, int shares, Done done) {
+  const size_t bytes = sizeof(float) * rows * links,
+               step = (2 * sizeof(float) * kFloatRows + shares - 1) / shares;
+  uintptr_t ahead = uintptr_t(x) + bytes + bytes * share / shares;
   auto run = [&]<int R>(Constant<R>, int first) BATON_LAMBDA {
     const float* own[R];
     BATON_UNROLL for (int r = 0; r < R; ++r) own[r] = x + lesser(first + r, rows - 1) * row_step;
     Tile<R, P> tile;
-    _Pragma("GCC unroll 2") for (ptrdiff_t k = 0; k < links; ++k) {
+    auto link = [&](ptrdiff_t k) BATON_LAMBDA {
       tile.link([&](int r) BATON_LAMBDA { return own[r][k * link_step]; },
                 [&](int p, int lane)
                     BATON_LAMBDA { return load(strip + k * kStripQueries + p * kPanel + lane); });
+    };
+    _Pragma("GCC unroll 1") for (ptrdiff_t k = 1; k < links; k += 2, ahead += step) {
+      __builtin_prefetch(address(ahead), 0, 2);
+      link(k - 1), link(k);
     }
+    if (links % 2) link(links - 1);
     tile.each([&](int r, int c) BATON_LAMBDA {
       if (first + r < rows) done(first + r, c * kLanes, tile.sum[r][c]);
     });
@@ -46,15 +54,15 @@ BATON_INLINE void chain_strip(const float* x, ptrdiff_t row_step, int rows, ptrd
   if (row < rows) run(Constant<kLowRows>(), row);
 }
 
-// Merges the segment of `count` patches from `first` on into a strip of P panels.
+// Merges the segment of `count` patches from `first` on into a strip of P panels, which is one of `shares`.
 template <int P>
 __attribute__((noinline)) void add_patches(const PatchHead& head, int first, int count, QueryStrip strip,
-                                           bool fetch) {
+                                           int share, int shares) {
   constexpr int kQueries = P * kPanel;
   const int dim = head.dim;
   const float *keys = head.keys + size_t(first) * dim, *values = head.values + size_t(first) * dim;
   alignas(64) float weights[kPatchSegment * kStripQueries], decays[kQueries];
-  chain_strip<P>(keys, dim, count, 1, dim, strip.queries,
+  chain_strip<P>(keys, dim, count, 1, dim, strip.queries, share, shares,
                  [&](int patch, int query, Floats score)
                      BATON_LAMBDA { store(weights + patch * kStripQueries + query, score); });
 
@@ -66,11 +74,6 @@ __attribute__((noinline)) void add_patches(const PatchHead& head, int first, int
     });
   }
   for (int patch = 0; patch < count; ++patch) {
-    for (int d = 0; fetch && d < dim; d += 16) {
-      __builtin_prefetch(values + patch * dim + d, 0, 2);
-      __builtin_prefetch(address(uintptr_t(keys) + ((kPatchSegment + patch) * dim + d) * sizeof(float)), 0,
-                         2);
-    }
     tops.each([&](int, int c) BATON_LAMBDA {
       float* at = weights + patch * kStripQueries + c * kLanes;
       const Floats weight = exponential(sub(load(at), tops.sum[0][c]));
@@ -86,14 +89,15 @@ __attribute__((noinline)) void add_patches(const PatchHead& head, int first, int
     store(strip.totals + query, mul_add(load(strip.totals + query), decay, totals.sum[0][c]));
   });
 
-  chain_strip<P>(values, 1, dim, dim, count, weights, [&](int channel, int query, Floats sum) BATON_LAMBDA {
-    float* at = strip.sums + channel * kStripQueries + query;
-    store(at, mul_add(load(at), load(decays + query), sum));
-  });
+  chain_strip<P>(values, 1, dim, dim, count, weights, share, shares,
+                 [&](int channel, int query, Floats sum) BATON_LAMBDA {
+                   float* at = strip.sums + channel * kStripQueries + query;
+                   store(at, mul_add(load(at), load(decays + query), sum));
+                 });
 }
 
 void attend_patches(const PatchHead& head, float* scratch) {
-  const int dim = head.dim;
+  const int dim = head.dim, strips = (head.rows + kStripQueries - 1) / kStripQueries;
   for (int first = 0; first < head.rows; first += kStripQueries) {
     const QueryStrip strip(scratch, first, dim);
     __builtin_memset(strip.queries, 0, kStripQueries * patch_query_floats(dim) * sizeof(float));
@@ -107,7 +111,7 @@ void attend_patches(const PatchHead& head, float* scratch) {
     for (int first = 0; first < head.rows; first += kStripQueries) {
       with_constant<kQueryPanels>((head.rows - first + kPanel - 1) / kPanel, [&](auto panels) BATON_LAMBDA {
         add_patches<decltype(panels)::value>(head, patch, lesser(kPatchSegment, head.patches - patch),
-                                             QueryStrip(scratch, first, dim), first == 0);
+                                             QueryStrip(scratch, first, dim), first / kStripQueries, strips);
       });
     }
   }

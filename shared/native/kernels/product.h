@@ -42,9 +42,9 @@ void prepare(Format format, const float* row, int count, uint8_t* to) {
 
 template <class Blocks>
 void multiply_as(Blocks, const Matrix& m, int begin, int end, const Prepared& in, const Destination& to) {
-  if constexpr (kLanes == 16 && has_wide_tile(Blocks::kFormat)) {
-    const int wide = in.rows < kLeastWideRows ? 0 : (end - begin) / kWidePanels * kWidePanels;
-    if (wide) multiply_wide<Blocks::kFormat>(m, begin, begin + wide, in, to);
+  if constexpr (constexpr Format F = Blocks::kFormat; kLanes == 16 && is_plain(F)) {
+    const int wide = is_wide(F, in.rows) ? (end - begin) / kWidePanels * kWidePanels : 0;
+    if (wide) multiply_wide<F>(m, begin, begin + wide, in, to);
     if ((begin += wide) == end) return;
   }
   if (in.rows <= Blocks::kStreamedRows) {

@@ -93,8 +93,7 @@ void multiply_unpacked(const Matrix& m, int begin, int end, const Prepared& in, 
     const int most = (stop - row) * in.stride > kChunkBytes ? kMostSlabRuns : Blocks::Slab::P;
     for (int first = begin, runs, length; first < end; first += runs * length) {
       runs = lesser(most, end - first), length = (end - first) / runs;
-      multiply_chunk<Blocks>(m, first, runs, length, {in.data + row * in.stride, in.stride, stop - row},
-                             {to.data + row * to.stride, to.stride, to.accumulate, to.gain, to.first_output});
+      multiply_chunk<Blocks>(m, first, runs, length, in.some(row, stop - row), to.from_row(row));
     }
     row = stop;
   }

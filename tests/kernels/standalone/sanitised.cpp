@@ -29,6 +29,7 @@
 #include "engine/sampling.cpp"
 #include "engine/self_check.cpp"
 #include "engine/stack.cpp"
+#include "tower/tower.cpp"
 
 namespace baton {
 extern const KernelSet BATON_SET;
@@ -141,6 +142,36 @@ int run_recurrent_steps(Engine& engine, MadeUp& made, std::unique_ptr<Block> las
   return count + refused([&] { forward(two, {1, 3, 0, 0, 0, 1, 3, 0, 0, 0}, 19, 2); });
 }
 
+// Tiles that end at each edge of a strip and of a segment, with an odd head and extreme values.
+int run_tower_steps(Engine& engine, MadeUp& made) {
+  constexpr int kDim = 7;
+  const TowerLayer layer{made.path(), {kHeads, 1, kDim, 0, 1}, {}, made.attention(kDim), made.path(),
+                         made.gated()};
+  const PatchEmbedding embedding{made.matrix(kHidden, 1), {}, {}, {}};
+  const PatchMerger merger{1, {}, 0, {}, {}, {}, {}, made.matrix(1, kHidden)};
+  Tower tower(engine, embedding, {layer}, merger), other(engine, embedding, {}, merger);
+  for (const auto& [patches, value] :
+       {std::pair{1, 3e38f}, {kPatchQueries + 1, NAN}, {kPatchSegment + 1, 0}}) {
+    TileState tile(tower, patches);
+    std::vector<float> values(patches, value);
+    tower.embed(tile, 0, values, std::vector<float>(patches * kHidden));
+    tower.project(tile, 0, 0, std::vector<int32_t>(2 * patches));
+    tower.finish(tile, 0, 0, patches);
+    tower.merge(tile, 0, values);
+  }
+  TileState tile(tower, 2);
+  std::vector<float> three(3);
+  int count = refused([&] { TileState(tower, 0); });
+  for (const auto& each :
+       {std::array{1, 0, 1}, {-1, 0, 1}, {0, -1, 1}, {0, 1, 2}, {0, 0, -1}, {0, INT32_MAX, 1}})
+    count += refused([&] { tower.finish(tile, each[0], each[1], each[2]); });
+  count += refused([&] { tower.embed(tile, 0, std::span(three).first(1), three); });
+  count += refused([&] { tower.project(tile, 0, 0, std::vector{-1, 0}); });
+  count += refused([&] { tower.merge(tile, 0, three); });
+  count += refused([&] { other.merge(tile, 0, std::span(three).first(1)); });
+  return count;
+}
+
 int run_steps() {
   Engine engine(BATON_SET, 3);
   MadeUp made(engine, Format::int8);
@@ -174,6 +205,7 @@ int run_steps() {
   }
 
   int count = run_borrowing_steps(engine, made);
+  count += run_tower_steps(engine, made);
   count += run_recurrent_steps(engine, made, made.linear_attention(true, true));
   count += run_recurrent_steps(engine, made, made.short_conv(true));
   for (const auto& spans : std::vector<std::vector<int32_t>>{{0, 1, 1},

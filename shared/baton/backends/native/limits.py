@@ -3,12 +3,14 @@
 The engine refuses the same sizes, but only once a layer has been downloaded and packed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from baton.model.blocks import Attention, Body, LatentAttention
+from baton.model.blocks import Attention, Block, Body, LatentAttention
 from baton.model.encoder import BidirectionalAttention
 from baton.model.errors import ModelError
 from baton.model.spec import ModelSpec
+from baton.model.vision import TowerSpec
 
 HEAD_CHANNELS = 512
 GROUP_HEADS = 96
@@ -19,7 +21,15 @@ TAPS = 32
 
 def check_limits(spec: ModelSpec, name: str) -> None:
     """Of every layer, since all of a pipeline's stages have one back end."""
-    for index, layer in enumerate(spec.layers):
+    _check_layers(spec.layers, name)
+
+
+def check_tower_limits(spec: TowerSpec, name: str) -> None:
+    _check_layers(spec.layers, f"the image tower of {name}")
+
+
+def _check_layers(layers: Iterable[Iterable[Block[Any]]], name: str) -> None:
+    for index, layer in enumerate(layers):
         for block in layer:
             for size, limit in _excesses(block.body):
                 raise ModelError(

@@ -5,13 +5,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from baton.backends.interface import Floats, Runtime
+from baton.backends.interface import Runtime
+from baton.backends.native.limits import check_tower_limits
 from baton.backends.native.packing import Packer, norm
 from baton.kernels import _native
 from baton.kernels.engine import kernel_seconds, start_engine
 from baton.model.blocks import LayerNorm, RmsNorm
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.towers.checkpoint import TowerCheckpoint
+from baton.model.towers.encoding import PiecewiseEncoding
 from baton.model.towers.patches import PositionTables, TilePatches
 from baton.model.vision import GridRope, PatchAttention, PatchEmbedding, PatchMerger
 from baton.model.weights import BlockTensors, GgmlTensor, widen
@@ -106,6 +108,7 @@ class NativeTower:
     def __init__(self, tower: TowerCheckpoint, text: Checkpoint, runtime: Runtime) -> None:
         """Its packed files lie among those of the `text` model, so that they are listed and freed with it."""
         self.spec = spec = tower.spec
+        check_tower_limits(spec, tower.name)
         self._engine = start_engine(runtime.threads, runtime.isa)
         packer = Packer(self._engine, text, keep=runtime.keep_packed, keep_plain=runtime.keep_plain)
         roles, name = partial(NativeRoles, packer, runtime.quant), f"tower-{tower.fingerprint[:32]}"
@@ -126,27 +129,14 @@ class NativeTower:
         return NativeTileEncoding(self, TilePatches(self.spec, pixels))
 
 
-class NativeTileEncoding:
+class NativeTileEncoding(PiecewiseEncoding):
     def __init__(self, tower: NativeTower, tile: TilePatches) -> None:
-        self._tower, self._tile, self._done = tower, tile, 0
-        self._rows = np.empty((len(tile) // tower.spec.granule, tower.spec.merger.outputs), np.float32)
+        super().__init__(tile, RUN_PATCHES)
+        self._tower = tower
         self._state: _native.TileState | None = _native.TileState(tower.steps, len(tile))
 
-    def advance(self, stop: int) -> None:
-        spec = self._tower.spec
-        step = max(1, RUN_PATCHES // spec.granule) * spec.granule
-        for index, run in self._tile.pieces(self._done, stop):
-            for first in run[::step]:
-                self._run(index, range(first, min(first + step, run.stop)))
-        self._done = stop
-        if stop == spec.work(*self._tile.size):
-            self._state = None
-
-    @property
-    def rows(self) -> Floats:
-        if self._done < (work := self._tower.spec.work(*self._tile.size)):
-            raise ValueError(f"the tile has run {self._done} of its {work} tower rows")
-        return self._rows
+    def _release(self) -> None:
+        self._state = None
 
     def _run(self, index: int, run: range) -> None:
         tower, tile, state = self._tower, self._tile, self._state

@@ -41,15 +41,6 @@ class TilePatches:
     def __len__(self) -> int:
         return self.spec.patches(*self.size)
 
-    def pieces(self, done: int, stop: int) -> list[tuple[int, range]]:
-        """The passes and patches that take an encoding from `done` tower rows to `stop`."""
-        work, granule = self.spec.work(*self.size), self.spec.granule
-        if not done <= stop <= work or stop % granule:
-            raise ValueError(
-                f"a piece ends at {stop}; it must be a multiple of {granule} from {done} to {work}"
-            )
-        return list(self.spec.pieces(*self.size, done, stop))
-
     def places(self, run: range) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each patch's column and row."""
         merge = self.spec.merger.merge
