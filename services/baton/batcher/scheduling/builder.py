@@ -38,7 +38,7 @@ FLEX_SHARE = 1 / 64
 SHORT_PROMPT = StepSize().plus(0, 64, 1)
 SHORT_STEPS = 1.6
 FAST_RECENT_SECONDS = 600.0  # of compute, after the last fast sequence
-LEAST_ENCODING = 0.05  # seconds that a whole step of it may take, however quick a step of rows is
+LEAST_ROW = 1 / 256  # of a decode: what a row is worth in encoding, however flat the timings look
 
 
 def _unshared_rows(prefilling: list[ScheduledSequence]) -> int:
@@ -134,11 +134,10 @@ class BatchBuilder:
 
         A piece reads only one layer's weights, so with no stream about it gains nothing from a longer step.
         """
-        limits, predict = self._limits, self._cost.predict
-        whole = predict(StepSize().plus(0, limits.step_rows, 1)) - predict(StepSize().plus(0, 1, 1))
-        batch.row_seconds = (
-            max(whole, LEAST_ENCODING if has_streams else limits.busy_seconds) / limits.step_rows
-        )
+        limits, one = self._limits, self._cost.predict(StepSize().plus(0, 1, 1))
+        whole = self._cost.predict(StepSize().plus(0, limits.step_rows, 1)) - one
+        least = LEAST_ROW * one if has_streams and one else limits.busy_seconds / limits.step_rows
+        batch.row_seconds = max(whole / limits.step_rows, least)
         batch.most_encoding = inf if has_streams else limits.busy_seconds
 
     def _take_turn(

@@ -21,6 +21,7 @@ OUTLIER = 1.5  # a step counts as at most this many times its class's mean: nois
 FRESH_STEPS = 48  # how long a timing, or a fit, is taken to hold
 SWEEPS = 30
 SLOW_FLOPS, PROBE_SECONDS = 1e10, 0.1  # a piece of a new class is what a slow CPU does in so long
+PATCH_STRIP = 64  # a piece that time cuts short is cut to a multiple of this, which suits the kernels
 PIECE_MEMORY = 0.5  # the weight of a class's earlier pieces, beside its newest
 
 
@@ -42,7 +43,10 @@ class TowerCost:
         flops = (seconds if known else min(seconds, PROBE_SECONDS)) / rate
         patches = spec.patches(*sides)
         stops = range(start, (patches if start < patches else spec.work(*sides)) + 1, spec.granule)
-        return stops[max(0, bisect_right(stops, flops, key=lambda end: spec.flops(*sides, start, end)) - 1)]
+        rows = spec.granule * bisect_right(stops[1:], flops, key=lambda end: spec.flops(*sides, start, end))
+        if rows > PATCH_STRIP and start + rows < stops[-1]:
+            rows = (rows - rows % PATCH_STRIP) // spec.granule * spec.granule
+        return start + rows
 
     def seconds(self, spec: TowerSpec, tile: ImageTile, start: int, stop: int) -> float | None:
         """None until a piece of its class has been timed."""

@@ -88,6 +88,8 @@ def add_pieces(
             if forecast is None:  # the next step will know more
                 return spent + spec.flops(held.tile.width, held.tile.height, start, stop) / SLOW_FLOPS
             spent += forecast
+            if stop % spec.patches(held.tile.width, held.tile.height):
+                return spent
     return spent
 
 
