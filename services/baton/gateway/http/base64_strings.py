@@ -12,14 +12,22 @@ from typing import Any
 
 from pydantic_core import from_json
 
-IMAGE_FIELDS = frozenset({"url", "image_url", "image", "data", "images", "file_data"})  # in any dialect
 LEAST_BYTES = 4096
 PIECE_BYTES = 2**18
 ESCAPE_BYTES = 6
+LONGEST_PATH = 100
 
 # In valid JSON no closing quote is followed by these, so one that is not escaped opens a string.
 _OPENING = re.compile(rb'"(?<!\\")(?:data:|[A-Za-z0-9+/_\\-]{32})')
 _VALUE_ENDS = re.compile(rb'"[ \t\r\n]{0,256}[,\]}]')
+
+# Where any dialect has an image: the fields that lead to it, with ! for an object whose type is an image's.
+# The same names elsewhere, as in a tool's arguments or a schema, hold text that would be worked on.
+_IMAGE_PATH = re.compile(
+    r"(\.request)?(\.images|\.messages\.images|\.(messages|input)(\.(content|output|source))*"
+    r"!(\.(image|image_url|source))?\.(data|url|image|image_url))"
+)
+_IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
 
 
 class Base64Strings:
@@ -49,19 +57,26 @@ class Base64Strings:
         self.chars = sum(map(len, self._strings.values()))
 
     def put_back(self, value: object) -> int:
-        """Into what `rest` was parsed as. Gives the characters of those that no image's field holds."""
+        """Into what `rest` was parsed as. Gives the characters of those that are in no image's place."""
         others, left = 0, len(self._strings)
-        holders: list[tuple[Any, object]] = [(value, None)]
+        holders: list[tuple[Any, str]] = [(value, "")]
         while holders and left:
-            holder, field = holders.pop()
+            holder, path = holders.pop()
             is_object = isinstance(holder, dict)
+            path += "!" * (is_object and holder.get("type") in _IMAGE_TYPES)
             for place, item in holder.items() if is_object else enumerate(holder):
                 if isinstance(item, dict | list):
-                    holders.append((item, place if is_object else None))
+                    holders.append((item, _below(path, place)))
                 elif isinstance(item, str) and (text := self._strings.get(item)):
                     holder[place], left = text, left - 1
-                    others += 0 if (place if is_object else field) in IMAGE_FIELDS else len(text)
+                    others += 0 if _IMAGE_PATH.fullmatch(_below(path, place)) else len(text)
         return others
+
+
+def _below(path: str, place: str | int) -> str:
+    if isinstance(place, int):
+        return path
+    return f"{path}.{place}" if len(path) + len(place) < LONGEST_PATH and place.isidentifier() else "?"
 
 
 def _read(inside: memoryview) -> str:

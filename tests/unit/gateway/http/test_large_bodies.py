@@ -56,19 +56,33 @@ def test_only_images_may_take_a_body_past_the_limit_for_text(monkeypatch, spelli
         data = json.dumps(value, indent=indent).replace(*spelling).encode()
         return outcome(lambda: BodyText(data).parse())
 
-    images = {
-        "a": "😀",
-        "b": [{"url": f"data:image/png;base64,{DIGITS}"}, {"data": wrapped}],
-        "images": [DIGITS] * 2,
-    }
-    assert parsed(images) == images
-    for text in (
-        {"content": DIGITS},
-        {"input": [DIGITS]},
-        {"url": "a b " * 2**14},
-        images | {"c": "a b " * 2**14},
+    def saying(*parts):
+        return {"messages": [{"content": ["😀", *parts]}]}
+
+    url, block = f"data:image/png;base64,{DIGITS}", {"type": "image", "source": {"data": wrapped}}
+    for body in (
+        saying(
+            {"type": "image_url", "image_url": {"url": url}},
+            block,
+            {"type": "tool_result", "content": [block]},
+        ),
+        {"request": saying(block)},
+        {"input": [{"output": {"type": "computer_screenshot", "image_url": url}}]},
+        {"input": [{"content": [{"type": "input_image", "image_url": url}]}]},
+        {"images": [DIGITS] * 2, "messages": [{"images": [DIGITS]}]},
     ):
-        assert parsed(text) == 413
+        assert parsed(body) == body
+    for body in (
+        {"input": [DIGITS]},
+        {"tools": [{"parameters": {"examples": [block]}}]},
+        {"messages.images": DIGITS},
+        saying({"type": "tool_use", "input": block}),
+        saying({"type": "document", "source": {"type": "text", "data": DIGITS}}),
+        saying({"type": "record", "image": DIGITS}),
+        saying({"type": "image_url", "image_url": "a b " * 2**14}),
+        saying(block, "a b " * 2**14),
+    ):
+        assert parsed(body) == 413
 
 
 def test_the_largest_file_fits_with_its_line_breaks():
@@ -77,6 +91,7 @@ def test_the_largest_file_fits_with_its_line_breaks():
 
 async def test_a_body_past_the_limit_for_text_is_served_if_the_rest_is_an_image(gateway):
     gateway.say("Hi", 2)
-    for field, status in (("url", 200), ("text", 413)):
-        body = {"messages": HELLO, "unknown": {field: DIGITS * (MAX_TEXT_BYTES // len(DIGITS) + 1)}}
+    large = DIGITS * (MAX_TEXT_BYTES // len(DIGITS) + 1)
+    for earlier, status in (({"content": "See", "images": [large]}, 200), ({"content": large}, 413)):
+        body = {"messages": [{"role": "user", **earlier}, {"role": "assistant", "content": "Yes"}, *HELLO]}
         assert (await gateway.call("POST", CHAT, data=io.BytesIO(json.dumps(body).encode())))[0] == status
