@@ -114,3 +114,7 @@ def _with_checksums(png):
         png[at:end] = png_chunk(bytes(png[at + 4 : at + 8]), bytes(png[at + 8 : end - 4]))
         at = end
     return bytes(png)
+
+
+async def read(reader, inputs, tower, reservation, scope="", max_tokens=None):
+    return await reader.decode(await reader.measure(inputs, tower, reservation, scope, max_tokens))

@@ -28,7 +28,7 @@ from baton.gateway.images.spec import (
 from baton.host.confinement import limit_cpu, limit_memory
 from baton.host.heap import trim_heap
 
-NICENESS = 10  # on a core that a stage wants too, it gets a tenth
+NICENESS = 10  # behind the stages, but not so far that a busy server starves it
 
 
 def answer(job: DecoderJob, source: bytes) -> tuple[DecoderReply, list[bytes]]:

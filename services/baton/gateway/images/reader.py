@@ -11,20 +11,19 @@ import hashlib
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from baton.gateway.access.admission import Reservation
-from baton.gateway.errors import ApiError, ContextExceeded
+from baton.gateway.errors import ApiError
 from baton.gateway.image_input import ImageInput
 from baton.gateway.images.cache import LruCache
 from baton.gateway.images.fetching import fetch, is_url
 from baton.gateway.images.layout import lay_out
 from baton.gateway.images.pool import DecoderPool
-from baton.gateway.images.process import DecoderProcess, pieces_of
+from baton.gateway.images.process import pieces_of
 from baton.gateway.images.spec import MAX_IMAGES, MAX_REQUEST_PIXELS, TOO_LARGE, BadImage, Cuts, Size
 from baton.gateway.images.tiles import ImageFile, MeasuredImage, ReadImage
 from baton.host.tasks import cancel
@@ -48,21 +47,6 @@ class ImageReader:
         self._facts: defaultdict[str, LruCache[Any]] = defaultdict(lambda: LruCache(KEPT_FACTS))
         self._pixels: LruCache[list[bytes]] = LruCache(KEPT_PIXEL_BYTES)
         self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
-
-    async def read(
-        self,
-        inputs: Sequence[ImageInput],
-        tower: TowerSpec,
-        reservation: Reservation,
-        scope: str,
-        context: int,
-        max_tokens: int | None = None,
-    ) -> list[ReadImage | ApiError]:
-        """Raises `ContextExceeded`, with nothing decoded, if the images alone fill the context."""
-        measured = await self.measure(inputs, tower, reservation, scope, max_tokens)
-        if sum(image.tokens for image in measured if isinstance(image, MeasuredImage)) >= context:
-            raise ContextExceeded(context, None, "messages")
-        return await self.decode(measured)
 
     async def measure(
         self,
@@ -145,24 +129,6 @@ class ImageReader:
     async def _cut(self, file: ImageFile, cuts: Cuts) -> list[bytes]:
         tiles = await self._pool.run(lambda process: process.cut(file.input.source, cuts), file.key)
         return self._pixels.put((file.scope, file.digest, cuts), tiles, sum(map(len, tiles)))
-
-
-def read_now(
-    image: ImageInput, tower: TowerSpec, max_tokens: int | None = None
-) -> tuple[ReadImage, dict[bytes, bytes]]:
-    """With no event loop and no fetching. Also gives the tiles' pixels by their digests. Raises the 400."""
-    try:
-        with closing(DecoderProcess()) as process:
-            layout = lay_out(tower, process.measure(image.source), max_tokens, image.low_detail)
-            tiles = process.cut(image.source, layout.cuts)
-    except BadImage as fault:
-        raise _refusal(image, fault) from None
-
-    async def pixels(index: int) -> bytes:
-        return tiles[index]
-
-    digests = _digest_tiles(layout.cuts, tiles)
-    return ReadImage.of(image, layout, digests, pixels), dict(zip(digests, tiles, strict=True))
 
 
 def _digest_source(source: str | bytes) -> bytes:

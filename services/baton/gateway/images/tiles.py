@@ -79,8 +79,3 @@ class ReadImage:
     @property
     def tiles(self) -> list[ReadTile]:
         return [part for part in self.parts if isinstance(part, ReadTile)]
-
-    @property
-    def tokens(self) -> int:
-        """Those of its tiles, without the texts around them."""
-        return sum(tile.tokens for tile in self.tiles)

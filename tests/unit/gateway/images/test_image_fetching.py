@@ -17,7 +17,7 @@ from baton.gateway.images import fetching
 from baton.gateway.images.reader import ImageReader
 from baton.gateway.images.spec import BadImage
 from baton.model.vision import OwnSize
-from tests.support.image_files import noise, saved, tower_for
+from tests.support.image_files import noise, read, saved, tower_for
 
 PHOTO = noise(64, 32)
 PNG = saved(PHOTO)
@@ -82,7 +82,7 @@ async def refusal(url, hosts=HOSTS):
 
 async def test_a_listed_hosts_image_is_read_and_kept_as_its_bytes(site, reservation):
     with closing(ImageReader(HOSTS)) as reader:
-        [image] = await reader.read([ImageInput(f"{site.url}/go?to=/a.png", "a")], TOWER, reservation, "", 99)
+        [image] = await read(reader, [ImageInput(f"{site.url}/go?to=/a.png", "a")], TOWER, reservation)
         assert (await image.tiles[0].pixels(), image.input) == (PHOTO.tobytes(), ImageInput(PNG, "a"))
 
 
@@ -91,7 +91,7 @@ async def test_by_default_no_url_is_fetched_and_no_path_is_opened(
 ):
     (path := tmp_path / "a.png").write_bytes(PNG)
     inputs = [ImageInput(source, "a") for source in (f"{site.url}/a.png", path.as_uri(), str(path))]
-    url, *paths = await reader.read(inputs, TOWER, reservation, "", 99)
+    url, *paths = await read(reader, inputs, TOWER, reservation)
     assert "`a` is a URL on '127.0.0.1" in url.message
     assert "--fetch-images" in url.message
     assert all("never opens" in error.message for error in paths)
@@ -177,5 +177,5 @@ async def test_a_request_fetches_nothing_more_once_its_time_is_up(site, connecti
 async def test_what_is_fetched_counts_as_the_requests_memory(site, reservation, monkeypatch):
     monkeypatch.setattr(admission, "MAX_KEPT_BYTES", 2**20)
     with pytest.raises(ApiError) as raised:
-        await ImageReader(HOSTS).read([ImageInput(f"{site.url}/endless", "a")], TOWER, reservation, "", 99)
+        await read(ImageReader(HOSTS), [ImageInput(f"{site.url}/endless", "a")], TOWER, reservation)
     assert raised.value.status == 413
