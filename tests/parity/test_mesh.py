@@ -10,10 +10,14 @@ import numpy as np
 import pytest
 import torch
 
-from baton.backends.interface import Span
+from baton.backends.interface import Runtime, Span
+from baton.bus import connect
 from tests.support.direct import forward, load
+from tests.support.image_jobs import RandomImage, image_job, plain_with_images
+from tests.support.jobs import text
+from tests.support.mesh import running_mesh
 from tests.support.servers import serve
-from tests.support.tiny import tiny_checkpoint
+from tests.support.tiny import tiny_checkpoint, tiny_vision_checkpoint
 
 SCHEMA = {
     "type": "object",
@@ -96,3 +100,21 @@ def test_a_stream_outlives_a_killed_stage(server, model, device, ids_by_label):
     reply += tokens
     assert server.log().count("layers loaded") > loads, "the reply ended before the stage did"
     check(model, device, ids_by_label, prompt, reply, 480)
+
+
+async def test_prompts_with_images_get_the_models_scores(tmp_path, device):
+    model, bus = tiny_vision_checkpoint(tmp_path, "qwen3_5"), await connect("memory")
+    prompts = [
+        (text(15, 0), RandomImage(7, 6, n), text(9, 1), RandomImage(3, 5, 2), text(9, 2)) for n in range(2)
+    ]
+    jobs = [image_job(model, *parts, max_tokens=0, score_prompt=True) for parts in prompts]
+    runtime = Runtime(backend="torch", device=device)
+    async with running_mesh(bus, model, runtime, stages=2, max_step_rows=19, lease_seconds=30) as mesh:
+        replies = await mesh.generate(jobs)
+    await bus.close()
+    told, expected = (
+        np.array([[token.logprob for token in tokens] for tokens, _ in each])
+        for each in (replies, plain_with_images(model, jobs))
+    )
+    limit = 0.1 if device == "cpu" else 0.3
+    assert np.abs(told - expected).max() < limit < np.abs(expected[0] - expected[1]).max()

@@ -142,6 +142,16 @@ def test_a_photo_holds_a_stream_up_no_longer_than_a_long_prompt_does(machine):
     assert gaps[1] < 1.2 * gaps[0] and sum(box.encoding.values()) * len(box.free_at) > 15
 
 
+def test_a_slow_first_step_does_not_make_a_photo_hold_a_stream_up():
+    box = Machine(row_seconds=0.001)
+    stream = box.ask(30, tokens=30000)
+    box.run(1, until=stream)
+    box.row_seconds = 0.0002
+    box.run(1)
+    box.run(5, until=box.ask(grids=[PHOTO]))
+    assert box.longest_gap(stream) < 0.02 + 512 * box.row_seconds
+
+
 @pytest.mark.parametrize("grids", [[SCREEN], [(16, 16)] * 17], ids=["one tile", "17 tiles"])
 def test_a_lone_image_keeps_the_first_stage_busy_and_leaves_the_rows_cost_alone(grids):
     box = Machine()

@@ -132,13 +132,20 @@ class BatchBuilder:
     def _price_encoding(self, batch: ScheduledBatch, *, has_streams: bool) -> None:
         """A row is worth its share of what a whole step of rows adds to a decode.
 
-        A piece reads only one layer's weights, so with no stream about it gains nothing from a longer step.
+        Beside streams, encoding takes no longer than a step of rows is known to. With none, a longer step
+        would still gain nothing, since a piece reads only one layer's weights.
         """
         limits, one = self._limits, self._cost.predict(StepSize().plus(0, 1, 1))
-        whole = self._cost.predict(StepSize().plus(0, limits.step_rows, 1)) - one
-        least = LEAST_ROW * one if has_streams and one else limits.busy_seconds / limits.step_rows
-        batch.row_seconds = max(whole / limits.step_rows, least)
-        batch.most_encoding = inf if has_streams else limits.busy_seconds
+
+        def added(rows: int) -> float:
+            return self._cost.predict(StepSize().plus(0, rows, 1)) - one
+
+        if has_streams and one:
+            timed = min(limits.step_rows, int(2 * self._cost.most_rows))
+            batch.most_encoding = max(added(timed), LEAST_ROW * one * limits.step_rows)
+        else:
+            batch.most_encoding = limits.busy_seconds
+        batch.row_seconds = max(added(limits.step_rows), batch.most_encoding) / limits.step_rows
 
     def _take_turn(
         self, batch: ScheduledBatch, tiers: dict[Lane, list[ScheduledSequence]], prefill_in_flight: int
@@ -304,10 +311,9 @@ class BatchBuilder:
             return 0
         price, depth = batch.row_seconds, self._limits.depth
         left = seconds - batch.tower_seconds - (self._cost.predict(batch.size) if batch.size.rows else 0)
+        left = min(left, batch.most_encoding - batch.tower_seconds)
         # A step's rows are spread over the stages, but the pieces of all steps in flight wait for the first.
-        allowed = (
-            min(most * price, max(least * price, left), batch.most_encoding - batch.tower_seconds) / depth
-        )
+        allowed = min(most * price, max(least * price, left)) / depth
         spent = add_pieces(batch, sequence, self._limits.tower, self._cost.tower, allowed, is_due=least > 0)
         rows = min(most, ceil(depth * spent / price))
         batch.tower_seconds += depth * spent

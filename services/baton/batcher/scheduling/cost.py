@@ -141,6 +141,11 @@ class CostModel:
         """In the steps that the last prediction rests on. It is far too long for a much smaller step."""
         return self._knots[0] if self._knots else 0.0
 
+    @property
+    def most_rows(self) -> float:
+        """Likewise. It may be several times too long for a much larger step."""
+        return self._knots[-1] if self._knots else 0.0
+
     def _correct(self) -> None:
         alike = defaultdict(list)
         for (bits, _), mean in self._classes.items():  # least recently seen first

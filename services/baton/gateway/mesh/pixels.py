@@ -74,6 +74,8 @@ class PixelSender:
         try:
             await self._send(job, await _read(job.images[index]), transfer)
         except Exception as error:
+            if job.ticket != transfer[1]:  # it has ended, or will be asked again
+                return
             is_told = isinstance(error, MeshError | ApiError)
             log.warning(
                 "an image's pixels could not be sent",
