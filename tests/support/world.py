@@ -287,9 +287,7 @@ class World:
             return False
         step = self.links[hop].popleft().unless_halted(None if hop else self.halt)
         if any(POISON in chunk.tokens for chunk in step.chunks):
-            while self._receive():  # a crash takes far longer to notice than a message to arrive
-                pass
-            self._open_epoch()
+            self._crash()
             return True
         if not hop and len(step.chunks) == 1 and step.chunks[0].drafted and not step.chunks[0].state:
             step = step.model_copy(update={"pieces": 1 + step.number % len(step.chunks[0].tokens)})
@@ -305,6 +303,11 @@ class World:
             residual = forward(self.stages[hop], self.tables[hop], piece, carried=2, **own)
             self.links[hop + 1].append(piece.model_copy(update={"residual": residual}))
         return True
+
+    def _crash(self):
+        while self._receive():  # a crash takes far longer to notice than a message to arrive
+            pass
+        self._open_epoch()
 
     def _sample(self):
         if not self.links[-1]:

@@ -25,6 +25,7 @@ from baton.protocol.messages import PixelRequest, PixelSlice, Submit, TowerOrder
 from baton.protocol.sampling import LANES
 
 LEAST_HORIZON = 1024  # rows
+LOADING_STEPS = 200  # for which a suspect has the pipeline to itself while the tower loads; about 10 s
 
 Failure = tuple[ScheduledSequence, dict[str, Any]]  # with what its gateway is to be told
 
@@ -112,6 +113,7 @@ class EncodingPlanner:
         self._tables: list[TileTable] = []  # that have any of those
         self._unfinished: dict[HeldTile, ScheduledSequence] = {}  # with the last that wanted it
         self._slices: list[PixelSlice] = []  # for the next step
+        self._is_loading, self._loading_steps = False, 0
 
     @property
     def awaits_pixels(self) -> bool:
@@ -137,15 +139,31 @@ class EncodingPlanner:
         self._forward()
         self._ask()
 
+    def load(self, running: Iterable[ScheduledSequence], *, is_alone: bool) -> ScheduledSequence | None:
+        """Have the tower loaded, if a tile waits for it. Returns a suspect whose turn that is.
+
+        Loading may be what ends epochs. So suspects that can run go first, and one that waits is blamed.
+        """
+        if self.cache.is_loaded or not self._kept:
+            self._is_loading = False
+            return None
+        if not self._is_loading and any(each.suspect and (each.ready or each.in_flight) for each in running):
+            return None
+        suspects = (each for own in self._kept.values() for each in own if each.suspect)
+        suspect = next(suspects, None) if self._loading_steps < LOADING_STEPS else None
+        self._is_loading |= is_alone or not suspect
+        self._loading_steps += bool(is_alone and suspect)
+        return suspect
+
     def orders(self, batch: ScheduledBatch) -> TowerOrders | None:
         """For the step that is being made. If there are any, it must be sent."""
         cache = self.cache
         # While the tower loads, one step at a time asks after it.
-        load = bool(self._kept) and not cache.is_loaded and batch.is_alone
+        load = self._is_loading and batch.is_alone
         if not (load or batch.encodes or cache.dropped or cache.opened or self._slices):
             return None
         orders = TowerOrders(
-            load=bool(self._kept) and not cache.is_loaded,
+            load=self._is_loading,
             dropped=tuple(cache.dropped),
             opened=tuple(cache.opened),
             slices=tuple(self._slices),

@@ -323,6 +323,9 @@ class Scheduler:
 
     def _build(self, batch: ScheduledBatch) -> None:
         running = self.running.sequences.values()
+        if self._encoding and (loading := self._encoding.load(running, is_alone=batch.is_alone)):
+            self._isolate(loading if batch.is_alone else self._isolated)
+            return
         suspects = [
             each for each in running if each.suspect and (each.ready or each.in_flight) and not each.evicting
         ]
