@@ -17,6 +17,7 @@ from baton.gateway.mesh.client import MeshClient
 from baton.gateway.mesh.interface import RoutingTerms
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.protocol.keys import new_id
+from baton.protocol.leases import LEASE_SECONDS
 from baton.sampler import service as sampler
 from baton.sampler.options import SamplerOptions
 from baton.stage import service as stage
@@ -141,11 +142,11 @@ async def empty_mesh(bus, model, runtime=None, **link_options):
 
 
 @contextlib.asynccontextmanager
-async def running_mesh(bus, model, runtime=None, *, stages=1, **batcher_options):
+async def running_mesh(bus, model, runtime=None, *, stages=1, lease_seconds=LEASE_SECONDS, **batcher_options):
     async with empty_mesh(bus, model, runtime) as mesh:
-        mesh.start("batcher", stages=stages, **batcher_options)
-        mesh.start("sampler")
+        mesh.start("batcher", stages=stages, lease_seconds=lease_seconds, **batcher_options)
+        mesh.start("sampler", lease_seconds=lease_seconds)
         for rank in range(stages):
-            mesh.start(f"stage{rank}", rank=rank)
+            mesh.start(f"stage{rank}", rank=rank, lease_seconds=lease_seconds)
         await mesh.ready()
         yield mesh

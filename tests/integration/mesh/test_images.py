@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from unittest.mock import patch
 
 import numpy as np
@@ -32,6 +32,9 @@ from tests.support.tiny import tiny_vision_checkpoint
 TEXT = Job(text(20, 0), Sampling(max_tokens=12, logprobs=2))
 # A hybrid with M-RoPE; sliding layers with whole tiles; and plain layers.
 SHAPES = {"qwen3_5": ((7, 6), (3, 5)), "gemma4_large": ((9, 7), (4, 5)), "smolvlm": ((3, 3), (3, 3))}
+
+# The services share this process. If a pause of it ended their leases, tiles would be encoded again.
+steady_mesh = partial(running_mesh, lease_seconds=30)
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason="only the native back end is bit-exact")
 
@@ -116,7 +119,7 @@ def crowd(model, kind):
 async def test_a_crowd_gets_the_plain_replies_and_encodes_each_image_once(models, memory, tower, kind):
     jobs, expected = crowd(models(kind), kind)
     assert len({tuple(tokens) for tokens, _ in expected}) == len(jobs)
-    async with running_mesh(memory, models(kind)) as mesh:
+    async with steady_mesh(memory, models(kind)) as mesh:
         assert await mesh.generate([TEXT]) == expected[:1] and not tower.counts
         assert await mesh.generate(jobs) == expected
         assert await mesh.generate(jobs) == expected
@@ -186,7 +189,7 @@ async def test_a_stage_that_is_killed_in_mid_encoding_and_in_mid_reply_changes_n
 
     tower.before = hold
     job = replace(jobs[1], sampling=Sampling(max_tokens=300))
-    async with running_mesh(memory, models(kind), stages=2) as mesh:
+    async with steady_mesh(memory, models(kind), stages=2) as mesh:
         epochs = [(await mesh.ready())["pipelines"][0]["epoch"]]
         reply = asyncio.create_task(mesh.generate([job, jobs[4]], kill_in_reply))
         assert await asyncio.to_thread(reached.wait, 30)
@@ -223,7 +226,7 @@ async def test_a_fault_of_the_tower_or_of_the_pixels_fails_only_its_own_request(
     async def no_pixels():
         raise OSError("/a/path")
 
-    async with running_mesh(memory, model) as mesh:
+    async with steady_mesh(memory, model) as mesh:
         epoch, tower.load = (await mesh.ready())["pipelines"][0]["epoch"], fail_to_load
         waiting = asyncio.create_task(mesh.generate([job]))
         assert await mesh.generate([TEXT]) == expected[:1] and not waiting.done()
@@ -259,7 +262,7 @@ async def test_a_gateway_that_gives_no_pixels_holds_up_no_other_with_the_same_im
         await asyncio.Event().wait()
 
     async with (
-        running_mesh(memory, model) as mesh,
+        steady_mesh(memory, model) as mesh,
         MeshClient(memory, mesh.namespace) as other,
         other.generate("r", RoutingTerms(mesh.model), [with_source(job, never)]),
     ):
@@ -270,7 +273,7 @@ async def test_a_gateway_that_gives_no_pixels_holds_up_no_other_with_the_same_im
 async def test_images_run_only_where_the_tower_is_the_one_asked_for(models, memory, monkeypatch):
     model = models("smolvlm")
     job = image_job(model, text(3, 1), RandomImage(3, 3, 0), text(2, 2))
-    async with running_mesh(memory, model) as mesh:
+    async with steady_mesh(memory, model) as mesh:
         assert mesh.link.offer(mesh.model).tower == open_checkpoint(mesh.model).tower.fingerprint
         async with MeshClient(memory, mesh.namespace, patience=0.05) as link:
             with pytest.raises(MeshError, match="image tower"):
