@@ -4,11 +4,11 @@ From the receipt it takes only what a server may choose: the precisions and spar
 insists, the seed unless the request has one, the date, and the context limit. With those the gateway's own
 code prepares the request, and writes the reply and the receipt that the recomputed tokens make. Defaults
 could make a model say anything, so those that a receipt states count only if the user gives them too.
-So does a limit on an image's tokens.
+So does a limit on an image's tokens, and a claim not to have read an image that the model can read.
 """
 
 import shlex
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
@@ -33,7 +33,7 @@ from baton.gateway.run.images import RequestImages, images_of
 from baton.model.checkpoint.base import Checkpoint
 from baton.protocol.receipt import Receipt
 from baton.verify.exchange import SavedExchange
-from baton.verify.images import explaining, require_tiles, require_tower
+from baton.verify.images import explaining, require_seen, require_tiles, require_tower
 from baton.verify.options import VerifyOptions
 from baton.verify.recompute import Recomputer
 from baton.verify.runtime import runtime_for
@@ -126,7 +126,10 @@ class Verifier:
                     f"add --max-context {receipt.context}."
                 )
         seen = {each.image for each in prepared.placed}
-        return [image.param for image in images_of(dialect.request) if image not in seen]
+        unseen = [image for image in images_of(dialect.request) if image not in seen]
+        if self._checkpoint.tower and not self._options.allow_unseen_images:
+            require_seen(unseen, was_blind=not output.model.tower)
+        return [image.param for image in unseen]
 
     async def _start(
         self, exchange: SavedExchange, stamp: ReplyStamp, reservation: Reservation, reader: ImageReader
@@ -149,14 +152,14 @@ class Verifier:
         if receipt.version == 1:
             return await start(self._version1_model)
         model = self._with_defaults(receipt)
-        if not receipt.images:
-            try:
-                return await start(model)
-            except (Mismatch, CannotTell):
-                if not self._checkpoint.tower:
-                    raise
         limit = receipt.images.max_tokens if receipt.images else self._options.max_image_tokens
-        return await start(with_tower(model, self._checkpoint, limit))
+        try:
+            return await start(with_tower(model, self._checkpoint, limit))
+        except (Mismatch, CannotTell):
+            if self._checkpoint.tower and not receipt.images:
+                with suppress(Mismatch, CannotTell):
+                    return await start(model)
+            raise
 
     def _with_defaults(self, receipt: Receipt) -> ServedModel:
         defaults = self._options.defaults or receipt.defaults

@@ -42,6 +42,16 @@ def require_tiles(claim: ImagesReceipt | None, prepared: PreparedRequest) -> Non
             raise Mismatch(f"The server read another image than that in `{param}`. {cause}.")
 
 
+def require_seen(unseen: Sequence[MessageImage], was_blind: bool) -> None:
+    """A server could pretend to read only text, or to fail at a URL. Other causes are the request's."""
+    if image := next((each for each in unseen if was_blind or is_url(each.source)), None):
+        cause = "it ran the model with no tower" if was_blind else "it did not fetch its URL"
+        raise CannotTell(
+            f"Every token matches, but the server left out the image in `{image.param}`: {cause}. If you "
+            "expect that, add --allow-unseen-images."
+        )
+
+
 @contextmanager
 def explaining(images: Sequence[MessageImage]) -> Iterator[None]:
     """Says why one cannot be read. What a URL gave the server is unknown, so a difference is no proof."""

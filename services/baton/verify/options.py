@@ -22,6 +22,9 @@ class VerifyOptions(Options):
     fetch_images: ImageHosts = Field(
         [], title="HOSTS", description="the hosts from which the request's image URLs may be fetched"
     )
+    allow_unseen_images: bool = Field(
+        False, description="pass a reply from a server that left out images which the model can read"
+    )
     chat_template: FilePath | None = Field(None, description="the server's template, if not the model's own")
     defaults: Defaults = Field(
         None, description="the defaults that the server has for the request's model, if any"

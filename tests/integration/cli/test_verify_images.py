@@ -200,12 +200,15 @@ def test_a_limit_on_images_counts_only_if_the_user_gives_it(check, honest):
     assert status == 1 and f"receipt.images.max_tokens is {LIMIT}" in said, said
 
 
-def test_a_server_that_reads_only_text_passes_where_it_would_not_have_refused(server, check):
+def test_a_server_that_claims_to_read_only_text_passes_only_if_the_user_expects_that(server, check, host):
     said_first = {"role": "user", "content": "[image left out]\nWhat?"}
     saved = ask(server, {"messages": [said_first, *LATER]})
     assert "images" not in receipt_in(saved)
-    status, said = check(shown_as(saved, chat(WIDE, later=LATER)))
-    assert status == 0 and "ignored    the image in messages[0].content[0], which" in said, said
+    for url, expected in ((WIDE, 2), (f"http://{host.name}/a.png", 2), (inline(b"damaged"), 0)):
+        status, said = check(shown := shown_as(saved, chat(url, later=LATER)))
+        assert status == expected and ("--allow-unseen-images" in said) == bool(status), said
+        status, said = check(shown, allow_unseen_images=True)
+        assert status == 0 and "ignored    the image in messages[0].content[0], which" in said, said
     status, said = check(shown_as(ask(server, {"messages": [said_first]}), chat(WIDE)))
     assert status == 1 and "did not read all of the image" in said, said
 

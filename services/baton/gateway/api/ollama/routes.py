@@ -1,7 +1,7 @@
 """Ollama's routes that generate. A stream opens once the mesh has the request; a later failure is a line."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from aiohttp import web
@@ -11,7 +11,6 @@ from baton.gateway.api.ollama.errors import resolve
 from baton.gateway.api.ollama.lines import stream_lines
 from baton.gateway.api.ollama.replies import ContinuableReply, GenerateReply, OllamaChatReply, OllamaReply
 from baton.gateway.api.ollama.requests import GenerateBody, OllamaChatBody, PromptedBody
-from baton.gateway.chat.prepare import encode_prompt
 from baton.gateway.http.reply_body import json_response, send_json
 from baton.gateway.http.request_body import KEY, read_body
 from baton.gateway.request import ReplyStamp
@@ -42,11 +41,6 @@ class OllamaRoutes:
                 return json_response(reply.idle(await self._load_or_unload(model, body, reservation)))
             asked = await reservation.process(body.to_request)
             async with self.engine.start(model, stamp, asked, reservation) as output:
-                if isinstance(reply, ContinuableReply) and output.prepared.images:
-                    # Ids hold no pixels, so a `context` has the marker of an image that was left out.
-                    served, (prompt,) = output.model, output.prepared.request.prompts
-                    bare = await reservation.process(encode_prompt, served, prompt, served.context)
-                    reply = replace(reply, prompt=bare)
                 if body.stream:
                     return await stream_lines(request, stamp.id, reply.lines(output), reply.empty)
                 [choice] = await output.collect()
