@@ -60,8 +60,9 @@ class MessageImage:
     source: str = field(repr=False)  # a data URL, bare base64 or a URL; empty for such as a file's id
     detail: str = "auto"
     param: str = ""  # the part that holds it
-    need: SightNeed | None = None  # None: if it cannot be read, the conversation goes on without it
+    need: SightNeed | None = None  # None: a model that reads only text goes on without it
     file: bytes = field(default=b"", repr=False)  # if its URL has been fetched
+    may_shrink: bool = True
 
 
 MixedContent = tuple[str | MessageImage, ...]
@@ -126,6 +127,11 @@ class RawText:
     text: str
     add_special_tokens: bool = True
     context: tuple[int, ...] = ()  # ids that go before it
+    parts: MixedContent = ()  # of a text that has images: its pieces, with each image in place of its tag
+
+    @property
+    def images(self) -> list[MessageImage]:
+        return [part for part in self.parts if isinstance(part, MessageImage)]
 
 
 @dataclass(frozen=True, slots=True)

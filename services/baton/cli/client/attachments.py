@@ -16,7 +16,7 @@ from urllib.parse import unquote
 from baton.cli.client.http import printable
 from baton.cli.client.live import Json
 from baton.gateway.images.files import format_of
-from baton.gateway.images.spec import MAX_FILE_BYTES, TOO_LONG, BadImage
+from baton.gateway.images.spec import MAX_FILE_BYTES, BadImage
 from baton.protocol.errors import SetupError
 
 # The kinds that are not read are here too, so that they are refused and not taken for words.
@@ -38,8 +38,6 @@ class AttachedImage:
             with open(path, "rb") as file:
                 data = file.read(MAX_FILE_BYTES + 1)
             kind = format_of(data).lower()
-            if len(data) > MAX_FILE_BYTES:
-                raise BadImage(*TOO_LONG)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
             raise SetupError(printable(f"cannot read {path}: {reason}.")) from None

@@ -63,8 +63,7 @@ class ChatSession:
     def draft(self, typed: str) -> None:
         """None has an image: it would be sent again at each key, and before the user has decided to."""
         entry = ChatEntry.parse(typed)
-        has_images = self.waiting or any(isinstance(turn["content"], list) for turn in self.turns)
-        if entry.text and not entry.command and not has_images:
+        if entry.text and not entry.command and not self._has_images:
             self.live.draft(self._request(entry.text))
 
     async def say(self, typed: str) -> None:
@@ -101,6 +100,8 @@ class ChatSession:
                         note(f"  {printable(name)}")
             case "/model", _:
                 await self.choose_model(text)
+                if self.sees is False and self._has_images:
+                    note(f"[{printable(self.model)} does not read images, so it will not see this chat's]")
             case "/system", "":
                 note(printable(self.system or "[the model's own]"))
             case "/system", _:
@@ -109,6 +110,10 @@ class ChatSession:
                 raise SetupError(f"{command} takes nothing after it.")
             case _:
                 raise SetupError(f'{command[:40]} is not a command; see /help. To send it, wrap it in """.')
+
+    @property
+    def _has_images(self) -> bool:
+        return bool(self.waiting) or any(isinstance(turn["content"], list) for turn in self.turns)
 
     def _meant(self, typed: str) -> list[NamedFile]:
         """A path in a pipe, among several lines or between quotes may be anyone's, so there it is text."""

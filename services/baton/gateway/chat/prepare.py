@@ -198,8 +198,16 @@ def encode_request(
 
 def _require_sight(model: ServedModel, prompt: Prompt) -> None:
     """Raises a 400 for what the request says of images, if the model would ignore it."""
+    if isinstance(prompt, RawText) and prompt.images and not model.tower and (need := prompt.images[0].need):
+        raise model.blind_to(need)
     if not isinstance(prompt, Conversation):
         return
+    if model.tower and model.tower.image_token in prompt.context:
+        raise ApiError(
+            "`context` holds an image's tokens, but not its pixels, so the model could not see it. Leave "
+            "`context` out and send the image again, or use /api/chat.",
+            param="context",
+        )
     if not model.tower:
         if need := next(filter(None, (prompt.need, *(image.need for image in prompt.images))), None):
             raise model.blind_to(need)
@@ -234,6 +242,8 @@ def _encode(model: ServedModel, prompt: Prompt, limit: int, images: MeasuredImag
     if isinstance(prompt, RawText):
         if vocabulary.far_exceeds(prompt.text, limit):
             return EncodedPrompt(None)
+        if prompt.parts:
+            return _encode_raw_images(model, prompt, limit, images)
         check_ids(model, prompt.context, "context")
         ids = vocabulary.encode(prompt.text, prompt.add_special_tokens and not prompt.context)
         return EncodedPrompt((*prompt.context, *ids))
@@ -253,6 +263,21 @@ def _encode(model: ServedModel, prompt: Prompt, limit: int, images: MeasuredImag
         return EncodedPrompt(None)
     tokens, placed = slots.filled(tokens, len(prompt.context))
     return EncodedPrompt(tokens, reasoning, placed)
+
+
+def _encode_raw_images(
+    model: ServedModel, prompt: RawText, limit: int, images: MeasuredImages
+) -> EncodedPrompt:
+    assert model.tower
+    if (placeholder := model.tower.processor.placeholder) in prompt.text:
+        message = f"`prompt` holds {placeholder}. Write only each image's tag, and Baton adds its tokens."
+        raise ApiError(message, param="prompt")
+    if sum(images[image].tokens for image in prompt.images) > 2 * limit:
+        return EncodedPrompt(None)
+    slots = ImageSlots(model.tower, model.vocabulary, images)
+    ids = model.vocabulary.encode(slots.raw(prompt.parts), prompt.add_special_tokens)
+    tokens, placed = slots.filled(ids, 0)
+    return EncodedPrompt(tokens, images=placed)
 
 
 def _encode_chat(

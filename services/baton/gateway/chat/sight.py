@@ -19,7 +19,7 @@ from baton.gateway.image_input import ImageInput
 from baton.gateway.images.layout import TileShape
 from baton.gateway.images.tiles import MeasuredImage
 from baton.gateway.json_body import Json
-from baton.gateway.request import Message, MessageImage, left_out
+from baton.gateway.request import Message, MessageImage, MixedContent, left_out
 from baton.model.vision import TowerSpec
 
 MeasuredImages = Mapping[MessageImage, MeasuredImage]  # those of a request that the model is to see
@@ -36,7 +36,7 @@ class PlacedImage:
 
 
 class ImageSlots:
-    """For one writing of one conversation: `marked`, then `written`, then `filled`."""
+    """For one writing of one prompt: `marked` and `written`, or else `raw`; and then `filled`."""
 
     def __init__(self, tower: TowerSpec, vocabulary: Vocabulary, measured: MeasuredImages) -> None:
         self._tower, self._vocabulary, self._measured = tower, vocabulary, measured
@@ -57,6 +57,12 @@ class ImageSlots:
                 return self._written(write, turns, ("user", "tool", "system"))
         return self._written(write, turns, ("user",) if template.takes_parts else ())
 
+    def raw(self, parts: MixedContent) -> str:
+        """As `written`, for a prompt that goes through no template."""
+        self._order = [part for part in parts if isinstance(part, MessageImage)]
+        around = self._tower.processor.around
+        return "".join(part if isinstance(part, str) else self._text_of(part).join(around) for part in parts)
+
     def filled(self, tokens: Sequence[int], start: int) -> tuple[tuple[int, ...], tuple[PlacedImage, ...]]:
         """With each image token from `start` on made a whole tile."""
         token, filled, placed = self._tower.image_token, list(tokens[:start]), []
@@ -73,9 +79,7 @@ class ImageSlots:
                 start = found + 1
             placed.append(PlacedImage(image, self._measured[image].input, tuple(positions)))
         if placed and start == len(tokens):
-            raise ApiError(
-                "The chat template ends the prompt with an image. Add text after it.", param="messages"
-            )
+            raise ApiError("The prompt ends with an image. Add text after it.", param="messages")
         return (*filled, *tokens[start:]), tuple(placed)
 
     def _mark(self, number: int) -> str:
@@ -88,6 +92,10 @@ class ImageSlots:
             return left_out("image")
         self._images.append(part)
         return self._mark(len(self._images))
+
+    def _text_of(self, image: MessageImage) -> str:
+        placeholder = self._tower.processor.placeholder
+        return "".join(each if isinstance(each, str) else placeholder for each in self._measured[image].parts)
 
     def _has_marks(self, turn: Json) -> bool:
         return isinstance(turn["content"], str) and self._secret in turn["content"]
@@ -124,8 +132,7 @@ class ImageSlots:
         images = iter(self._order)
 
         def tiles(place: re.Match[str]) -> str:
-            parts = self._measured[next(images)].parts
-            written = "".join(each if isinstance(each, str) else processor.placeholder for each in parts)
+            written = self._text_of(next(images))
             return written.join(processor.around) if place[1] else written
 
         return places.sub(tiles, text)

@@ -73,7 +73,12 @@ class ImageReader:
             if (pixels := pixels + width * height) > MAX_REQUEST_PIXELS:
                 limit = f"takes the request past its limit of {MAX_REQUEST_PIXELS // 10**6} megapixels"
                 raise _refusal(image, BadImage(f"{limit}. Send fewer images, or smaller ones", TOO_LARGE))
-            return MeasuredImage(file, lay_out(tower, size, max_tokens, image.low_detail))
+            layout = lay_out(tower, size, max_tokens, image.low_detail)
+            if not image.may_shrink and (scaled := _shrunk(size, layout.cuts, tower.token_side)):
+                sizes = f"is {width} by {height} pixels, and the model would see {scaled[0]} by {scaled[1]}"
+                reason = f"{sizes}, which its `transformations` forbid. Scale it down"
+                return _refusal(image, BadImage(reason, TOO_LARGE))
+            return MeasuredImage(file, layout)
 
         return await _each(inputs, measured)
 
@@ -129,6 +134,12 @@ class ImageReader:
     async def _cut(self, file: ImageFile, cuts: Cuts) -> list[bytes]:
         tiles = await self._pool.run(lambda process: process.cut(file.input.source, cuts), file.key)
         return self._pixels.put((file.scope, file.digest, cuts), tiles, sum(map(len, tiles)))
+
+
+def _shrunk(size: Size, cuts: Cuts, token_side: int) -> Size | None:
+    """The size to which it is scaled down, if that is more than rounding to whole tokens."""
+    smaller = (each for each in cuts.sizes if 2 * max(size[0] - each[0], size[1] - each[1]) > token_side)
+    return next(smaller, None)
 
 
 def _digest_source(source: str | bytes) -> bytes:

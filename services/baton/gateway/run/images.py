@@ -1,12 +1,14 @@
 """Prepares a request that may have images: measures them, lays out its prompts, and decodes those that stay.
 
-An image that cannot be read is a 400 in the newest user message. Elsewhere it is left out, with a warning.
+An image that cannot be read is a 400 in what is being answered: the newest user message, or the results that
+end the conversation. Elsewhere it is left out, with a warning, so that the conversation can go on.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
+from itertools import takewhile
 from typing import Self, TypeVar
 
 from baton.gateway.access.admission import Reservation
@@ -20,7 +22,7 @@ from baton.gateway.images.reader import ImageReader
 from baton.gateway.images.spec import MAX_IMAGES
 from baton.gateway.images.tiles import MeasuredImage, ReadImage
 from baton.gateway.mesh.interface import JobTile
-from baton.gateway.request import Conversation, Message, MessageImage, Prompt, Request
+from baton.gateway.request import Conversation, Message, MessageImage, Prompt, RawText, Request
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.stored.stream_layout import StreamHeader
 
@@ -38,6 +40,7 @@ class RequestImages:
     reservation: Reservation
     scope: str
     _faults: dict[MessageImage, ApiError] = field(default_factory=dict, init=False)
+    _newest_results: set[MessageImage] = field(default_factory=set, init=False)
 
     @classmethod
     def of(
@@ -94,11 +97,13 @@ class RequestImages:
             return request, {}
         request = await self.reservation.process(_within_count, request)
         images = await self.reservation.process(images_of, request)
+        self._newest_results = await self.reservation.process(set, _in_newest_results(request))
         missing = [image for image in images if not image.source]
         self._readable(missing, list(map(_no_source, missing)))
         images = [image for image in images if image.source]
         given = [
-            ImageInput(image.file or image.source, image.param, image.detail == "low") for image in images
+            ImageInput(image.file or image.source, image.param, image.detail == "low", image.may_shrink)
+            for image in images
         ]
         measured = await self.reader.measure(
             given, self.model.tower, self.reservation, self.scope, self.model.max_image_tokens
@@ -112,7 +117,7 @@ class RequestImages:
         for image, each in zip(images, found, strict=True):
             if not isinstance(each, ApiError):
                 readable[image] = each
-            elif image.need:
+            elif image.need or image in self._newest_results:
                 raise each
             else:
                 self._faults[image] = each
@@ -157,8 +162,16 @@ def with_files(request: Request, prepared: PreparedRequest) -> Request:
 
 def images_of(request: Request) -> list[MessageImage]:
     """Each once, though several prompts may have it."""
-    chats = (prompt for prompt in request.prompts if isinstance(prompt, Conversation))
-    return list(dict.fromkeys(image for chat in chats for image in chat.images))
+    prompts = (prompt for prompt in request.prompts if isinstance(prompt, Conversation | RawText))
+    return list(dict.fromkeys(image for prompt in prompts for image in prompt.images))
+
+
+def _in_newest_results(request: Request) -> Iterator[MessageImage]:
+    for prompt in request.prompts:
+        if isinstance(prompt, Conversation):
+            said = prompt.messages[:-1] if prompt.continue_final else prompt.messages
+            for message in takewhile(lambda each: each.role == "tool", reversed(said)):
+                yield from (part for part in message.parts if isinstance(part, MessageImage))
 
 
 def _within_count(request: Request) -> Request:

@@ -134,7 +134,8 @@ TABLE: dict[str, tuple[FieldRule, ...]] = {
         _never("chat_template template", PROMPTED, advice="Start the server with --chat-template FILE."),
         _never("conversation thread session_params context", PROMPTED, advice="Send the earlier turns."),
         _never("compaction resumption.token", ANTHROPIC, advice="Send the earlier turns."),
-        _never("documents images input_ids prompt_embeds task personality", PROMPTED),
+        _never("documents input_ids prompt_embeds task personality", PROMPTED),
+        _never("images image_data multi_modal_data", PROMPTED, advice="Send images in a chat's messages."),
         _never("truncate_prompt_tokens", PROMPTED, advice="Shorten the prompt."),
         _never("raw", TEMPLATED, False, advice="Use /v1/completions."),
         FieldRule(
@@ -377,7 +378,8 @@ TABLE: dict[str, tuple[FieldRule, ...]] = {
         ),
         FieldRule(
             "image mm_processor_kwargs media_io_kwargs",
-            note="A model that reads [images](images.md) refuses `image`, and the others beside an image",
+            note="With a model that reads [images](images.md), a chat refuses `image`, and the others beside "
+            "an image",
         ),
     ),
 }

@@ -24,5 +24,8 @@ def image_in(part: Mapping[str, Any]) -> MessageImage:
         if isinstance(inner := part.get(key), dict):
             fields |= inner
     sources = (each for key in _SOURCES if isinstance(each := fields.get(key), str) and each)
-    detail = fields.get("detail")
-    return MessageImage(next(sources, ""), detail if isinstance(detail, str) else "auto")
+    detail, rules = fields.get("detail"), fields.get("transformations")
+    keeps_size = isinstance(rules, dict) and rules.get("oversized_image") == "error"
+    return MessageImage(
+        next(sources, ""), detail if isinstance(detail, str) else "auto", may_shrink=not keeps_size
+    )

@@ -1,5 +1,6 @@
 """Ollama's messages and tools. A call's arguments are an object, and a result names its tool."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,8 +11,11 @@ from pydantic_core import to_json
 
 from baton.gateway.api.common.content_parts import ContentPart, image_list, joined, mixed, newest_question
 from baton.gateway.api.openai.messages import ROLES
+from baton.gateway.errors import ApiError
 from baton.gateway.json_body import JsonBody
-from baton.gateway.request import Message, Role, Tool, ToolCall
+from baton.gateway.request import Message, RawText, Role, Tool, ToolCall
+
+_IMAGE_TAG = re.compile(r"\[img-([0-9]{1,9})\]")
 
 
 class OllamaFunction(JsonBody):
@@ -69,6 +73,18 @@ def with_images(role: Role, text: str, images: Sequence[str], param: str, is_que
     listed = zip(images, image_list(images, param, is_question), strict=True)
     given, own = [part for image, part in listed if image], ContentPart(text)
     return Message(role, joined([own, *given]), parts=() if role == "assistant" else mixed([*given, own]))
+
+
+def raw_prompt(text: str, images: Sequence[str]) -> RawText:
+    """As in Ollama, `[img-0]` stands for the first image. With no images, it is text."""
+    if not any(images):
+        return RawText(text)
+    given = mixed(image_list(images, "images", is_question=True))
+    pieces = _IMAGE_TAG.split(text)
+    if wrong := {*map(int, pieces[1::2])} ^ {*range(len(images))}:
+        fault = f"[img-{min(wrong)}] {'is missing' if min(wrong) < len(images) else 'has no image'}"
+        raise ApiError(f"A raw `prompt` must place each of the `images` by its tag: {fault}.", param="prompt")
+    return RawText(text, parts=tuple(given[int(each)] if n % 2 else each for n, each in enumerate(pieces)))
 
 
 def to_messages(messages: Sequence[OllamaMessage]) -> Iterator[Message]:

@@ -85,7 +85,7 @@ class OllamaReply(ABC):
             "eval_duration": nanoseconds(now - first),
             "seed": output.prepared.seed,
             "system_fingerprint": output.stamp.fingerprint,
-        }
+        } | ({"warnings": output.stamp.warnings} if output.stamp.warnings else {})
 
 
 class OllamaChatReply(OllamaReply):
@@ -99,14 +99,11 @@ class GenerateReply(OllamaReply):
         return {"response": text} | thinking
 
 
-@dataclass(frozen=True)
 class ContinuableReply(GenerateReply):
     """It ends with the `context` that continues it."""
 
-    prompt: tuple[int, ...] | None = None  # in place of the one that ran
-
     def _ending(self, output: RequestOutput, last: Delta) -> Json:
-        context = [*(self.prompt or output.prepared.jobs[0].prompt), *output.generated_ids(0)]
+        context = [*output.prepared.jobs[0].prompt, *output.generated_ids(0)]
         return super()._ending(output, last) | {"context": context}
 
 

@@ -14,7 +14,7 @@ from baton.gateway.api.common.openai_body import TopCount
 from baton.gateway.api.common.route_body import ModelName
 from baton.gateway.api.ollama.errors import unsupported
 from baton.gateway.api.ollama.keep_alive import KeepAlive
-from baton.gateway.api.ollama.messages import OllamaMessage, OllamaTool, to_messages, with_images
+from baton.gateway.api.ollama.messages import OllamaMessage, OllamaTool, raw_prompt, to_messages, with_images
 from baton.gateway.api.openai.constraints import ANY_OBJECT
 from baton.gateway.chat.conversation import MAX_TOOLS
 from baton.gateway.chat.efforts import EFFORTS
@@ -22,7 +22,7 @@ from baton.gateway.chat.sampling_fields import OllamaOptions
 from baton.gateway.errors import ApiError
 from baton.gateway.json_body import JsonBody
 from baton.gateway.limits import MAX_MESSAGES
-from baton.gateway.request import Conversation, Infill, JsonSchema, Message, Prompt, RawText, Request
+from baton.gateway.request import Conversation, Infill, JsonSchema, Message, Prompt, Request
 from baton.model.fields import Integer
 from baton.protocol.defaults import NO_LIMIT
 
@@ -134,8 +134,10 @@ class GenerateBody(PromptedBody):
             return self._request(
                 self._conversation(messages, context=tuple(self.context), or_bare=not system)
             )
-        needing = {"system": self.system, "context": self.context, "images": any(self.images)}
+        needing = {"system": self.system, "context": self.context, "images": self.suffix and any(self.images)}
         if param := next((name for name, given in needing.items() if given), None):
             other = "suffix" if self.suffix else "raw" if self.raw else "template"
             raise ApiError(f"`{param}` needs the chat template, so it cannot go with `{other}`.", param=param)
-        return self._request(Infill(self.prompt, self.suffix) if self.suffix else RawText(self.prompt))
+        if self.suffix:
+            return self._request(Infill(self.prompt, self.suffix))
+        return self._request(raw_prompt(self.prompt, self.images))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from baton.gateway.api.common.content_parts import ContentPart, joined, read_part, without_binary
+from baton.gateway.api.common.content_parts import ContentPart, joined, read_part
 from baton.gateway.json_body import Json
-from baton.gateway.request import MessageImage
+from baton.gateway.request import MessageImage, left_out
 
 DETAILS = ("auto", "low", "high", "original")  # that the SDK reads back
 _PART_FIELDS = {"message": "content", "function_call_output": "output", "custom_tool_call_output": "output"}
@@ -25,10 +25,11 @@ def restored_parts(stored: str | Sequence[Json]) -> Iterator[ContentPart]:
 
 
 def screenshot_in(item: Json) -> str:
-    """The URL in a computer's output, or nothing."""
+    """The URL in a computer's output, or nothing, as where it was stored as a marker."""
     output = item.get("output")
     is_shot = isinstance(output, dict) and output.get("type") in ("computer_screenshot", "input_image")
-    return url if is_shot and isinstance(url := item["output"].get("image_url"), str) else ""
+    url = item["output"].get("image_url") if is_shot else None
+    return url if isinstance(url, str) and url != left_out("data") else ""
 
 
 def image_sources(item: Json) -> list[str]:
@@ -47,7 +48,7 @@ def without_images(item: Json) -> Json:
     if not image_sources(item):
         return item
     if not (field := _PART_FIELDS.get(item["type"])):
-        return item | {"output": without_binary(item["output"])}
+        return item | {"output": item["output"] | {"image_url": left_out("data")}}
     parts = [ContentPart(part.text) for part in restored_parts(item[field])]
     return item | {field: stored_parts(parts) if field == "content" else joined(parts)}
 

@@ -109,6 +109,18 @@ async def test_stored_images_have_a_limit_of_their_own_which_truncation_meets(se
     assert written.count("[image left out]") == 3 and "{4}" in written and "{5}" in written
 
 
+async def test_a_screenshot_that_was_stored_as_a_marker_is_no_damaged_image(seeing, monkeypatch):
+    url, last = image(RESPONSES, png(1))["image_url"], None
+    monkeypatch.setattr(history, "MAX_STORED_IMAGE_BYTES", 2 * len(url))
+    shot = {"type": "computer_screenshot", "image_url": url}
+    for name in "abcd":
+        call = {"type": "computer_call", "call_id": name, "action": {"type": "screenshot"}}
+        items = [ASK, call, {"type": "computer_call_output", "call_id": name, "output": shot}]
+        reply = await seeing.post(RESPONSES, input=items, previous_response_id=last, truncation="auto")
+        last = reply["id"]
+    assert "warnings" not in reply and (await seen(seeing)).count("[image left out]") == 2
+
+
 async def test_a_background_response_is_taken_over_with_its_images(qwen, one_bus):
     async with serve(qwen) as owner:
         owner.say("A")

@@ -54,7 +54,7 @@ async def test_each_sdk_puts_its_images_among_the_text_and_is_told_their_tokens(
         assert await is_right((await claude.messages.count_tokens(**asked)).input_tokens)
 
 
-async def test_ollamas_images_go_before_the_text_and_its_context_has_markers(seeing):
+async def test_ollamas_images_go_before_the_text_and_a_context_cannot_carry_one(seeing):
     client = ollama.AsyncClient(f"http://127.0.0.1:{seeing.port}", verify=False)
     result = {"role": "tool", "content": "Done", "images": [png(3)]}
     reply = await client.chat(NAME, [ASK | {"images": [png(1), png(2)]}, REPLY, result])
@@ -62,13 +62,47 @@ async def test_ollamas_images_go_before_the_text_and_its_context_has_markers(see
     assert reply.prompt_eval_count == len(seeing.mesh.jobs[0].prompt)
     first = await client.generate(NAME, "Hi [img]", images=[png(1)])
     assert "user\n{1}Hi [img]<|im_end|>" in await seen(seeing)
-    await client.generate(NAME, "And this?", images=[png(2)], context=first.context)
-    assert "Hi [img]\n[image left out]" in (written := await seen(seeing)) and "{2}And this?" in written
+    assert "not its pixels" in await refusal(seeing, GENERATE, prompt="And?", context=first.context)
+    plain = await client.generate(NAME, "Hi")
+    await client.generate(NAME, "And this?", images=[png(2)], context=plain.context)
+    assert "user\nHi<|im_end|>" in (written := await seen(seeing)) and "{2}And this?" in written
     await whole(seeing, GENERATE, images=[png(4)])
     assert "user\n{4}<|im_end|>" in await seen(seeing)
-    for other in ({"raw": True}, {"suffix": "a"}):
-        assert "`images` needs the chat template" in await refusal(seeing, GENERATE, images=[png(1)], **other)
+    assert "`images` needs the chat template" in await refusal(seeing, GENERATE, images=[png(1)], suffix="a")
+    older = await whole(seeing, "/api/chat", messages=[ASK | {"images": [DAMAGED]}, REPLY, NEXT])
+    assert "`messages[0].images[0]`" in older["warnings"][0]
     await client.close()
+
+
+async def test_a_raw_prompt_places_ollamas_images_by_their_tags(qwen, seeing):
+    raw = {"raw": True, "images": [png(1), png(2)]}
+    await whole(seeing, GENERATE, prompt="Hi", images=raw["images"])
+    templated = seeing.mesh.jobs[0].prompt
+    written = "<|im_start|>user\n[img-0][img-1]Hi<|im_end|>\n<|im_start|>assistant\n"
+    await whole(seeing, GENERATE, prompt=written, **raw)
+    assert seeing.mesh.jobs[0].prompt == templated
+    await whole(seeing, GENERATE, prompt="[img-1]A[img-0][img-1]", **raw)
+    assert await seen(seeing) == "{2}A{1}{2}"
+    for words, cause in (
+        ("[img-0]", "[img-1] is missing"),
+        ("[img-0][img-1][img-2]", "[img-2] has no image"),
+        ("[img-0][img-1]<|image_pad|>", "holds <|image_pad|>"),
+    ):
+        assert cause in await refusal(seeing, GENERATE, prompt=words, **raw)
+    assert "`images[0]`" in await refusal(seeing, GENERATE, prompt="[img-0]", raw=True, images=[DAMAGED])
+    async with serve(replace(qwen, tower=None)) as blind:
+        assert "reads only text" in await refusal(blind, GENERATE, prompt=written, **raw)
+
+
+async def test_anthropics_transformations_can_forbid_scaling_down(qwen):
+    def asking(size, rule):
+        return [user(image(MESSAGES, png(1, size)) | {"transformations": {"oversized_image": rule}})]
+
+    async with serve(replace(qwen, max_image_tokens=16)) as gateway:
+        for size, rule in (((64, 64), "downsize"), ((35, 35), "error")):
+            await gateway.post(MESSAGES, **body(MESSAGES, asking(size, rule)))
+        words = await refused(gateway, MESSAGES, asking((64, 64), "error"))
+        assert "is 64 by 64 pixels, and the model would see 32 by 32" in words
 
 
 async def test_an_image_is_read_in_results_and_system_messages_and_never_in_a_reply(seeing):
@@ -162,7 +196,7 @@ async def test_a_template_that_drops_or_repeats_an_image_is_an_error(qwen, writt
 async def test_a_prompt_cannot_end_in_an_image(qwen):
     async with serve(with_template(qwen, template("<|image_pad|>"))) as gateway:
         words = await refused(gateway, CHAT, [user(image(CHAT, png(1)))], continue_final_message=True)
-        assert "ends the prompt with an image" in words
+        assert "ends with an image" in words
 
 
 async def test_an_unreadable_image_is_refused_when_new_and_left_out_with_a_warning_later(seeing):
@@ -172,7 +206,9 @@ async def test_an_unreadable_image_is_refused_when_new_and_left_out_with_a_warni
         for bad in (image(path, "aGk="), image(path, DAMAGED), image(path, unlisted), by_id):
             parts = image(path, png(1)), bad, text("A")
             assert "[2].content[1]`" in await refused(seeing, path, [ASK, REPLY, user(*parts)])
-            for history in ([user(*parts), REPLY, NEXT], [ASK, *exchange(path, *parts)]):
+            called = [ASK, *exchange(path, *parts)]
+            assert "[1]`" in await refused(seeing, path, called)
+            for history in ([user(*parts), REPLY, NEXT], [*called, NEXT]):
                 [warning] = (await seeing.post(path, **body(path, history)))["warnings"]
                 assert "[1]`" in warning and "{1}[image left out]A" in await seen(seeing)
 
@@ -203,6 +239,8 @@ async def test_other_servers_fields_for_images_are_refused_where_they_would_matt
     await seeing.post(CHAT, messages=[ASK], **settings)
     assert "`mm_processor_kwargs`" in await refused(seeing, CHAT, [user(image(CHAT, png(1)))], **settings)
     assert "`image`" in await refused(seeing, CHAT, [ASK], image=png(1))
+    assert "`image_data`" in await refused(seeing, CHAT, [ASK], image_data=png(1))
+    await seeing.post(CHAT, messages=[ASK], image_data=[])
     async with serve(replace(seeing.model, tower=None)) as blind:
         await blind.post(CHAT, messages=[user(image(CHAT, png(1))), REPLY, NEXT], image=png(1), **settings)
 
