@@ -9,7 +9,7 @@ from baton.kernels import _native
 # Chunks of 1 to 7 rows reach every tile height.
 _CHECK_TOKENS, _CHECK_LONGEST_CHUNK = 28, 7
 # Of the scalar set's digests, which are the same on every machine and slow to compute.
-SCALAR_SUM = 0x221573BE1D465533
+SCALAR_SUM = 0x281FC63499AE44F8
 
 
 def kernel_seconds(engine: _native.Engine) -> dict[str, float]:

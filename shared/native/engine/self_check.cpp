@@ -89,6 +89,20 @@ void note_product(Engine& engine, MadeUp& made, Format format, int rows, int lon
   }
 }
 
+// A product with enough rows and inputs for two sheets of wide_schedule.h, whatever the check's size.
+template <class Note>
+void note_wide_product(Engine& engine, MadeUp& made, const Note& note) {
+  constexpr int kRows = 49, kInputs = 25 * kBlock, kOutputs = kWidePanels * kPanel;
+  const Matrix m = made.matrix(kOutputs, kInputs);
+  const std::vector<float> x = made.numbers(kRows * kInputs);
+  Memory memory;
+  const Rows products(memory, kRows, kOutputs);
+  const Pool::Step step(engine.pool);
+  auto fill = [&](int r, float* line) { std::copy_n(&x[r * kInputs], kInputs, line); };
+  engine.multiply(m, engine.prepare(m, kRows, fill), products.overwritten());
+  for (int r = 0; r < kRows; ++r) std::for_each_n(products[r], kOutputs, note);
+}
+
 // Two texts through an encoder and a pooler, together unless a step has one row.
 template <class Note>
 void note_encoder(Engine& engine, MadeUp& made, int tokens, int longest, const Note& note) {
@@ -177,6 +191,7 @@ uint64_t self_check_digest(const KernelSet& kernels, Format format, int threads,
   uint64_t digest = 0;
   auto note = [&](auto value) { digest = (digest ^ cast_bits<uint32_t>(value)) * 0x100000001b3 + 1; };
   note_product(engine, made, format, std::min(tokens, kProductRows), longest, note);
+  if (format == Format::f16 || format == Format::bf16) note_wide_product(engine, made, note);
   if (format == Format::f32 || format == Format::f16)
     note_encoder(engine, made, std::min(tokens, kEncoderTokens), longest, note);
   if (format != Format::bf16 && format != Format::int8) return digest;
