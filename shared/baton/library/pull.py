@@ -198,15 +198,23 @@ def _is_weights(name: str) -> bool:
     return name.lower().endswith(WEIGHTS)
 
 
+def _tower_fit(checkpoint: Checkpoint, quant: str, memory: int, text: int) -> str:
+    if not checkpoint.tower:
+        return ""
+    tower = checkpoint.tower.weight_bytes(quant)
+    verdict = "" if text + tower <= MEMORY_SHARE * memory else ", which does not fit"
+    return f" From the first image on, its tower takes {size(tower)} more{verdict}."
+
+
 def _fit(checkpoint: Checkpoint) -> str:
     memory = total_memory()
     sizes = {quant: checkpoint.weight_bytes(quant).on(native=True) for quant in ("none", *ROUNDINGS)}
     taken, here = f"Its weights take {size(sizes['none'].total)}", f"this machine's {size(memory)} of memory"
     fitting = next((quant for quant, each in sizes.items() if each.total <= MEMORY_SHARE * memory), None)
-    if fitting == "none":
-        return f"{taken}, so it fits in {here}."
     if fitting:
-        return f"{taken}, so it fits in {here} only with --quant {fitting}, at {size(sizes[fitting].total)}."
+        total = sizes[fitting].total
+        rounded = "" if fitting == "none" else f" only with --quant {fitting}, at {size(total)}"
+        return f"{taken}, so it fits in {here}{rounded}.{_tower_fit(checkpoint, fitting, memory, total)}"
     if sizes["none"].total - sizes["none"].experts <= MEMORY_SHARE * memory:
         return f"{taken}, so it does not fit in {here}. It runs slowly, with its experts read from disk."
     return (

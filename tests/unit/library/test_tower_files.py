@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from baton.library import pull
 from baton.library.describe import describe_model
 from baton.library.pull import pull_model
 from baton.library.removal import remove_model
 from baton.model.checkpoint.reader import open_checkpoint
 from baton.model.checkpoint.stores.local import find_local, local_models
+from baton.text.sizes import size
 from tests.support.commands import command
 from tests.support.gguf.towers import convert_text, convert_tower, published_original
 from tests.support.hub import published
@@ -48,6 +50,14 @@ def test_two_quantisations_share_one_mmproj_until_the_last_goes(hub, repository,
     assert remove_model("o/m:Q4_0").freed == len(hub.files[Q4])
     assert open_checkpoint("local://o/m:Q8_0").tower
     assert (remove_model("o/m:Q8_0").freed, cached(tmp_path)) == (sizes[1], set())
+
+
+@pytest.mark.parametrize(("share", "ending"), [(2, "more."), (0.5, "more, which does not fit.")])
+def test_a_pull_says_whether_the_tower_fits_too(hub, repository, monkeypatch, share, ending):
+    hub.files, checkpoint = published(repository), open_checkpoint(repository / Q4)
+    text, tower = checkpoint.weight_bytes().on(native=True).total, checkpoint.tower.weight_bytes()
+    monkeypatch.setattr(pull, "total_memory", lambda: round((text + share * tower) / pull.MEMORY_SHARE))
+    assert f"its tower takes {size(tower)} {ending}" in command("pull", "o/m:Q4_0")[1]
 
 
 def test_serving_a_tag_fetches_its_mmproj_and_then_needs_no_hub(hub, repository, tmp_path):
