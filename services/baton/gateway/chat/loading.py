@@ -23,7 +23,13 @@ from baton.gateway.chat.tools.formats import FORMATS, detect_format
 from baton.gateway.chat.vocabulary import Vocabulary
 from baton.gateway.options import ServedModelOptions
 from baton.model.checkpoint.base import Checkpoint
-from baton.model.checkpoint.file_names import NAMED_TEMPLATES, TEMPLATE, TEMPLATE_CONFIGS
+from baton.model.checkpoint.file_names import (
+    NAMED_TEMPLATES,
+    PROCESSOR_TEMPLATE,
+    TEMPLATE,
+    TEMPLATE_CONFIGS,
+    prefers_processor_template,
+)
 from baton.model.checkpoint.model_name import usual_name
 from baton.model.describe import reserves_all_markup
 from baton.model.errors import ModelError
@@ -269,7 +275,11 @@ def _own_template(files: ModelFiles) -> ChatTemplate | str:
 
 
 def _template_sources(files: ModelFiles) -> dict[str, tuple[str, str]]:
-    """Jinja files outrank the configuration, and hide all of it if one of them is the default."""
+    """Jinja files outrank the tokenizer's configuration, and hide all of it if one is the default."""
+    config = files.read_object("config.json") or {}
+    preferred = files.read_object(PROCESSOR_TEMPLATE) if prefers_processor_template(config) else None
+    if listed := configured_sources(preferred or {}):
+        return {name: (source, PROCESSOR_TEMPLATE) for name, source in listed.items()}
     sources = {}
     for name, file in (("default", TEMPLATE), *NAMED_TEMPLATES.items()):
         if (data := files.read(file)) is not None:
@@ -277,7 +287,6 @@ def _template_sources(files: ModelFiles) -> dict[str, tuple[str, str]]:
     for file in (CONFIG, *TEMPLATE_CONFIGS):
         if "default" not in sources and (listed := configured_sources(files.read_object(file) or {})):
             return {name: (source, file) for name, source in listed.items()} | sources
-    family = (files.read_object("config.json") or {}).get("model_type")
-    if not sources and (path := SUPPLIED_TEMPLATES.get(str(family))):
+    if not sources and (path := SUPPLIED_TEMPLATES.get(str(config.get("model_type")))):
         return {"default": (path.read_text("utf-8"), path.name)}
     return sources

@@ -68,7 +68,8 @@ class Checkpoint(ABC):
     def text_digest(self) -> str:
         """A SHA-256 of the config, the tokenizer, the chat template and the defaults."""
         digests = [hashlib.sha256(self.read(name) or b"").digest() for name in TEXT_FILES]
-        further = further_text_files(self.read_object(CONFIG) or {}, self.has)
+        model, config = (self.read_object(name) or {} for name in ("config.json", CONFIG))
+        further = further_text_files(model, config, self.has)
         if self.pooling:
             further += [*POOLING_FILES, *[WORD_PIECES] * (not self.has("tokenizer.json"))]
         for name in further:

@@ -13,7 +13,8 @@ ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 QUANT_CONFIG = "hf_quant_config.json"  # where NVIDIA's ModelOpt says how it stored the weights
 TEMPLATE = "chat_template.jinja"
-TEMPLATE_CONFIGS = ("chat_template.json", "processor_config.json")  # where a processor keeps its template
+PROCESSOR_TEMPLATE = "chat_template.json"
+TEMPLATE_CONFIGS = (PROCESSOR_TEMPLATE, "processor_config.json")  # where a processor keeps its template
 NAMED_TEMPLATES = {name: f"additional_chat_templates/{name}.jinja" for name in ("default", "tool_use")}
 # These and `further_text_files` decide how text becomes tokens, and which settings a request gets by default.
 TEXT_FILES = (
@@ -31,12 +32,19 @@ def is_adapter(names: Collection[str]) -> bool:
     return ADAPTER_CONFIG in names and SINGLE_SHARD not in names and INDEX not in names
 
 
-def further_text_files(config: Mapping[str, Any], has_file: Callable[[str], object]) -> list[str]:
-    """Those that count, where the model has them, given its `tokenizer_config.json`."""
+def prefers_processor_template(model: Mapping[str, Any]) -> bool:
+    """By its `config.json`. Such a model's tokenizer may keep a template that writes no images."""
+    return model.get("model_type") in ("idefics3", "smolvlm")
+
+
+def further_text_files(
+    model: Mapping[str, Any], config: Mapping[str, Any], has_file: Callable[[str], object]
+) -> list[str]:
+    """Those that count, where the model has them, given its `config.json` and `tokenizer_config.json`."""
     names = list(NAMED_TEMPLATES.values())
     if DECODER not in config:
         names.append(ADDED)
-    if not has_file(TEMPLATE) and not config.get("chat_template"):
+    if prefers_processor_template(model) or not (has_file(TEMPLATE) or config.get("chat_template")):
         names += TEMPLATE_CONFIGS
     if not has_file("tokenizer.json"):
         names += [RANKS, TEKKEN] if takes_ranks(config) else [TEKKEN]

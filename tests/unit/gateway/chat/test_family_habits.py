@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 from structlog.testing import capture_logs
 
+from baton.gateway.chat.loading import load_model
 from baton.gateway.chat.tools.parser_config import ParserConfig
 from baton.model.checkpoint.file_names import further_text_files
+from baton.model.checkpoint.reader import open_checkpoint
 from tests.support.gateway.rig import HELLO, load
 from tests.support.gateway.token_families import (
     NEXT_MESSAGE,
@@ -21,7 +23,7 @@ from tests.support.gateway.token_families import (
 )
 from tests.support.gateway.tool_calls import allows, plan, read, said
 from tests.support.gateway.tool_families import CALLS, refuse
-from tests.support.tiny import edit_json
+from tests.support.tiny import edit_json, tiny_vision_checkpoint
 
 OSS = TOKEN_FAMILIES["gpt-oss"]
 NOW = CALLS[1:]
@@ -176,7 +178,18 @@ def test_a_multimodal_models_text_settings_are_found(tmp_path, model, file):
     (tmp_path / file).write_text(json.dumps({"chat_template": source}))
     loaded = load(tmp_path)
     assert (loaded.template.source, loaded.eos) == (source, (256, 258))
-    assert file in further_text_files({}, set().__contains__)
+    assert file in further_text_files({}, {}, set().__contains__)
+
+
+@pytest.mark.parametrize(("kind", "winner"), [("smolvlm", "processor"), ("qwen3_5", "tokenizer")])
+def test_which_of_two_templates_a_model_that_reads_images_takes(tmp_path, kind, winner):
+    folder, digests = tiny_vision_checkpoint(tmp_path / kind, kind, num_hidden_layers=1), set()
+    edit_json(folder / "tokenizer_config.json", chat_template="{{ messages[0].content }}tokenizer")
+    for start in ("", "changed"):
+        edit_json(folder / "chat_template.json", chat_template=start + "{{ messages[0].content }}processor")
+        digests.add(open_checkpoint(folder).text_digest)
+    assert load_model(open_checkpoint(folder), vocab=1000, context=64).template.source.endswith(winner)
+    assert len(digests) == (2 if winner == "processor" else 1)
 
 
 def test_a_streams_record_keeps_what_a_reader_needs_to_know_of_the_family(model):

@@ -35,7 +35,7 @@ def needed_files(
     def exists(name: str) -> bool:
         return name in listing if listing else folder.has(name)
 
-    further = further_text_files(_object(folder, CONFIG), exists)
+    further = further_text_files(_object(folder, "config.json"), _object(folder, CONFIG), exists)
     if is_adapter(names):
         return [ADAPTER_CONFIG, *filter(exists, (*TEXT_FILES, *further)), ADAPTER_WEIGHTS]
     text = [name for name in TELLING_FILES if exists(name) or not (listing or may_lack(name))]
