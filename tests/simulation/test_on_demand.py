@@ -18,11 +18,13 @@ LOADER = "0" * 16
 class Machine:
     """A loader and its gateways. Each method is one event, and the promises are checked as it happens."""
 
-    def __init__(self, sizes, room, gateways=1, broken=()):
+    def __init__(self, sizes, room, gateways=1, broken=(), images=0):
         self.sizes, self.room, self.broken, self.free = sizes, room, broken, {}
+        self.images = {model: min(images, room - size) for model, size in sizes.items()}
         self.now, self.planner = 1000.0, ResidencyPlanner(LOADER)
         self.ledgers, self.table, self.uses, self.numbers = {}, {}, [], count(1)
         self.due, self.held, self.up, self.starts = [], set(), set(), []
+        self.seeing = set()  # have had an image since they were loaded
         self.publish()
         for _ in range(gateways):
             self.add_gateway()
@@ -67,7 +69,7 @@ class Machine:
             self.held.remove(model)
             self.planner.stopped(model)
         elif verb == "size" and self.sizes[model] <= self.room:
-            self.planner.sized(model, MemoryClaim("cpu", self.sizes[model], self.room))
+            self.planner.sized(model, MemoryClaim("cpu", self.sizes[model], self.room, self.images[model]))
         elif verb == "size" or model in self.broken:
             self.planner.failed(model, f"{model} is no good", self.now)
         else:
@@ -81,13 +83,23 @@ class Machine:
         self.check()
         return use
 
+    def show_image(self, use):
+        (ledger,) = [ledger for ledger, each in self.uses if each is use]
+        ledger.add_images(use, self.now)
+        self.check()
+
     def end(self, use):
         (pair,) = [pair for pair in self.uses if pair[1] is use]
         self.uses.remove(pair)
         pair[0].close(use, self.now)
 
     def check(self):
-        assert sum(self.sizes[model] for model in self.held) <= self.room
+        self.seeing |= {use.model for _, use in self.uses if use.granted and use.images}
+        self.seeing &= self.held
+        assert (
+            sum(self.sizes[each] + self.images[each] * (each in self.seeing) for each in self.held)
+            <= self.room
+        )
         assert {use.model for _, use in self.uses if use.granted} <= self.up, "a busy model is not loaded"
         for _, use in self.uses:
             is_good = use.model not in self.broken and self.sizes[use.model] <= self.room
@@ -117,7 +129,7 @@ def test_no_busy_model_is_unloaded_and_no_request_starves():
     for seed in range(40):
         rng = random.Random(seed)
         sizes = {name: rng.choice([1, 2, 2, 3, 5]) for name in "abcde"} | {"huge": 99}
-        machine = Machine(sizes, rng.choice([5, 6, 8]), rng.randint(1, 3), broken={"e"})
+        machine = Machine(sizes, rng.choice([5, 6, 8]), rng.randint(1, 3), broken={"e"}, images=seed % 4)
         for _ in range(300):
             machine.now += rng.choice([0, 0.01, 0.3])
             name, roll = rng.choice(list(machine.ledgers)), rng.random()
@@ -135,6 +147,8 @@ def test_no_busy_model_is_unloaded_and_no_request_starves():
                 machine.step()
                 for each in machine.ledgers:
                     machine.renew(each)
+            elif roll < 0.4 and (granted := [use for _, use in machine.uses if use.granted]):
+                machine.show_image(rng.choice(granted))
             elif roll < 0.6:
                 machine.renew(name)
             elif roll < 0.78:
@@ -177,6 +191,32 @@ def test_the_least_recently_used_gives_way_and_no_more_than_it_takes():
     assert machine.up == {"a", "b", "d"}  # a is older than c, and would not have been enough
     machine.serve("e")
     assert machine.up == {"d", "e"}
+
+
+def test_images_take_memory_only_once_a_request_has_one():
+    machine = Machine({"a": 2, "b": 2}, room=5, images=2)
+    machine.serve("a", keep_alive=math.inf)
+    use = machine.ask("b")
+    machine.settle()
+    assert machine.up == {"a", "b"}
+    machine.show_image(use)
+    assert not use.granted
+    machine.settle()
+    assert use.granted and machine.up == {"b"} and machine.starts == ["a", "b"]
+    assert [each.bytes for each in machine.lease.models] == [4]
+
+
+def test_two_models_whose_images_need_each_others_memory_take_turns():
+    machine = Machine({"a": 2, "b": 2}, room=4, images=2)
+    first, second = machine.ask("a"), machine.ask("b")
+    machine.settle()
+    machine.show_image(first)
+    machine.show_image(second)
+    machine.settle()
+    assert (first.granted, second.granted) == (True, False)
+    machine.end(first)
+    machine.settle()
+    assert second.granted and machine.starts == ["a", "b", "b"]
 
 
 def test_a_busy_model_is_closed_only_after_a_while_and_goes_when_its_requests_end():

@@ -204,6 +204,7 @@ class ModelDemand(BusRecord):
 
     model: str
     running: Count = 0  # requests that have been let in
+    images: bool = False  # one that waits has images
     waiting_since: float | None = None  # of the first of those that wait for it
     used_at: float = 0.0  # when a request last began or ended
     keep_alive: Seconds | None = None  # how long it may then idle; None is for ever
@@ -228,6 +229,7 @@ class ModelResidence(BusRecord):
     state: ResidenceState
     reason: str = ""
     bytes: Serial = 0  # set aside for it
+    is_text_only: bool = False  # images would take memory that is not yet set aside
     used_at: float = 0.0  # with `keep_alive`, as in the latest demand
     keep_alive: Seconds | None = None
     retry_at: float = 0.0  # a request that comes sooner is told of a failure, and a later one tries again

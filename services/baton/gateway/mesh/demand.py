@@ -26,6 +26,7 @@ class ModelUse:
     model: str
     since: float
     wake: Callable[[], None] = lambda: None  # called when it is granted, or has failed
+    images: bool = False
     granted: bool = False
     failure: str | None = None
     load_seconds: float = 0.0  # for which it waited
@@ -67,6 +68,10 @@ class DemandLedger:
         resident = self.residence(model)
         return bool(self.has_loader and resident and resident.state == "ready" and model in self._available)
 
+    def is_text_only(self, model: str) -> bool:
+        """Whether its images must first be given memory."""
+        return bool((resident := self.residence(model)) and resident.is_text_only)
+
     def expiry(self, model: str, now: float) -> float:
         """When a loaded model goes if no more requests come. The loader's lease may be a beat behind."""
         wish, resident = self._wishes.get(model), self._residents[model]
@@ -86,6 +91,15 @@ class DemandLedger:
         self._settle(use.model, use.since)
         if not use.granted:
             self.on_news()
+
+    def add_images(self, use: ModelUse, now: float) -> None:
+        """A granted use waits again. It lets go of its model meanwhile, or two might wait for each other."""
+        wish = self._wishes[use.model]
+        wish.running -= 1
+        use.granted, use.images, use.since = False, True, now
+        wish.waiting.append(use)
+        self._settle(use.model, now)
+        self.on_news()
 
     def close(self, use: ModelUse, now: float) -> None:
         if use.failure:
@@ -132,6 +146,7 @@ class DemandLedger:
             ModelDemand(
                 model=model,
                 running=wish.running,
+                images=any(use.images for use in wish.waiting),
                 waiting_since=wish.waiting[0].since if wish.waiting else None,
                 used_at=wish.used_at,
                 keep_alive=wish.keep_alive if math.isfinite(wish.keep_alive) else None,
@@ -143,10 +158,11 @@ class DemandLedger:
     def _settle(self, model: str, now: float) -> None:
         wish, resident = self._wishes[model], self.residence(model)
         for use in list(wish.waiting):
-            if self.is_open(model):
+            if self.is_open(model) and not (use.images and self.is_text_only(model)):
                 wish.waiting.remove(use)
                 wish.running += 1
-                use.granted, use.load_seconds = True, max(0.0, now - use.since)
+                use.granted = True
+                use.load_seconds += max(0.0, now - use.since)
                 use.wake()
             elif self.loader is None:
                 self._fail(wish, use, NO_LOADER)

@@ -161,6 +161,15 @@ class ModelCatalog:
             on_demand.note_use(name, self.mesh.offer(name).context)
             yield use
 
+    def is_text_only(self, name: str) -> bool:
+        """Whether a model that was loaded on demand has yet to be given memory for images."""
+        return bool(self._on_demand and self._on_demand.demands.is_text_only(name))
+
+    async def add_images(self, use: ModelUse) -> None:
+        """Before images are submitted under a use. The model may be loaded again meanwhile."""
+        if (on_demand := self._loader_of(use.model)) and self.is_text_only(use.model):
+            await on_demand.add_images(use)
+
     async def unload(self, name: str) -> None:
         """Waits for an idle model to go. A busy one goes when it is idle, and one named at start stays."""
         if on_demand := self._loader_of(name):

@@ -285,6 +285,8 @@ class Engine:
         async with self.catalog.using(name, request.keep_alive) as use:
             model, prepared = await self.prepare(name, request, reservation)
             prepared = await constrained(model, prepared, reservation)
+            if prepared.images:
+                await self.catalog.add_images(use)
             scope = reservation.key.scope(request.cache_salt)
             stamp = self.stamped(stamp, model, prepared)
             journal = None
@@ -318,6 +320,7 @@ class Engine:
         async with self.catalog.using(head.model) as use:
             model = await self.catalog.model(head.model, head.stamp.fingerprint)
             if head.images:
+                await self.catalog.add_images(use)
                 check_tower(self.catalog, model, head.stamp.tower)
             prepared = RequestImages(self.images, model, reservation, head.scope).restore(head)
             output = RequestOutput(model, prepared, head.stamp, reservation, tier, journal, use.load_seconds)

@@ -72,6 +72,15 @@ class OnDemandModels:
         finally:
             self.demands.close(use, time.time())
 
+    async def add_images(self, use: ModelUse) -> None:
+        """Waits until the model of a use that is granted has memory for images."""
+        settled = asyncio.Event()
+        use.wake = settled.set
+        self.demands.add_images(use, time.time())
+        await settled.wait()
+        if use.failure:
+            raise cannot_load(use.model, use.failure)
+
     async def unload(self, name: str) -> None:
         self.demands.release(name, time.time())
         deadline = time.monotonic() + UNLOAD_SECONDS

@@ -100,10 +100,15 @@ def model(tmp_path, monkeypatch):
     return checkpoint.weight_bytes().total, lambda tokens: tokens // 16 * page + 1
 
 
-def size(room, *flags):
+def claim_of(room, *flags):
     settings = decide_defaults(read("--on-demand", "--on-demand-memory", room, *flags))
     claim, services = sizing.ModelSizer(settings, {}).size("o/a")
-    return claim.bytes, *services.values()
+    return claim, *services.values()
+
+
+def size(room, *flags):
+    claim, *services = claim_of(room, *flags)
+    return claim.bytes, *services
 
 
 @pytest.mark.parametrize(
@@ -131,10 +136,10 @@ def test_images_get_what_the_text_leaves_of_the_room(model, tmp_path):
     checkpoint, flags = open_checkpoint(folder), ("--kv-memory", 10**6)
     text = checkpoint.weight_bytes().total + 10**6
     images = checkpoint.tower.weight_bytes() + TowerLimits(checkpoint.tower.spec, CONTEXT).room
-    assert size(10**10, *flags)[0] == text + images
-    assert size(text, *flags)[0] == text
-    (claim, _, stage, _), least = size(text + 1000, *flags), size(text, *flags)[2].memory
-    assert (claim, stage.memory) == (text + 1000, least + 1000)
+    least = size(text, *flags)[2].memory
+    for spare, granted in ((10**10, images), (1000, 1000), (0, 0)):
+        claim, _, stage, _ = claim_of(text + spare, *flags)
+        assert (claim.bytes, claim.images, stage.memory) == (text, granted, least + granted)
 
 
 def test_a_request_never_downloads_the_base_of_an_adapters_folder(tmp_path, monkeypatch, empty_cache):

@@ -8,6 +8,8 @@
   closed and run nothing on it, so a busy one never is.
 - Models get memory in the order in which they were asked for. Idle ones give way first, the least recently
   used first. If that is not enough, busy ones are closed, so that the wait ends when their requests do.
+- A model gets memory for images only once a request has some. It waits for that in the same line, and stays
+  loaded meanwhile.
 """
 
 import math
@@ -26,6 +28,7 @@ class MemoryClaim(NamedTuple):
     device: str
     bytes: int
     room: int  # for all the models that are loaded on demand on that device
+    images: int = 0  # bytes more, from its first image on
 
 
 class LoaderOrder(NamedTuple):
@@ -38,7 +41,7 @@ class LoaderOrder(NamedTuple):
 @dataclass(eq=False)
 class _Resident:
     model: str
-    since: float  # when it was asked for
+    since: float  # when it was asked for, or its images were
     state: ResidenceState = "waiting"
     turn: int = 0  # at which it took that state
     reason: str = ""
@@ -50,10 +53,29 @@ class _Resident:
     retry_at: float = 0.0
     is_busy: bool = False
     is_awaited: bool = False
+    wants_images: bool = False
+    has_images: bool = False  # their memory
 
     @property
     def bytes(self) -> int:
-        return self.claim.bytes if self.claim else 0
+        return self.claim.bytes + self.claim.images * self.has_images if self.claim else 0
+
+    @property
+    def is_text_only(self) -> bool:
+        return bool(self.claim and self.claim.images and not self.has_images)
+
+    @property
+    def wanted_bytes(self) -> int:
+        """With the images that wait, if any do."""
+        return self.bytes + (self.claim.images if self.claim and self.is_growing else 0)
+
+    @property
+    def is_growing(self) -> bool:
+        return self.wants_images and self.is_text_only
+
+    @property
+    def is_in_line(self) -> bool:
+        return self.state == "waiting" or (self.state == "ready" and self.is_growing)
 
     def has_expired(self, now: float) -> bool:
         is_idle = not (self.is_busy or self.is_awaited)
@@ -77,6 +99,7 @@ class ResidencyPlanner:
                 state=each.state,
                 reason=each.reason,
                 bytes=each.bytes if each.holds else 0,
+                is_text_only=each.is_text_only,
                 used_at=each.used_at,
                 keep_alive=each.keep_alive,
                 retry_at=each.retry_at,
@@ -159,6 +182,10 @@ class ResidencyPlanner:
             if resident is None:
                 continue
             resident.is_busy, resident.is_awaited = running or model in working, bool(waits)
+            was_in_line, resident.wants_images = resident.is_in_line, any(each.images for each in heard)
+            if resident.is_in_line and not was_in_line:
+                resident.since = now
+                self._move(resident, "ready")  # its turn is its place in the line
             for each in heard:
                 if each.used_at >= resident.asked_at:
                     resident.asked_at, resident.keep_alive = each.used_at, each.keep_alive
@@ -172,30 +199,41 @@ class ResidencyPlanner:
         return [each for each in loaded if each.turn <= self._seen]
 
     def _make_room(self, device: str, free: float, now: float) -> Iterator[_Resident]:
-        """Starts the models that fit, and gives those that must go for the others."""
+        """Starts or grows the models that fit, and gives those that must go for the others."""
         here = [each for each in self._residents.values() if each.claim and each.claim.device == device]
         held = sum(each.bytes for each in here if each.holds)
         affordable = held + free  # other programs may have taken part of the room
         staying = [each for each in here if each.state in ("loading", "ready", "closed")]
+        ahead: dict[_Resident, int] = {}  # in the line, with the bytes that each is to have
         is_blocked = False
-        for waiter in sorted((each for each in here if each.state == "waiting"), key=lambda each: each.turn):
+        for waiter in sorted((each for each in here if each.is_in_line), key=lambda each: each.turn):
             assert waiter.claim
+            if waiter.holds and waiter not in staying:  # it must go, and will then wait as any other
+                continue
+            ahead[waiter] = waiter.wanted_bytes
+            staying = [each for each in staying if each is not waiter]
             loaded = [each for each in staying if each.state in ("ready", "closed")]
             kept = sum(each.bytes for each in staying if each.is_busy or each not in loaded)
-            room = min(waiter.claim.room, max(affordable, kept + waiter.bytes))
+            room = min(waiter.claim.room, max(affordable, kept + sum(ahead.values())))
             if now - waiter.since < PATIENCE_SECONDS:
                 loaded = [each for each in loaded if each.state == "closed" or not each.is_busy]
-            lacking = sum(each.bytes for each in staying) + waiter.bytes - room
+            lacking = sum(each.bytes for each in staying) + sum(ahead.values()) - room
             victims = None if is_blocked else _choose_victims(loaded, lacking)
             is_blocked = victims is None
-            if victims == [] and held + waiter.bytes <= room:
-                held, waiter.holds = held + waiter.bytes, True
-                self._move(waiter, "loading")
-                self._orders.append(LoaderOrder("start", waiter.model))
-            elif not waiter.reason:
-                waiter.reason = f"it needs {waiter.bytes / 1e6:,.0f} MB, which other models hold"
+            more = waiter.wanted_bytes - waiter.bytes * waiter.holds
+            if victims == [] and held + more <= room:
+                held += more
+                self._grant(waiter)
+            elif not (waiter.holds or waiter.reason):
+                waiter.reason = f"it needs {more / 1e6:,.0f} MB, which other models hold"
             yield from victims or ()
-            staying = [waiter, *(each for each in staying if each not in (victims or ()))]
+            staying = [each for each in staying if each not in (victims or ())]
+
+    def _grant(self, waiter: _Resident) -> None:
+        if not waiter.holds:
+            self._orders.append(LoaderOrder("start", waiter.model))
+        self._move(waiter, "ready" if waiter.holds else "loading")
+        waiter.holds, waiter.has_images = True, waiter.wants_images
 
     def _move(self, resident: _Resident, state: ResidenceState, reason: str = "") -> None:
         self.turn += 1

@@ -57,11 +57,10 @@ class ModelSizer:
         # Images get what is left of the room, so they never keep a model from loading.
         wanted = 0 if settings.memory else pipeline.image_bytes(settings.max_context)
         images = min(wanted, (room - size) // len(pipelines))
-        size += images * len(pipelines)
         pipelines = {of: replace(each, settings=settings) for of, each in pipelines.items()}
-        limits = [_limits(pipeline, settings, images, is_short=images < wanted)] * len(pipelines)
+        limits = [_limits(pipeline, settings, images if wanted else None)] * len(pipelines)
         services = workers_of(pipelines, limits, f"{settings.pipeline[:50]}-{new_id()[:6]}")
-        return MemoryClaim(pool, size, room), services
+        return MemoryClaim(pool, size, room, images * len(pipelines)), services
 
     def _measure(self, pool: str) -> int:
         if self._bound:
@@ -80,20 +79,19 @@ class ModelSizer:
         return self._settings[ANY_MODEL].model_copy(update={"model": LOCAL + model})
 
 
-def _limits(
-    pipeline: PipelineDevices, fitted: ServeSettings, images: int, *, is_short: bool
-) -> list[int | None]:
+def _limits(pipeline: PipelineDevices, fitted: ServeSettings, images: int | None) -> list[int | None]:
     """By stage. With none, a batcher checks what is free, but in a cgroup takes only an even share of it.
 
-    The first stage has `images` bytes more. Where that `is_short` of what they could take, it is held to it.
+    A first stage with a tower always has one, with `images` bytes more, which need not be free at its start.
     """
     stages = len(pipeline.devices)
-    if fitted.memory or not (is_short or worker_hardware("cpu").cgroups) or pool_of(fitted) != "cpu":
+    is_contained = bool(worker_hardware("cpu").cgroups) and pool_of(fitted) == "cpu"
+    if fitted.memory or not (is_contained or images is not None):
         return [fitted.memory] * stages
     cache = 0 if pipeline.settings.kv_memory else (fitted.kv_memory or 0) // stages
     owns = [pipeline.claim(rank, paged=False)[0] + cache for rank in range(stages)]
     first, *others = (own if stages == 1 else int(UNEVENNESS * own) for own in owns)
-    return [first + images, *others]
+    return [first + (images or 0), *(own if is_contained else None for own in others)]
 
 
 def _fit(pipeline: PipelineDevices, room: int) -> tuple[ServeSettings, int]:

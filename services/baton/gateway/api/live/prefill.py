@@ -121,6 +121,8 @@ class TypingPrefiller:
         self.key.choose_tier(request.tier)
         _, prepared = await self.engine.prepare(name, request, reservation)
         prompt, images = prepared.jobs[0].prompt, prepared.jobs[0].images
+        if images and self.engine.catalog.is_text_only(name):  # a draft takes no other model's memory
+            return
         rows = (len(prompt) - 1) // PAGE_TOKENS * PAGE_TOKENS  # a prompt's last token is never cached
         images = tuple(each for each in images if each.tile.position <= rows)
         tiles = tuple(each.tile for each in images)
