@@ -29,6 +29,8 @@ SLOW = (
     "parity/test_embedders.py",  # three more models to download, and sentence-transformers
     "parity/test_families.py",  # sixty models, each through transformers and both back ends
     "parity/test_features.py",  # and again for each feature
+    "parity/test_image_prompts.py",  # SmolVLM to download
+    "parity/test_towers.py",  # likewise
     "simulation/test_simulation.py",  # thousands of seeds
 )
 # These are quick, though their folder is not: a real model through the SDKs, and the promise of exactness.
