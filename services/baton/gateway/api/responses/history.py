@@ -28,6 +28,7 @@ MAX_INPUT_BYTES = 8 * 2**20  # of a stored response, with its settings and witho
 MAX_STORED_IMAGE_BYTES = 48 * 2**20  # as base64
 MAX_REFERRED = 1024  # responses whose items one request may name
 COPIES = 4  # of stored text, which a running turn keeps as lines and as messages
+IMAGE_COPIES = 2  # base64 takes a byte a character in both
 OUTPUT_ID = re.compile(r"[a-z]+_([0-9a-f]{24})[0-9a-f]{4,}")
 
 
@@ -53,7 +54,9 @@ async def read_turn(
     past = await _previous(previous, store, reservation) if previous else StoredInput()
     referred = await _referred(body.items, store, reservation)
     size = reservation.held["bytes"]
-    reservation.keep(COPIES * (len(past.earlier) + len(past.new) + sum(map(len, referred.values()))))
+    stored = len(past.earlier) + len(past.new) + sum(map(len, referred.values()))
+    least_images = max(0, len(past.earlier) - MAX_INPUT_BYTES)
+    reservation.keep(COPIES * (stored - least_images) + IMAGE_COPIES * least_images)
 
     def translate() -> TurnInput:
         earlier, new = from_lines(past.earlier), from_lines(past.new)

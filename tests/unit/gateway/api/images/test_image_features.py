@@ -11,6 +11,7 @@ from aiohttp.test_utils import RawTestServer
 from openai.types.responses import ResponseItemList
 
 from baton.bus import MemoryBus
+from baton.gateway.access import admission
 from baton.gateway.access.admission import AdmissionQueue
 from baton.gateway.access.keys import ApiKey, Keyring, load_keys
 from baton.gateway.access.rates import TokenBucket
@@ -107,6 +108,15 @@ async def test_stored_images_have_a_limit_of_their_own_which_truncation_meets(se
     await seeing.post(RESPONSES, input="More", previous_response_id=last)
     written = await seen(seeing)
     assert written.count("[image left out]") == 3 and "{4}" in written and "{5}" in written
+
+
+async def test_stored_images_count_as_less_memory_than_stored_text(seeing, monkeypatch):
+    monkeypatch.setattr(history, "MAX_INPUT_BYTES", 2**12)
+    padded = base64.b64encode(base64.b64decode(png(1)) + bytes(3 * 2**18)).decode()  # 1 MiB
+    first = await seeing.post(RESPONSES, input=[user(image(RESPONSES, padded))])
+    monkeypatch.setattr(admission, "MAX_KEPT_BYTES", 5 * 2**19)
+    await seeing.post(RESPONSES, input="More", previous_response_id=first["id"])
+    assert "{1}" in await seen(seeing)
 
 
 async def test_a_screenshot_that_was_stored_as_a_marker_is_no_damaged_image(seeing, monkeypatch):
