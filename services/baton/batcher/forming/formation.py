@@ -310,7 +310,8 @@ def _try_placement(
     if spec.pooling and spec.causal and not options.kv_memory:  # it caches nothing
         pages = min(pages, pools.context_pages + POOLED_STEPS * pages_for(options.step_rows(spec)))
     for stage, own in enumerate(hardware):
-        if own.cgroups or own.device != "cpu":  # a hard limit, which --kv-memory cannot lift
+        # A hard limit, or room that images have been promised, neither of which --kv-memory can lift.
+        if own.cgroups or own.device != "cpu" or (tower and not stage):
             pages = min(pages, pages_in(stage, spares[stage]))
     placement = Placement(
         epoch=epoch,

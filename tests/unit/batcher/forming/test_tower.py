@@ -40,6 +40,12 @@ def test_the_cache_gives_up_what_an_image_needs_and_at_most_half():
     assert large.most_tile_room == large.tile_room
 
 
+def test_a_cache_of_a_stated_size_gives_way_too():
+    first = form_published("phi-4", "none", 32, tower=TOWER, kv_memory=4 * GB)
+    tower = TOWER.reserving(first.most_tile_room, first)
+    assert 0 < form_published("phi-4", "none", 32, tower=tower, kv_memory=4 * GB).pages < first.pages / 2
+
+
 def test_a_tower_that_cannot_fit_leaves_the_text_model_and_says_why():
     placement = formed(16, replace(TOWER, weights={"none": 9 * GB}))
     assert not placement.tower and "no room for the image tower's 9,000 MB" in placement.why_no_tower
