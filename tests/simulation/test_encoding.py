@@ -95,7 +95,9 @@ class Machine:
             self.most_moving = max(self.most_moving, self.moving)
             for start in range(request.start, request.stop, SLICE_BYTES):
                 data = ZEROS[: request.stop - start]
-                self.scheduler.receive(PixelSlice(number=request.number, start=start, data=data))
+                self.scheduler.encoding.cache.receive(
+                    PixelSlice(number=request.number, start=start, data=data)
+                )
         return asked
 
     def _encode(self, orders):

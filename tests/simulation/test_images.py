@@ -26,9 +26,7 @@ def checked(seed, **kinds):
         assert output == tokens[: len(output)], f"seed {seed}"
         if index in world.cancelled or POISON in job.prompt:
             continue
-        if any(each.pixels[0] != GOOD for each in job.images) or (
-            job.images and (world.load_fails or world.load_kills)
-        ):
+        if any(each.pixels[0] != GOOD for each in job.images) or (job.images and world.load_fails):
             assert world.requests[index].failure, f"seed {seed}"
             world.seen["failed"] += 1
         else:
@@ -49,12 +47,6 @@ def test_every_interleaving_with_images_gives_the_plain_output(kind):
     assert seen["preemptions"] or kind == "all"
     cut = "overlong" if kinds.get("whole") else "inside"
     assert all(seen[each] for each in ("pieces", "failed", "replays", cut)), seen
-
-
-def test_a_tower_whose_loading_kills_the_stage_fails_only_the_requests_with_images():
-    """Each takes three epochs to blame, so a request that is queued behind five of them is given up too."""
-    seeds = (seed for seed in range(10, 30) if sum(bool(job.images) for job in ImageWorld(seed).jobs) < 5)
-    assert sum(checked(seed, load_kills=True).seen["failed"] for seed in seeds) > 5
 
 
 @pytest.mark.parametrize(

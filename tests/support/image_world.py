@@ -75,16 +75,15 @@ class FakeEncoding:
 class ImageWorld(World):
     """It is also the stage's `TowerSource`, and its `Tower`."""
 
-    def __init__(self, seed, *, whole=False, load_kills=False, **kinds):
+    def __init__(self, seed, *, whole=False, **kinds):
         self.whole, self.seen, self.tower_clock = whole, Counter(), 0.0
-        self.load_kills = load_kills
         self.pictures, self.answers = [], deque()
         super().__init__(seed, **kinds)
 
     def poll(self, *, may_wait):
         if self.load_fails and self.random.random() < 0.5:
             raise ModelError("it is damaged")
-        self.is_loaded |= not (self.load_fails or self.load_kills) and self.random.random() < 0.4
+        self.is_loaded |= not self.load_fails and self.random.random() < 0.4
         return self if self.is_loaded else None
 
     def start(self, pixels):
@@ -94,7 +93,7 @@ class ImageWorld(World):
     def _with_tower(self, limits):
         rng = self.random
         self.flop_seconds, self.slice_bytes = rng.choice([1e-9, 1e-5, 1e-4]), rng.choice([7, 50, 999])
-        self.load_fails, self.is_loaded, self.is_dying = rng.random() < 0.03, False, False
+        self.load_fails, self.is_loaded = rng.random() < 0.03, False
         tower = TowerLimits(
             fake_spec(),
             limits.context,
@@ -158,7 +157,6 @@ class ImageWorld(World):
 
     def _open_epoch(self):
         super()._open_epoch()
-        self.is_dying = False
         self.encoder = TileEncoder(fake_spec(), self, lambda: self.tower_clock)
 
     def _answer(self):
@@ -186,7 +184,7 @@ class ImageWorld(World):
     def _obey(self):
         if not (self.orders and isinstance(self.orders[0], PixelSlice)):
             return super()._obey()
-        self.scheduler.receive(self.orders.popleft())
+        self.scheduler.encoding.cache.receive(self.orders.popleft())
         self.may_plan = True
         return True
 
@@ -204,12 +202,6 @@ class ImageWorld(World):
         super()._check_rows(step)
 
     def _stage(self, hop):
-        orders = self.links[0][0].tower if self.links[0] and not hop else None
-        if self.load_kills and (self.is_dying or (orders and orders.load)):
-            self.is_dying = self.random.random() < 0.7  # the loading thread takes some steps to do it
-            if not self.is_dying:
-                self._crash()
-                return True
         has_run = super()._stage(hop)
         tower = self.limits.tower
         held = self.encoder._tiles.values()

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import structlog
 
 from baton.batcher.profile import StepProfile
-from baton.batcher.scheduling.encoding import room_wanted
 from baton.batcher.scheduling.flex import TIME_SHARE
+from baton.batcher.scheduling.image_gate import ImageGate
 from baton.batcher.scheduling.scheduler import Notice, Scheduler
 from baton.bus.channel import Channel
 from baton.bus.interface import Bus, StreamWrite
@@ -27,7 +27,6 @@ DISK_BYTES_PER_SECOND = 100e6  # a slow one's, for paged experts, which any step
 INLINE_BYTES = 2**14  # larger orders are decoded on a thread, since this loop renews the lease
 # How soon flex work that gives way notices that it need not, and a tile that its gateway has gone.
 POLL_SECONDS = 0.1
-MAKING_ROOM = "an image needs memory that the KV cache has, so the cache is made smaller"
 
 log = structlog.get_logger()
 
@@ -42,12 +41,13 @@ class EpochDriver:
         *,
         profile: bool,
         paged_bytes: int,
+        gate: ImageGate | None = None,
         on_turn: Callable[[], object] = lambda: None,
     ) -> None:
         """`on_turn` is called whenever sequences may have come or gone."""
         self.scheduler = scheduler
         self.has_result = False
-        self.room_wanted = 0  # bytes, by an image for whose sake the epoch ends
+        self._gate = gate or ImageGate()
         self._bus, self._keys = bus, keys
         self._disk_seconds = paged_bytes / DISK_BYTES_PER_SECOND
         self._results, self._first_stage = keys.results(epoch), keys.steps(epoch, 0)
@@ -72,8 +72,8 @@ class EpochDriver:
                 for entry in entries:
                     if entry.stream != self._results:
                         await self._apply_orders(entry.data)
-                        if self.room_wanted:
-                            return MAKING_ROOM
+                        if self._gate.verdict:
+                            return self._gate.verdict
                         continue
                     result = decode(entry.data, StepResult)
                     elapsed = now - self._sent_at.popleft() if self._sent_at else 0
@@ -125,9 +125,13 @@ class EpochDriver:
             self._decode_orders(data) if small else await asyncio.to_thread(self._decode_orders, data)
         )
         if isinstance(orders, PixelSlice):
-            self.scheduler.receive(orders)
+            if self.scheduler.encoding:
+                self.scheduler.encoding.cache.receive(orders)
             return
-        self.room_wanted = room_wanted(valid, self.scheduler.limits.tower)
+        valid, refused = self._gate.admit(valid, self.scheduler, time.monotonic())
+        refusals += (
+            (orders.gateway, SequenceProgress(ticket=own.ticket, refusal=why)) for own, why in refused
+        )
         for each in valid:
             tokens = len(each.tokens) // TOKEN_BYTES
             log.debug("sequence queued", request=each.request, tier=each.tier, tokens=tokens)

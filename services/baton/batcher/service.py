@@ -11,20 +11,22 @@ import asyncio
 import contextlib
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import structlog
 
 from baton.batcher.cache.pools import PagePools
 from baton.batcher.cache.tiles import TowerLimits
-from baton.batcher.driver import MAKING_ROOM, EpochDriver
+from baton.batcher.driver import EpochDriver
 from baton.batcher.forming import formation, verdicts
+from baton.batcher.forming.loan import with_loan
 from baton.batcher.forming.neighbours import NeighbourWatch
 from baton.batcher.forming.tower import TowerSummary
 from baton.batcher.options import BatcherOptions
 from baton.batcher.scheduling.accounts import TierAccounts
 from baton.batcher.scheduling.cost import CostModel
+from baton.batcher.scheduling.image_gate import LENDING, RECALLING, ImageGate
 from baton.batcher.scheduling.limits import SchedulerLimits
 from baton.batcher.scheduling.scheduler import Scheduler
 from baton.bus.interface import Bus, BusError
@@ -107,8 +109,7 @@ class _Batcher:
         )
         self._holder = LeaseHolder(bus, self._keys, options.lease_seconds, self._describe, self._streams)
         self._epoch: _Epoch | None = None
-        self._reserving: TowerSummary | None = None  # the model's tower, once an image has needed room
-        self._promised = 0  # the longest context before that
+        self._gate = ImageGate()
         self._history = formation.EpochHistory()
         self._cost, self._accounts = CostModel(), TierAccounts()
         self._unformed_since = self._not_before = time.monotonic()
@@ -204,7 +205,7 @@ class _Batcher:
     def _take_update(self, model: formation.CheckpointSummary) -> None:
         log.info(UPDATED, checkpoint=model.fingerprint[:12], commit=model.versions.commit)
         self._model, self._update, self._cost = model, None, CostModel()
-        self._reserving, self._promised = None, 0
+        self._gate = ImageGate()
         self._lease = self._lease.model_copy(
             update={"checkpoint": model.fingerprint, "versions": model.versions}
         )
@@ -227,6 +228,8 @@ class _Batcher:
             stuck = (each.id for each in roster.workers if each.step_age and each.id in placement.workers)
             self._history.timed_out = set(stuck)
             return "a step missed its deadline"
+        if verdict := self._gate.watch(epoch.driver.scheduler, time.monotonic()):
+            return verdict
         if self._update and epoch.may_pause(self._update_since):
             return UPDATED
         return GROWN if self._should_grow(epoch, roster) else None
@@ -246,17 +249,9 @@ class _Batcher:
         return epoch.may_pause(epoch.could_grow_since)
 
     def _form(self, roster: Roster, *, settle: bool) -> Placement:
-        form = partial(
-            formation.form, roster, self._lease, self._options, history=self._history, settle=settle
-        )
-        if not self._reserving:
-            return form(self._model, new_id())
-        try:
-            placement = form(replace(self._model, tower=self._reserving), new_id())
-        except formation.PipelineIncomplete:  # text comes first, and no image ends this epoch too
-            placement = form(self._model, new_id())
-            placement = placement.model_copy(update={"most_tile_room": placement.tile_room})
-        return placement.model_copy(update={"lowered_from": self._promised})
+        terms = roster, self._lease, self._options
+        form = partial(formation.form, *terms, epoch=new_id(), history=self._history, settle=settle)
+        return with_loan(form, self._model, is_lent=self._gate.is_lent)
 
     async def _open_epoch(self, roster: Roster) -> None:
         options, spec, now = self._options, self._model.spec, time.monotonic()
@@ -276,7 +271,9 @@ class _Batcher:
                 "needed, which is slower; add a stage or memory, or use --quant",
                 mapped_mb=paged_bytes // 10**6,
             )
-        if placement.context < (wanted := formation.full_context(options, spec)):
+        if not placement.lowered_from and placement.context < (
+            wanted := formation.full_context(options, spec)
+        ):
             log.warning(
                 "the KV cache cannot hold a full context, so the limit is lowered; "
                 + formation.context_advice(options, spec, placement),
@@ -287,6 +284,7 @@ class _Batcher:
         limits = SchedulerLimits(
             pages=placement.pages,
             context=placement.context,
+            lowered_from=placement.lowered_from,
             vocab=spec.vocab,
             step_rows=options.step_rows(spec),
             depth=placement.depth,
@@ -300,7 +298,11 @@ class _Batcher:
             pools=spec.pooling is not None,
             causal=spec.causal,
             tower=TowerLimits(
-                tower.spec, placement.context, spec.whole_tiles, placement.tile_room, placement.most_tile_room
+                tower.spec,
+                placement.image_context,
+                spec.whole_tiles,
+                placement.tile_room,
+                placement.most_tile_room,
             )
             if placement.tower and isinstance(tower, TowerSummary)
             else None,
@@ -313,6 +315,7 @@ class _Batcher:
             scheduler,
             profile=options.profile,
             paged_bytes=paged_bytes,
+            gate=self._gate,
             on_turn=self._tell_neighbours,
         )
         if self._history.placement is None:  # workers that hold weights have lost another batcher
@@ -323,14 +326,13 @@ class _Batcher:
 
     async def _end_epoch(self, epoch: _Epoch, reason: str, roster: Roster) -> None:
         log.info("epoch ended", epoch=epoch.placement.epoch, reason=reason)
-        self._recovering |= epoch.task is not None and reason not in (GROWN, UPDATED, MAKING_ROOM)
-        if (needed := epoch.driver.room_wanted) and isinstance(tower := self._model.tower, TowerSummary):
-            self._reserving = tower.reserving(needed, epoch.placement)
-            self._promised = max(self._promised, epoch.placement.context)
+        self._recovering |= epoch.task is not None and reason not in (GROWN, UPDATED, LENDING, RECALLING)
         await cancel(epoch.task)
         streams, self._epoch, now = self._streams(), None, time.monotonic()
         self._accounts.preemptions += epoch.driver.scheduler.running.preemptions
         members = [each for each in roster.workers if each.id in epoch.placement.workers]
+        has_first = any(each.id == epoch.placement.stages[0].worker for each in members)
+        self._gate.end_epoch(epoch.driver.scheduler, now, first_stage_died=not has_first)
         if reason == CRASHED or (not epoch.task and any(each.state == "failed" for each in members)):
             self._failed_starts += 1  # the same placement would most likely fail again at once
             self._not_before = now + min(self._failed_starts, MAX_BACKOFF_SECONDS)

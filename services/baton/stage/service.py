@@ -61,7 +61,7 @@ class _StageWorker:
         self._source, self.identity, self._tower = source, self._identify(source), None
 
     def _encoder(self, placement: Placement, hop: int) -> TileEncoder | None:
-        if hop or not placement.tower:
+        if hop or not (placement.tower and placement.tile_room):  # the KV cache may want the tower's memory
             self._tower = None
             return None
         if placement.tower != self.identity.tower or not self._source.tower:

@@ -83,7 +83,13 @@ class Placement(BusRecord):
     why_no_tower: str = ""
     tile_room: Serial = 0  # bytes that the KV cache and the tower's weights leave of that stage's room
     most_tile_room: Serial = 0  # and that a later epoch would leave, for an image that needs them
-    lowered_from: Count = 0  # the context that requests may have been promised, before images took room
+    tile_tokens: Count = 0  # the most of one tile that those hold
+    image_context: Count = 0  # of a sequence with images
+    lowered_from: Count = 0  # the context that a text can have back, while images have some of the cache
+
+    @property
+    def offered_context(self) -> int:
+        return self.lowered_from or self.context
 
     @property
     def workers(self) -> list[str]:

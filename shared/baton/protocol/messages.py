@@ -43,6 +43,11 @@ class Submit(SequenceRecord):
     skipped: Count = 0  # the first of those, which are a prompt's, and left out of its vector
     second: Count = 0  # the position at which a pair's second segment begins
 
+    @property
+    def end(self) -> int:
+        """The most tokens that it can come to."""
+        return self.prompt_length + self.sampling.max_tokens
+
 
 class BatcherOrders(BusRecord):
     """Submits are applied before cancels. Applying a message twice does no harm."""

@@ -287,18 +287,22 @@ async def test_images_run_only_where_the_tower_is_the_one_asked_for(models, memo
         assert await mesh.generate([TEXT]) == plain_with_images(model, [TEXT])
 
 
-async def test_the_first_image_takes_room_from_a_cache_that_had_it_all(memory, tmp_path):
+async def test_images_borrow_from_a_cache_that_had_it_all_and_a_long_text_takes_it_back(memory, tmp_path):
     model = tiny_vision_checkpoint(tmp_path, "smolvlm", max_position_embeddings=8192)
     checkpoint = open_checkpoint(str(model))
     job, sizes = image_job(model, text(3, 1), RandomImage(3, 3, 0), text(2, 2)), checkpoint.weight_bytes()
-    room = sum(sizes.layers) + sizes.embedding + PagePools(checkpoint.spec, 8192).size(256)
+    room = sum(sizes.layers) + sizes.embedding + PagePools(checkpoint.spec, 8192).size(32)
     async with empty_mesh(memory, model) as mesh:
         mesh.start("batcher")
         mesh.start("sampler")
         mesh.start("stage", memory=room)
         await mesh.ready()
-        before = mesh.link.offer(mesh.model).context
-        ((tokens, _),) = plain_with_images(model, [job])
-        until_full = Sampling(max_tokens=before - len(job.prompt), logprobs=2, stop_tokens=(tokens[0].id,))
-        assert await mesh.generate([replace(job, sampling=until_full)]) == [(tokens[:1], "stop")]
-        assert before / 2 < mesh.link.offer(mesh.model).context < before == 4096
+        offer = mesh.link.offer(mesh.model)
+        assert offer.image_context < offer.context == 512
+        long = Job(text(offer.image_context - 4, 0), Sampling(max_tokens=9, logprobs=2))
+        assert await mesh.generate([job]) == plain_with_images(model, [job])
+        assert (await mesh.ready())["pipelines"][0]["context"] == offer.image_context
+        assert mesh.link.offer(mesh.model) == offer
+        assert await mesh.generate([job, long]) == plain_with_images(model, [job, long])
+        with pytest.raises(UnrunnableError, match="a very long request"):
+            await mesh.generate([job])

@@ -103,7 +103,7 @@ class ScriptedMesh:
     """Every job says `script`, `group` tokens an update, within its limit and stop tokens."""
 
     fingerprint = "fp_test"
-    tower, why_no_tower = "7" * 64, ""
+    tower, why_no_tower, image_limits = "7" * 64, "", ()
     unread_tokens = 0
 
     def __init__(self):
@@ -138,7 +138,9 @@ class ScriptedMesh:
     def availability(self, model):
         if self.down or model not in self.names:
             raise MeshError(self.down or "no batcher")
-        return ModelAvailability(self.fingerprint, self.context, self.tower, self.why_no_tower)
+        return ModelAvailability(
+            self.fingerprint, self.context, self.tower, self.why_no_tower, *self.image_limits
+        )
 
     async def describe(self):
         return {"workers": [], "running": len(self.jobs), "waiting": 0}

@@ -26,7 +26,7 @@ FEW_ROWS = 32  # before a tile that is on its way, so many are not worth reading
 @dataclass(frozen=True)
 class TowerLimits:
     spec: TowerSpec
-    context: int
+    context: int  # of a sequence with images
     whole_tiles: bool = False  # a chunk may start inside a tile, but not end there
     free: int = sys.maxsize  # bytes that the first stage has for tiles
     most_free: int = sys.maxsize  # and that it could have in another epoch
@@ -37,11 +37,23 @@ class TowerLimits:
     moving_bytes: int = 4 * MIB  # of one tile's pixels between gateway and stage, and of all in one step
 
     @cached_property
+    def largest(self) -> int:
+        """The bytes of the largest encoding that the tower and the context allow."""
+        return max(self.least_bytes, self._token_bytes * min(self.spec.max_tokens, self.context))
+
+    @cached_property
     def room(self) -> int:
         """In bytes: for the largest encoding, and for small ones to pass it."""
-        side, tokens = self.spec.token_side, min(self.spec.max_tokens, self.context)
-        largest = max(self.least_bytes, self.spec.encoding_bytes(tokens * side, side))
-        return min(self.free, largest + max(largest // 4, self.least_spare))
+        return min(self.free, self.largest + max(self.largest // 4, self.least_spare))
+
+    @property
+    def most_tokens(self) -> int:
+        """Of a tile that the free bytes hold."""
+        return min(self.spec.max_tokens, self.free // self._token_bytes) * (self.free >= self.least_bytes)
+
+    @property
+    def _token_bytes(self) -> int:
+        return self.spec.encoding_bytes(self.spec.token_side, self.spec.token_side)
 
     def encoding_bytes(self, tile: ImageTile) -> int:
         return max(self.least_bytes, self.spec.encoding_bytes(tile.width, tile.height))

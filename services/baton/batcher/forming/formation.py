@@ -150,7 +150,7 @@ def form(
         sizes = _sizes(model, alike, sampler)
         native = not _is_torch(sampler)
         may_page = native and sizes.experts > 0
-        promised = history.placement.context if history.placement else 0
+        promised = history.placement.offered_context if history.placement else 0
         # Sooner than page with a context that strands requests in flight, it waits for a lost stage.
         awaits = history.placement is not None and len(alike) < len(history.placement.stages)
         for attempt in _attempts(options, model.spec, may_page, promised):

@@ -1,13 +1,12 @@
 """Whether a pipeline reads images, and in how much of the first stage's memory. No I/O.
 
 Text pays nothing for a tower: at first, images have only the room that the KV cache has left. When one needs
-more, the batcher forms the pipeline again with that much *reserved*, up to a share of what the cache has.
+more, the batcher forms the pipeline again with room *reserved*, up to a share of what the cache has.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from baton.batcher.cache.tiles import TowerLimits
 from baton.model.quants import quant_in
 from baton.model.vision import TowerSpec
 from baton.protocol.leases import Placement, WorkerLease
@@ -28,11 +27,6 @@ class TowerSummary:
         """What the KV cache must leave of a first stage's room."""
         is_used = self.reserved and first.tower == self.fingerprint
         return self.weights[quant_in(first.fingerprint)] + self.reserved if is_used else 0
-
-    def reserving(self, needed: int, placement: Placement) -> "TowerSummary":
-        """With twice the room that is `needed`, so that the pipeline is seldom formed again."""
-        whole = TowerLimits(self.spec, placement.context).room
-        return replace(self, reserved=min(2 * needed, whole, placement.most_tile_room))
 
 
 def with_tower(

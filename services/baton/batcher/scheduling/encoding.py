@@ -25,7 +25,6 @@ from baton.protocol.messages import PixelRequest, PixelSlice, Submit, TowerOrder
 from baton.protocol.sampling import LANES
 
 LEAST_HORIZON = 1024  # rows
-LOADING_STEPS = 200  # for which a suspect has the pipeline to itself while the tower loads; about 10 s
 
 Failure = tuple[ScheduledSequence, dict[str, Any]]  # with what its gateway is to be told
 
@@ -34,6 +33,8 @@ def tile_refusal(submit: Submit, limits: SchedulerLimits) -> str | None:
     """Why a submit's tiles must not reach the workers, if there is a reason."""
     if not (tower := limits.tower):
         return "this pipeline reads no images"
+    if submit.end > tower.context:
+        return f"the prompt and max_tokens come to {submit.end} tokens, and with images {tower.context} fit"
     end, side = 0, tower.spec.token_side
     for tile in submit.images:
         try:
@@ -54,14 +55,6 @@ def tile_refusal(submit: Submit, limits: SchedulerLimits) -> str | None:
         if tower.whole_tiles and limits.window and run > limits.window_pages:
             return f"the KV cache cannot hold an image's {tile.tokens} tokens at once; raise --kv-memory"
     return None
-
-
-def room_wanted(submits: Iterable[Submit], tower: TowerLimits | None) -> int:
-    """The bytes of the largest of their tiles, if only another epoch has so many; or else 0."""
-    if not tower or tower.free >= tower.most_free:
-        return 0
-    needed = max((tower.encoding_bytes(tile) for each in submits for tile in each.images), default=0)
-    return needed if needed > tower.free else 0
 
 
 def add_pieces(
@@ -106,6 +99,7 @@ class EncodingPlanner:
 
     def __init__(self, limits: TowerLimits, step_rows: int, cost: TowerCost) -> None:
         self.cache = TileCache(limits)
+        self.is_loading = False  # the tower
         self.requests: list[tuple[ScheduledSequence, PixelRequest]] = []  # the caller empties it
         self._limits, self._cost = limits, cost
         self._horizon = max(LEAST_HORIZON, 2 * step_rows)
@@ -113,7 +107,6 @@ class EncodingPlanner:
         self._tables: list[TileTable] = []  # that have any of those
         self._unfinished: dict[HeldTile, ScheduledSequence] = {}  # with the last that wanted it
         self._slices: list[PixelSlice] = []  # for the next step
-        self._is_loading, self._loading_steps = False, 0
 
     @property
     def awaits_pixels(self) -> bool:
@@ -139,31 +132,25 @@ class EncodingPlanner:
         self._forward()
         self._ask()
 
-    def load(self, running: Iterable[ScheduledSequence], *, is_alone: bool) -> ScheduledSequence | None:
-        """Have the tower loaded, if a tile waits for it. Returns a suspect whose turn that is.
+    def load(self, running: Iterable[ScheduledSequence]) -> None:
+        """Have the tower loaded, if a tile waits for it.
 
-        Loading may be what ends epochs. So suspects that can run go first, and one that waits is blamed.
+        Loading may be what ends epochs. Suspects that can run go first, so that they are not blamed for that.
         """
         if self.cache.is_loaded or not self._kept:
-            self._is_loading = False
-            return None
-        if not self._is_loading and any(each.suspect and (each.ready or each.in_flight) for each in running):
-            return None
-        suspects = (each for own in self._kept.values() for each in own if each.suspect)
-        suspect = next(suspects, None) if self._loading_steps < LOADING_STEPS else None
-        self._is_loading |= is_alone or not suspect
-        self._loading_steps += bool(is_alone and suspect)
-        return suspect
+            self.is_loading = False
+        elif not any(each.suspect and (each.ready or each.in_flight) for each in running):
+            self.is_loading = True
 
     def orders(self, batch: ScheduledBatch) -> TowerOrders | None:
         """For the step that is being made. If there are any, it must be sent."""
         cache = self.cache
         # While the tower loads, one step at a time asks after it.
-        load = self._is_loading and batch.is_alone
+        load = self.is_loading and batch.is_alone
         if not (load or batch.encodes or cache.dropped or cache.opened or self._slices):
             return None
         orders = TowerOrders(
-            load=self._is_loading,
+            load=self.is_loading,
             dropped=tuple(cache.dropped),
             opened=tuple(cache.opened),
             slices=tuple(self._slices),

@@ -9,6 +9,7 @@ from baton.batcher.cache.tiles import TowerLimits
 class SchedulerLimits:
     pages: int
     context: int
+    lowered_from: int = 0  # the context that a later epoch could hold, while images have some of the cache
     vocab: int
     step_rows: int
     depth: int  # steps in flight

@@ -33,7 +33,6 @@ from baton.protocol.messages import (
     BatcherOrders,
     Chunk,
     Halt,
-    PixelSlice,
     SequenceOutcome,
     SequenceProgress,
     Step,
@@ -67,7 +66,7 @@ class Scheduler:
         self._accounts = accounts or TierAccounts()
         self._builder = BatchBuilder(limits, self.cost)
         tower = limits.tower
-        self._encoding = EncodingPlanner(tower, limits.step_rows, self.cost.tower) if tower else None
+        self.encoding = EncodingPlanner(tower, limits.step_rows, self.cost.tower) if tower else None
         self._sequences: dict[tuple[str, int], ScheduledSequence] = {}  # by gateway and ticket
         self._tiers: Counter[Lane] = Counter()  # how many of those each has
         self._absent: set[str] = set()  # gateways with sequences here and no lease
@@ -95,8 +94,12 @@ class Scheduler:
         return self._builder.gives_way and self.has_flex and not self.has_urgent
 
     @property
+    def sequences(self) -> Iterable[ScheduledSequence]:
+        return self._sequences.values()
+
+    @property
     def awaits_pixels(self) -> bool:
-        return self._encoding is not None and self._encoding.awaits_pixels
+        return self.encoding is not None and self.encoding.awaits_pixels
 
     def set_neighbours(self, *, present: bool, urgent: bool) -> None:
         """Whether other pipelines compute on the same cores, and whether one has work above flex."""
@@ -106,7 +109,8 @@ class Scheduler:
     def validate(self, orders: BatcherOrders) -> tuple[list[Submit], list[Notice]]:
         """The submits that may be queued, and notices that refuse the rest. Any thread may call this."""
         limits, valid, refusals = self.limits, [], []
-        reasons = refusal_reasons(orders.submits, limits.vocab, limits.context, pools=limits.pools)
+        context = max(limits.context, limits.lowered_from)
+        reasons = refusal_reasons(orders.submits, limits.vocab, context, pools=limits.pools)
         for submit, found in zip(orders.submits, reasons, strict=True):
             if reason := found or (submit.images and tile_refusal(submit, limits)):
                 refusals.append((orders.gateway, SequenceProgress(ticket=submit.ticket, refusal=reason)))
@@ -127,17 +131,13 @@ class Scheduler:
             if (gateway, submit.ticket) not in self._sequences:
                 sequence = ScheduledSequence(gateway, submit, next(self._arrivals))
                 self._sequences[gateway, submit.ticket] = sequence
-                if submit.images and self._encoding:
-                    sequence.tiles = self._encoding.table(sequence)
+                if submit.images and self.encoding:
+                    sequence.tiles = self.encoding.table(sequence)
                 if submit.tier == "fast" and submit.request not in granted:
                     sequence.tier = "standard"
                     self._notify(sequence, tier="standard")
                 self.running.add(sequence)
                 self._count(sequence, 1)
-
-    def receive(self, pixels: PixelSlice) -> None:
-        if self._encoding:
-            self._encoding.cache.receive(pixels)
 
     def cancel(self, gateway: str, ticket: int) -> None:
         if sequence := self._sequences.pop((gateway, ticket), None):
@@ -199,8 +199,8 @@ class Scheduler:
                 running.grow(sequence)
         running.slide()
         running.admit(self._steps)
-        if self._encoding:
-            self._encoding.plan(running)
+        if self.encoding:
+            self.encoding.plan(running)
         resting = self._resting()
         awake = sum(each.tier != resting for each in running.sequences.values())
         if batch.is_alone and awake == 1 and not self.limits.state_slots:
@@ -269,21 +269,21 @@ class Scheduler:
             self.running.publish(sequence)
             if sequence.evicting:
                 self.running.evict(sequence)
-        if result.encoded and self._encoding:
-            for sequence, news in self._encoding.apply(batch, result.encoded):
+        if result.encoded and self.encoding:
+            for sequence, news in self.encoding.apply(batch, result.encoded):
                 if not sequence.ended:
                     self._notify(sequence, **news)
                     self.cancel(sequence.gateway, sequence.ticket)
 
     def _tower_orders(self, batch: ScheduledBatch) -> TowerOrders | None:
-        if not self._encoding:
+        if not self.encoding:
             return None
-        for sequence, request in self._encoding.requests:
+        for sequence, request in self.encoding.requests:
             self._notify(sequence, pixels=request)
-        self._encoding.requests.clear()
+        self.encoding.requests.clear()
         for piece in batch.encodes:
             piece.sequence.in_flight += 1
-        return self._encoding.orders(batch)
+        return self.encoding.orders(batch)
 
     def _may_queue(self) -> bool:
         """Whether a step may wait behind those in flight, so that the first stage never waits for one.
@@ -323,9 +323,8 @@ class Scheduler:
 
     def _build(self, batch: ScheduledBatch) -> None:
         running = self.running.sequences.values()
-        if self._encoding and (loading := self._encoding.load(running, is_alone=batch.is_alone)):
-            self._isolate(loading if batch.is_alone else self._isolated)
-            return
+        if self.encoding:
+            self.encoding.load(running)
         suspects = [
             each for each in running if each.suspect and (each.ready or each.in_flight) and not each.evicting
         ]

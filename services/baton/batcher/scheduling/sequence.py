@@ -18,7 +18,7 @@ from baton.protocol.tokens import TOKEN_BYTES, unpack
 
 def _has_work(submit: Submit) -> bool:
     length, prompt = len(submit.tokens) // TOKEN_BYTES, submit.prompt_length
-    end = prompt + submit.sampling.max_tokens
+    end = submit.end
     if submit.pooled:
         is_inside = submit.report_from + submit.skipped <= length and submit.second < length
         return submit.report_from >= 1 and is_inside and prompt == length == end
@@ -37,7 +37,7 @@ def refusal_reasons(
         if sampling.logit_bias is not bias:
             bias = sampling.logit_bias
             highest_bias = max((token for token, _ in bias), default=0)
-        end = submit.prompt_length + sampling.max_tokens
+        end = submit.end
         if submit.pooled != pools:
             yield f"this model gives {'vectors, not tokens' if pools else 'tokens, not vectors'}"
         elif end > context:

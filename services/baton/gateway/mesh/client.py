@@ -149,7 +149,8 @@ class MeshClient:
     ) -> None:
         available = self.offer(terms.model)
         terms = replace(terms, fingerprint=available.fingerprint, idle=True)
-        end = min(len(prompt), available.context - 1)
+        context = min(available.context, available.image_context) if images else available.context
+        end = min(len(prompt), context - 1)
         for each in reversed(images):  # a prompt cannot end in a tile
             end = min(end, each.tile.position) if each.tile.end >= end else end
         kept = tuple(each for each in images if each.tile.end < end)

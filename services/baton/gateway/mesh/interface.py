@@ -1,5 +1,6 @@
 """What the HTTP side of the gateway asks of the mesh."""
 
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -69,6 +70,8 @@ class ModelAvailability:
     context: int  # tokens; lower than the model's where KV memory or a flag says so
     tower: str = ""  # the fingerprint of its image tower; empty if it reads no images
     why_no_tower: str = ""
+    image_context: int = sys.maxsize  # of a job with images
+    tile_tokens: int = sys.maxsize  # the most of one tile that there is memory to encode
 
 
 class Generation(Protocol):

@@ -4,6 +4,7 @@ A job is submitted to an epoch. When that epoch ends, or tokens may have been lo
 submitted again under a new ticket with its tokens so far. Every job ends in a finish or a failure.
 """
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +28,6 @@ TOO_SLOW = (
     f"The client reads too slowly: the server keeps {MOST_UNREAD_BYTES // 2**20} MiB for unread tokens, "
     "and this request held the most."
 )
-LOWERED = "the context was lowered to {} tokens to make room for images, and this request has filled it"
 NOT_FINITE = (
     "The model computed a value that is not finite (NaN or infinity), so it has no answer. "
     "Its weights may be damaged, or its activations overflow on this input."
@@ -43,7 +43,22 @@ class ReadyPipeline:
     load: PipelineLoad
     tower: str = ""
     why_no_tower: str = ""
-    lowered_from: int = 0  # a job of up to this length goes on for as long as the context holds it
+    image_context: int = sys.maxsize
+    tile_tokens: int = sys.maxsize
+    lowered_to: int = 0  # what its cache holds while images have some of it. A job pauses there
+
+    def takes(self, job: JobState) -> bool:
+        terms = job.request.terms
+        if (self.model, self.fingerprint) != (terms.model, terms.fingerprint):
+            return False
+        if not job.images:
+            return job.length <= self.context
+        fits = all(each.tile.tokens <= self.tile_tokens for each in job.images)
+        return self.tower == terms.tower and fits and job.length <= min(self.context, self.image_context)
+
+    def holds(self, job: JobState) -> bool:
+        """Whether its next token needs no larger cache."""
+        return job.fits(self.lowered_to or self.context)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,9 +112,10 @@ class JobLedger:
         if not pipelines:
             return None
         alike = [each for each in pipelines if each.fingerprint == pipelines[0].fingerprint]
-        reader = next((each for each in alike if each.tower), alike[0])
+        reader = max(alike, key=lambda each: (bool(each.tower), each.tile_tokens, each.image_context))
         context = max(each.context for each in alike)
-        return ModelAvailability(reader.fingerprint, context, reader.tower, reader.why_no_tower)
+        images = reader.tower, reader.why_no_tower, reader.image_context, reader.tile_tokens
+        return ModelAvailability(reader.fingerprint, context, *images)
 
     def open(self, request: RequestState) -> RequestState:
         self._requests[request] = None
@@ -212,20 +228,10 @@ class JobLedger:
             request.abandon(reason, UnrunnableError)
         elif job.failures >= MOST_FAILURES:
             request.abandon(f"the pipeline failed {MOST_FAILURES} times in a row while it held this request")
-        elif pipelines := [
-            pipeline
-            for pipeline in self.pipelines
-            if (pipeline.model, pipeline.fingerprint) == (request.terms.model, request.terms.fingerprint)
-            and max(pipeline.context, pipeline.lowered_from) >= job.length
-            and (not job.images or pipeline.tower == request.terms.tower)
-        ]:
-            pipeline = self._choose(
-                job, [each for each in pipelines if each.context >= job.length] or pipelines
-            )
-            if not job.fits(pipeline.context):
-                request.abandon(LOWERED.format(pipeline.context), UnrunnableError)
-                return
-            submit = job.to_submit(next(self._tickets), epoch := pipeline.epoch, pipeline.context)
+        elif pipelines := [each for each in self.pipelines if each.takes(job)]:
+            pipeline = self._choose(job, [each for each in pipelines if each.holds(job)] or pipelines)
+            end = (pipeline.holds(job) and pipeline.lowered_to) or pipeline.context
+            submit = job.to_submit(next(self._tickets), epoch := pipeline.epoch, end)
             self._submitted[submit.ticket] = job
             self._own[epoch] += 1
             self._unsent[epoch].submits[submit.ticket] = submit

@@ -85,7 +85,7 @@ class JobState:
 
     @property
     def is_cut(self) -> bool:
-        """Whether it has filled a context that is shorter than the one it was promised."""
+        """Whether it has filled a cache that has lent some to images, and must go on in a whole one."""
         return self._next == self._end < self.length
 
     def fits(self, context: int) -> bool:

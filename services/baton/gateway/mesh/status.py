@@ -13,11 +13,13 @@ def ready_pipelines(roster: Roster) -> list[ReadyPipeline]:
             batcher.model,
             placement.epoch,
             placement.fingerprint,
-            placement.context,
+            placement.offered_context,
             batcher.load,
             placement.tower,
             placement.why_no_tower,
-            placement.lowered_from,
+            placement.image_context,
+            placement.tile_tokens,
+            placement.context if placement.lowered_from else 0,
         )
         for batcher in by_age(roster)
         if batcher.state == "ready" and (placement := roster.placements.get(batcher.id))

@@ -19,9 +19,9 @@ from baton.gateway.chat.truncation import shortened
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.image_input import ImageInput
 from baton.gateway.images.reader import ImageReader
-from baton.gateway.images.spec import MAX_IMAGES
+from baton.gateway.images.spec import MAX_IMAGES, TOO_LARGE
 from baton.gateway.images.tiles import MeasuredImage, ReadImage
-from baton.gateway.mesh.interface import JobTile
+from baton.gateway.mesh.interface import JobTile, ModelAvailability
 from baton.gateway.request import Conversation, Message, MessageImage, Prompt, RawText, Request
 from baton.gateway.run.catalog import ModelCatalog
 from baton.gateway.stored.stream_layout import StreamHeader
@@ -39,6 +39,7 @@ class RequestImages:
     model: ServedModel
     reservation: Reservation
     scope: str
+    offer: ModelAvailability | None = None
     _faults: dict[MessageImage, ApiError] = field(default_factory=dict, init=False)
     _newest_results: set[MessageImage] = field(default_factory=set, init=False)
 
@@ -51,13 +52,20 @@ class RequestImages:
         request: Request,
         reservation: Reservation,
     ) -> Self:
-        return cls(reader, as_offered(catalog, model), reservation, reservation.key.scope(request.cache_salt))
+        scope, offer = (
+            reservation.key.scope(request.cache_salt),
+            catalog.offer(model.name) if model.tower else None,
+        )
+        return cls(reader, as_offered(catalog, model), reservation, scope, offer)
 
     async def prepare(
         self, request: Request, context: int, spare_seed: int, now: datetime | None = None
     ) -> PreparedRequest:
         """As `prepare_request`, with the tiles in the jobs."""
         request, measured = await self._measure(request)
+        if measured and self.offer:
+            context, most = min(context, self.offer.image_context), self.offer.tile_tokens
+            measured = self._readable(list(measured), [_encodable(each, most) for each in measured.values()])
         while True:
             prepare = partial(prepare_request, self.model, request, context, spare_seed, now, measured)
             prepared = await self.reservation.process(prepare)
@@ -182,6 +190,19 @@ def _within_count(request: Request) -> Request:
         return shortened(prompt, lambda chat: len(chat.images) <= MAX_IMAGES, 2**18 * MAX_IMAGES, sizes)
 
     return replace(request, prompts=tuple(map(cut, request.prompts)))
+
+
+def _encodable(image: MeasuredImage, most: int) -> MeasuredImage | ApiError:
+    """`most` is the tokens of the largest tile that the pipeline has memory for."""
+    tokens = max(part.tokens for part in image.parts if not isinstance(part, str))
+    if tokens <= most:
+        return image
+    return ApiError(
+        f"The image in `{image.input.param}` takes {tokens:,} tokens in one piece, and the server has memory "
+        f"to encode {most:,}. Send a smaller image, or start the server with --max-image-tokens {most}.",
+        param=image.input.param,
+        code=TOO_LARGE,
+    )
 
 
 def _no_source(image: MessageImage) -> ApiError:

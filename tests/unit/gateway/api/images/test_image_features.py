@@ -57,6 +57,18 @@ async def test_image_tokens_count_in_the_context_and_the_keys_rate(qwen):
         assert reply["error"]["code"] == "context_length_exceeded"
 
 
+async def test_images_keep_to_the_memory_that_the_pipeline_has_for_them(qwen):
+    async with serve(qwen) as gateway:
+        gateway.mesh.image_limits = 200, 63
+        _, reply = await gateway.call("POST", CHAT, json={"messages": [asking(CHAT, 1, LARGE)]})
+        error = reply["error"]
+        assert error["code"] == "image_too_large" and "messages[0].content[0]" in error["message"]
+        assert "--max-image-tokens 63" in error["message"]
+        for content, context in ((asking(CHAT, 1), 200), (ASK, qwen.context)):
+            await gateway.call("POST", CHAT, json={"messages": [content]})
+            assert len(gateway.mesh.jobs[0].prompt) + gateway.mesh.jobs[0].sampling.max_tokens == context
+
+
 async def test_truncation_drops_whole_turns_with_their_images(qwen, monkeypatch):
     turns = [each for shade in range(12) for each in (asking(RESPONSES, shade, LARGE), REPLY)][:-1]
     async with serve(replace(qwen, context=600)) as gateway:
