@@ -181,19 +181,20 @@ def test_a_standard_image_goes_on_beside_a_fast_stream_and_slows_it_little():
     assert 0.1 < sum(box.encoding.values()) / seconds < 0.25 and box.longest_gap(stream) < 0.04
 
 
-def test_text_and_other_tenants_small_images_pass_photos_and_a_higher_tier_displaces_one():
+def test_text_and_small_images_pass_photos_and_a_higher_tier_displaces_one():
     box = Machine()
     for _ in range(2):
         box.ask(grids=[PHOTO], tenant="a")
     box.run(5)
     assert box.run(9, until=box.ask(40, tenant="a")) < 1.2
     assert box.run(9, until=box.ask(grids=[ICON], tenant="b")) < 3
+    assert box.run(9, until=box.ask(grids=[ICON], tenant="a")) < 3
     box.ask(grids=[PHOTO], tenant="b")
     box.run(5)
-    assert len(box.encoding) == 2, "there is room for one photo"
+    assert len(box.encoding) == 3, "there is room for one photo"
     box.ask(grids=[PHOTO], tier="fast")
     box.run(5)
-    assert len(box.encoding) == 3
+    assert len(box.encoding) == 4
 
 
 def test_a_stream_of_small_images_does_not_keep_a_photo_out():

@@ -23,6 +23,11 @@ MIB = 2**20
 FEW_ROWS = 32  # before a tile that is on its way, so many are not worth reading the weights for
 
 
+def size_class(tile: ImageTile) -> int:
+    """Tiles of one class are within twice each other's tokens."""
+    return tile.tokens.bit_length()
+
+
 @dataclass(frozen=True)
 class TowerLimits:
     spec: TowerSpec
@@ -33,7 +38,7 @@ class TowerLimits:
     least_spare: int = 256 * MIB
     cached_bytes: int = 128 * MIB  # of the encoded tiles that nobody wants now. The latest may pass it
     least_bytes: int = MIB // 16  # that a tile counts as, which bounds their number
-    ahead_bytes: int = 4 * MIB  # of a tenant's pixels that wait to be encoded. The last tile may pass it
+    ahead_bytes: int = 4 * MIB  # of a tenant's waiting pixels, in each size class. The last tile may pass it
     moving_bytes: int = 4 * MIB  # of one tile's pixels between gateway and stage, and of all in one step
 
     @cached_property
@@ -145,9 +150,11 @@ class TileTable:
         self.kept: list[HeldTile] = []  # for it, in the step that is being made
 
     @property
-    def has_work(self) -> bool:
-        """For the tower."""
-        return self._cache.is_loaded and any(each.has_work for each in self.kept)
+    def next_work(self) -> ImageTile | None:
+        """The tile that the tower can go on with."""
+        return (
+            next((each.tile for each in self.kept if each.has_work), None) if self._cache.is_loaded else None
+        )
 
     def upcoming(self, position: int) -> Iterator[tuple[ImageTile, HeldTile | None]]:
         for tile in tiles_within(self._tiles, position, position + self._horizon):
@@ -159,7 +166,7 @@ class TileTable:
 
     def must_wait(self, position: int) -> bool:
         """Whether a step has nothing to do for it."""
-        if self.has_work:
+        if self.next_work:
             return False
         rows, held = self._first_missing(position)
         return rows < (FEW_ROWS if held in self.kept else 1)

@@ -284,7 +284,7 @@ class BatchBuilder:
             # A tile goes before the rows on offer, unless those fill the step.
             if sequence.tiles and sequence.tiles.rows_ahead(sequence.scheduled) < most:
                 if spent := self._add_encoding(batch, sequence, least, most, seconds):
-                    rotation.served(sequence.tenant, encoded=True)
+                    rotation.served(sequence.tenant, encoded=batch.encodes[-1].held.tile)
                 if sequence.is_encoding:
                     return
                 least, most = least - spent, most - spent

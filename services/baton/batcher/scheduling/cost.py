@@ -11,6 +11,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from statistics import fmean
 
+from baton.batcher.cache.tiles import size_class
 from baton.model.vision import TowerSpec
 from baton.protocol.images import ImageTile
 from baton.roofline.work import CostTerms, StepSize
@@ -61,7 +62,7 @@ class TowerCost:
 
     @staticmethod
     def _class(spec: TowerSpec, tile: ImageTile, start: int) -> tuple[int, bool]:
-        return tile.tokens.bit_length(), start < spec.patches(tile.width, tile.height)
+        return size_class(tile), start < spec.patches(tile.width, tile.height)
 
 
 class CostModel:

@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from baton.batcher.cache.pages import pages_for, pages_in_window
-from baton.batcher.cache.tiles import HeldTile, TileCache, TileTable, TowerLimits
+from baton.batcher.cache.tiles import HeldTile, TileCache, TileTable, TowerLimits, size_class
 from baton.batcher.scheduling.batch import ScheduledBatch, ScheduledPiece
 from baton.batcher.scheduling.cost import SLOW_FLOPS, TowerCost
 from baton.batcher.scheduling.limits import SchedulerLimits
@@ -177,8 +177,8 @@ class EncodingPlanner:
                     yield sequence, {"refusal": refusal} if refusal else {"not_finite": True}
 
     def _claims(self, readers: Iterable[ScheduledSequence]) -> Iterator[_Claim]:
-        waiting: Counter[tuple[str, ...]] = Counter()  # bytes of pixels, by tier, tenant and gateway
-        turns: Counter[tuple[str, ...]] = Counter()  # tiles, likewise
+        turns: Counter[tuple[str, ...]] = Counter()  # tiles, by tier, tenant and gateway
+        waiting: Counter[tuple[tuple[str, ...], int]] = Counter()  # bytes of pixels, by those and size
         counted = set()
         for sequence in readers:
             if not (table := sequence.tiles) or sequence.evicting:
@@ -187,12 +187,13 @@ class EncodingPlanner:
             line, is_ahead = (sequence.tier, sequence.tenant, sequence.gateway), False
             for tile, held in table.upcoming(sequence.scheduled):
                 key = line, tile.key(sequence.page_table.scope)
+                like = line, size_class(tile)
                 is_due = not (held and held.is_scheduled)
                 if is_due and key not in counted:
-                    if waiting[line] >= self._limits.ahead_bytes and not (held and held.scheduled):
+                    if waiting[like] >= self._limits.ahead_bytes and not (held and held.scheduled):
                         break
                     counted.add(key)
-                    waiting[line] += tile.pixel_bytes
+                    waiting[like] += tile.pixel_bytes
                     turns[line] += 1
                 urgency = sequence.priority if held else LANES.index(sequence.tier)
                 rank = is_ahead, urgency, not held, turns[line], sequence.arrival

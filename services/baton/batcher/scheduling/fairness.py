@@ -5,7 +5,9 @@ from bisect import insort
 from collections import Counter
 from collections.abc import Container, Iterable
 
+from baton.batcher.cache.tiles import size_class
 from baton.batcher.scheduling.sequence import ScheduledSequence
+from baton.protocol.images import ImageTile
 
 
 class WaitingQueue:
@@ -35,25 +37,35 @@ class WaitingQueue:
 
 
 class PrefillRotation:
-    """Rotates prefill among tenants. A tenant's text takes turns with its images, which take far longer."""
+    """Rotates prefill among tenants.
+
+    A tenant's text takes turns with its images, which take far longer, and so do its images of unlike sizes.
+    """
 
     def __init__(self) -> None:
         self._served: dict[str, int] = {}
+        self._sizes: dict[tuple[str, int], int] = {}  # likewise, by tenant and `size_class`
         self._encoded: set[str] = set()  # the tenants whose last turn ended with a tile
         self._clock = 0
 
     def order(self, sequences: list[ScheduledSequence]) -> list[ScheduledSequence]:
         self._served = {each.tenant: self._served.get(each.tenant, 0) for each in sequences}
         self._encoded &= self._served.keys()
-        return sorted(
-            sequences,
-            key=lambda each: (self._served[each.tenant], each.tenant in self._encoded and each.is_encoding),
-        )
+        self._sizes = {key: turn for key, turn in self._sizes.items() if key[0] in self._served}
 
-    def served(self, tenant: str, *, encoded: bool = False) -> None:
+        def rank(each: ScheduledSequence) -> tuple[int, bool, int]:
+            tile = each.tiles.next_work if each.tiles else None
+            turn = self._sizes.get((each.tenant, size_class(tile)), 0) if tile else 0
+            return self._served[each.tenant], (each.tenant in self._encoded) == bool(tile), turn
+
+        return sorted(sequences, key=rank)
+
+    def served(self, tenant: str, *, encoded: ImageTile | None = None) -> None:
         (self._encoded.add if encoded else self._encoded.discard)(tenant)
         self._clock += 1
         self._served[tenant] = self._clock
+        if encoded:
+            self._sizes[tenant, size_class(encoded)] = self._clock
 
 
 def youngest_of_largest(running: list[ScheduledSequence]) -> ScheduledSequence | None:

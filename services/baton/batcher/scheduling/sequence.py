@@ -120,7 +120,7 @@ class ScheduledSequence:
 
     @property
     def is_encoding(self) -> bool:
-        return self.tiles is not None and self.tiles.has_work
+        return self.tiles is not None and self.tiles.next_work is not None
 
     @property
     def strictest(self) -> StateTable | None:
