@@ -23,7 +23,7 @@ from gguf import GGUFValueType
 
 from baton.gateway.chat.loading import load_model
 from baton.gateway.chat.model import ServedModel
-from baton.gateway.chat.prepare import encode_prompt
+from baton.gateway.chat.prompts.encoding import encode_prompt
 from baton.gateway.request import Conversation, Message
 from baton.host.cache import user_cache_folder
 from baton.model.checkpoint.reader import open_checkpoint

@@ -10,7 +10,7 @@ from baton.gateway.api.common.fields import Route
 from baton.gateway.api.common.route_body import ModelName, RouteBody
 from baton.gateway.api.openai.requests import ChatPrompt, Messages
 from baton.gateway.chat.model import ServedModel
-from baton.gateway.chat.prepare import check_ids
+from baton.gateway.chat.prompts.encoding import check_ids
 from baton.gateway.errors import ApiError
 from baton.gateway.http.reply_body import json_response
 from baton.gateway.http.request_body import KEY, read_body

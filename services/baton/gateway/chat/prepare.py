@@ -7,25 +7,24 @@ latest. Images come measured, which gives their tokens, and the jobs get their t
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import NamedTuple
 
 from pydantic import Field
 
 from baton.gateway.access.cost import RequestCost
-from baton.gateway.chat.conversation import parser_config_for, render
 from baton.gateway.chat.defaults import taken_by
 from baton.gateway.chat.model import ServedModel
-from baton.gateway.chat.sight import NO_IMAGES, ImageSlots, MeasuredImages, PlacedImage
-from baton.gateway.chat.template import ChatTemplate, TemplateFailure
-from baton.gateway.chat.tools.parser_config import ParserConfig, ReasoningState
-from baton.gateway.chat.truncation import shortened
+from baton.gateway.chat.prompts.conversation import parser_config_for
+from baton.gateway.chat.prompts.encoding import check_ids, encode_in_full, encode_prompt
+from baton.gateway.chat.prompts.truncation import shortened
+from baton.gateway.chat.sight import NO_IMAGES, MeasuredImages, PlacedImage
+from baton.gateway.chat.template import ChatTemplate
+from baton.gateway.chat.tools.parser_config import ParserConfig
 from baton.gateway.errors import ApiError, ContextExceeded
 from baton.gateway.limits import MAX_PREDICTION_TOKENS, MAX_SEQUENCES
 from baton.gateway.mesh.interface import Job, JobTile
 from baton.gateway.request import (
     RANDOM_SEED,
     Conversation,
-    Infill,
     OneOfTexts,
     Prompt,
     RawText,
@@ -37,12 +36,6 @@ from baton.protocol.sampling import BusRecord, Count, Sampling
 
 REPLY_SHARE = 4  # a truncated prompt leaves up to one part in so many of the context for the reply
 BYTES_A_TOKEN = 4  # of text, roughly
-# The fill-in-the-middle tokens of each family: before the prefix, before the suffix, and before the middle.
-_INFILL_TOKENS = (
-    ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),
-    ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),
-    ("<\uff5cfim▁begin\uff5c>", "<\uff5cfim▁hole\uff5c>", "<\uff5cfim▁end\uff5c>"),
-)
 
 
 class ReceiptTerms(BusRecord):
@@ -53,12 +46,6 @@ class ReceiptTerms(BusRecord):
     scored: bool  # the client asked for log-probabilities too; a receipt alone shows none
     defaults: RequestDefaults | None = Field(default=None, exclude_if=lambda given: given is None)
     max_image_tokens: Count | None = Field(default=None, exclude_if=lambda given: given is None)
-
-
-class EncodedPrompt(NamedTuple):
-    tokens: tuple[int, ...] | None  # None: too far past the limit to be worth counting
-    reasoning: ReasoningState = "over"
-    images: tuple[PlacedImage, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +125,7 @@ def prepare_request(
         param = _param(prompt)
         _require_sight(model, prompt)
         prompt = _truncated(model, prompt, context, request.max_tokens, images)
-        tokens, reasoning, own_images = _encode(model, prompt, context, images)
+        tokens, reasoning, own_images = encode_in_full(model, prompt, context, images)
         placed.append(own_images)
         if tokens is None:
             raise ContextExceeded(context, None, param)
@@ -177,13 +164,6 @@ def choice_jobs(
     """One prompt's `n` jobs."""
     updates = ({"max_tokens": max_tokens, "choice": choice} for choice in range(n))
     return [Job(prompt, sampling.model_copy(update=update), prediction=prediction) for update in updates]
-
-
-def encode_prompt(
-    model: ServedModel, prompt: Prompt, limit: int, images: MeasuredImages = NO_IMAGES
-) -> tuple[int, ...] | None:
-    """A prompt's tokens; None if it is too far past `limit` to be worth counting."""
-    return _encode(model, prompt, limit, images).tokens
 
 
 def encode_request(
@@ -233,104 +213,6 @@ def _truncated(
 
     sizes = {image: BYTES_A_TOKEN * measured.tokens for image, measured in images.items()}
     return shortened(prompt, fits, context, sizes)  # a step is a quarter of the context
-
-
-def _encode(model: ServedModel, prompt: Prompt, limit: int, images: MeasuredImages) -> EncodedPrompt:
-    vocabulary = model.vocabulary
-    if isinstance(prompt, tuple):
-        return EncodedPrompt(prompt)
-    if isinstance(prompt, RawText):
-        if vocabulary.far_exceeds(prompt.text, limit):
-            return EncodedPrompt(None)
-        if prompt.parts:
-            return _encode_raw_images(model, prompt, limit, images)
-        check_ids(model, prompt.context, "context")
-        ids = vocabulary.encode(prompt.text, prompt.add_special_tokens and not prompt.context)
-        return EncodedPrompt((*prompt.context, *ids))
-    if isinstance(prompt, Infill):
-        if vocabulary.far_exceeds(prompt.prefix + prompt.suffix, limit):
-            return EncodedPrompt(None)
-        return EncodedPrompt(_encode_infill(model, prompt))
-    seen = [images[image] for image in prompt.images if image in images]
-    if not seen:
-        return _encode_chat(model, prompt, limit, None)
-    if sum(each.tokens for each in seen) > 2 * limit:
-        return EncodedPrompt(None)
-    assert model.tower
-    slots = ImageSlots(model.tower, model.for_images.vocabulary, images)
-    tokens, reasoning, _ = _encode_chat(model.for_images, prompt, limit, slots)
-    if tokens is None:
-        return EncodedPrompt(None)
-    tokens, placed = slots.filled(tokens, len(prompt.context))
-    return EncodedPrompt(tokens, reasoning, placed)
-
-
-def _encode_raw_images(
-    model: ServedModel, prompt: RawText, limit: int, images: MeasuredImages
-) -> EncodedPrompt:
-    assert model.tower
-    if (placeholder := model.tower.processor.placeholder) in prompt.text:
-        message = f"`prompt` holds {placeholder}. Write only each image's tag, and Baton adds its tokens."
-        raise ApiError(message, param="prompt")
-    if sum(images[image].tokens for image in prompt.images) > 2 * limit:
-        return EncodedPrompt(None)
-    slots = ImageSlots(model.tower, model.vocabulary, images)
-    ids = model.vocabulary.encode(slots.raw(prompt.parts), prompt.add_special_tokens)
-    tokens, placed = slots.filled(ids, 0)
-    return EncodedPrompt(tokens, images=placed)
-
-
-def _encode_chat(
-    model: ServedModel, prompt: Conversation, limit: int, slots: ImageSlots | None
-) -> EncodedPrompt:
-    vocabulary = model.vocabulary
-    # Ahead of the template, which may leave out parts of earlier replies but keeps the rest.
-    kept = "".join(message.content for message in prompt.messages if message.role != "assistant")
-    if vocabulary.far_exceeds(kept, limit):
-        return EncodedPrompt(None)
-    text, reasoning = render(model, prompt, slots)
-    if vocabulary.far_exceeds(vocabulary.unshield(text), limit):
-        return EncodedPrompt(None)
-    tokens = tuple(vocabulary.encode_shielded(text))
-    if prompt.context:
-        check_ids(model, prompt.context, "context")
-        # A BOS that the template writes again for each turn, as SmolLM2's does, marks a turn and stays.
-        bos = vocabulary.added.get(model.named_tokens.get("bos_token", ""), model.chat_bos)
-        begins_text = tokens[:1] == (bos,) and bos not in tokens[1:]
-        return EncodedPrompt((*prompt.context, *tokens[begins_text:]), reasoning)
-    if model.chat_bos is not None and tokens[:1] != (model.chat_bos,):
-        tokens = (model.chat_bos, *tokens)
-    return EncodedPrompt(tokens, reasoning)
-
-
-def _encode_infill(model: ServedModel, prompt: Infill) -> tuple[int, ...]:
-    vocabulary = model.vocabulary
-    start = [token for token in vocabulary.encode("", True)[:1] if token not in model.eos]
-    before, after = vocabulary.shield(prompt.prefix), vocabulary.shield(prompt.suffix)
-    try:
-        if isinstance(model.template, ChatTemplate) and (text := model.template.infill(before, after)):
-            tokens = vocabulary.encode_shielded(text)
-            return (*(start if tokens[:1] != start else ()), *tokens)
-    except TemplateFailure as error:
-        reason = vocabulary.unshield(str(error))
-        raise ApiError(f"The model's template refused the text: {reason}", param="suffix") from error
-    for prefix, suffix, middle in _INFILL_TOKENS:
-        if all(len(vocabulary.encode(token)) == 1 for token in (prefix, suffix, middle)):
-            return (*start, *vocabulary.encode_shielded(prefix + before + suffix + after + middle))
-    raise ApiError(
-        "`suffix` is not supported by this model, which has no fill-in-the-middle tokens. Leave it out.",
-        param="suffix",
-        code="unsupported_parameter",
-    )
-
-
-def check_ids(model: ServedModel, ids: Collection[int], param: str) -> None:
-    for token in (min(ids, default=0), max(ids, default=0)):
-        if not 0 <= token < model.vocab:
-            raise ApiError(
-                f"`{param}` holds the token id {token}; this model's ids run from 0 to {model.vocab - 1}.",
-                param=param,
-            )
 
 
 def _prediction(model: ServedModel, text: str, markers: Collection[str]) -> tuple[int, ...]:

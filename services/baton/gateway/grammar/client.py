@@ -9,9 +9,9 @@ from typing import Any
 from llguidance import regex_to_lark
 
 from baton.gateway.access.admission import Reservation
-from baton.gateway.chat.conversation import callable_tools
 from baton.gateway.chat.model import ServedModel
 from baton.gateway.chat.prepare import PreparedRequest
+from baton.gateway.chat.prompts.conversation import callable_tools
 from baton.gateway.chat.tools.formats import FORMATS
 from baton.gateway.chat.tools.parser_config import ANSWER
 from baton.gateway.errors import ApiError, quote

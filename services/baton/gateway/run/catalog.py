@@ -9,7 +9,6 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -19,16 +18,13 @@ from baton.gateway.chat.model import ServedModel
 from baton.gateway.errors import ApiError, MeshError, quote
 from baton.gateway.mesh.demand import NO_LOADER, ModelUse
 from baton.gateway.mesh.interface import Mesh, ModelAvailability
+from baton.gateway.run.model_load import RETRY_SECONDS, LoadFailure, ModelLoad, try_load
 from baton.gateway.run.on_demand import OnDemandModels, cannot_load
 from baton.host.heap import release_memory
-from baton.model.checkpoint.model_name import LOCAL
-from baton.model.errors import ModelError
 from baton.model.quants import kv_quant_in, quant_in
 from baton.model.sparse import budget_in
-from baton.protocol.errors import SetupError
 from baton.protocol.leases import BatcherLease, FileVersions
 
-RETRY_SECONDS = 10.0
 WATCH_SECONDS = 0.5
 # The text side of a model that no batcher runs, read to count tokens, is kept this long, for this many.
 SPARE_SECONDS, MOST_SPARE = 5.0, 2
@@ -54,30 +50,6 @@ class RunningModel(NamedTuple):
     expires_at: float | None  # Unix time; None if it stays
 
 
-@dataclass(frozen=True)
-class _Failure:
-    reason: str
-    retry_at: float = field(default_factory=lambda: time.monotonic() + RETRY_SECONDS)
-
-
-@dataclass
-class _Load:
-    versions: FileVersions | None
-    task: asyncio.Task[ServedModel | _Failure]
-    asked_at: float = -math.inf
-
-    @property
-    def outcome(self) -> ServedModel | _Failure | None:
-        return self.task.result() if self.task.done() else None
-
-    def may_give(self, versions: FileVersions | None) -> bool:
-        """One that began before any batcher was there has mostly read the batcher's files."""
-        outcome = self.outcome
-        if isinstance(outcome, ServedModel) and versions in (None, outcome.versions):
-            return True
-        return self.versions == versions or (self.versions is None and outcome is None)
-
-
 class ModelCatalog:
     def __init__(
         self,
@@ -90,7 +62,7 @@ class ModelCatalog:
         self._own = {model.name: model for model in own}  # the default first
         self._load = load
         self._on_demand = on_demand
-        self._loads: dict[str, _Load] = {}
+        self._loads: dict[str, ModelLoad] = {}
         self._leaders: dict[str, BatcherLease] = {}  # the latest seen of each model
 
     def names(self) -> list[str]:
@@ -196,10 +168,10 @@ class ModelCatalog:
         if fingerprint and (leader := self._leaders.get(name)) and not leader.has_weights(fingerprint):
             message = f"The weights of {quote(name)} have been replaced since this reply began. Ask again."
             raise ApiError(message, status=409, code="model_replaced")
-        while isinstance(held, _Load):
+        while isinstance(held, ModelLoad):
             held.asked_at = time.monotonic()
             loaded = await asyncio.shield(held.task)
-            if isinstance(loaded, _Failure):
+            if isinstance(loaded, LoadFailure):
                 message = f"This gateway cannot load the model {quote(name)}: {loaded.reason}"
                 pause = 1 if self._loader_of(name) else int(RETRY_SECONDS)
                 raise ApiError(message, status=503, code="model_unavailable", retry_after=pause)
@@ -334,10 +306,10 @@ class ModelCatalog:
     def _review(self) -> bool:
         """Whether it has let go of a model's text side."""
         names = self._announced()
-        held = [each for each in map(self._hold, names) if isinstance(each, _Load)]
+        held = [each for each in map(self._hold, names) if isinstance(each, ModelLoad)]
         for each in held:  # it goes when its pipeline does
             each.asked_at = -math.inf
-        failed = [each.versions for each in held if each.versions and isinstance(each.outcome, _Failure)]
+        failed = [each.versions for each in held if each.versions and isinstance(each.outcome, LoadFailure)]
         self.mesh.report_missing([versions.text_digest for versions in failed])
         self._leaders = {name: leader for name, leader in self._leaders.items() if name in names}
         wanted = self._on_demand.demands.is_wanted if self._on_demand else lambda _: False
@@ -357,7 +329,7 @@ class ModelCatalog:
         outcome = held if isinstance(held, ServedModel) else held.outcome
         if outcome is None:
             raise MeshError("this gateway is loading the model's tokenizer")
-        if isinstance(outcome, _Failure):
+        if isinstance(outcome, LoadFailure):
             raise MeshError(f"this gateway cannot load the model: {outcome.reason}")
 
     def _leader(self, name: str) -> BatcherLease | None:
@@ -375,29 +347,24 @@ class ModelCatalog:
         except MeshError:
             return None
 
-    def _hold(self, name: str) -> ServedModel | _Load:
+    def _hold(self, name: str) -> ServedModel | ModelLoad:
         """The model as its leading batcher has it, or its load, which this starts if it is due."""
         versions = leader.versions if (leader := self._leader(name)) else None
         if (own := self._own.get(name)) and versions in (None, own.versions):
             return own
         load = self._loads.get(name)
         outcome = load.outcome if load else None
-        is_due = isinstance(outcome, _Failure) and time.monotonic() >= outcome.retry_at
+        is_due = isinstance(outcome, LoadFailure) and time.monotonic() >= outcome.retry_at
         if load is None or not load.may_give(versions) or is_due:
-            load = self._loads[name] = _Load(versions, asyncio.create_task(self._try_load(name, versions)))
+            load = self._loads[name] = ModelLoad(
+                versions, asyncio.create_task(self._try_load(name, versions))
+            )
         return load
 
-    async def _try_load(self, name: str, versions: FileVersions | None) -> ServedModel | _Failure:
+    async def _try_load(self, name: str, versions: FileVersions | None) -> ServedModel | LoadFailure:
         load = on_demand.open if (on_demand := self._loader_of(name)) else self._load
-        try:
-            model = await asyncio.to_thread(load, name, versions)
-        except (SetupError, ModelError) as error:
-            log.warning("cannot load a model", model=name, reason=str(error))
-            return _Failure(str(error).replace(LOCAL, ""))
-        except Exception:
-            log.exception("cannot load a model", model=name)
-            return _Failure("its log has the cause.")
-        if name in self._own:
+        model = await try_load(load, name, versions)
+        if name in self._own and isinstance(model, ServedModel):
             self._own[name] = model
         return model
 

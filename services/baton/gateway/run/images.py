@@ -14,8 +14,8 @@ from typing import Self, TypeVar
 from baton.gateway.access.admission import Reservation
 from baton.gateway.chat.model import ServedModel
 from baton.gateway.chat.prepare import PreparedRequest, encode_request, prepare_request
+from baton.gateway.chat.prompts.truncation import shortened
 from baton.gateway.chat.sight import PlacedImage
-from baton.gateway.chat.truncation import shortened
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.image_input import ImageInput
 from baton.gateway.images.reader import ImageReader

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from baton.gateway.chat.conversation import callable_tools
 from baton.gateway.chat.model import ServedModel
 from baton.gateway.chat.prepare import PreparedRequest
+from baton.gateway.chat.prompts.conversation import callable_tools
 from baton.gateway.errors import ApiError
 from baton.gateway.request import Conversation, Tool
 from baton.verify.version1.parameters import text_kinds

@@ -7,7 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from baton.gateway.chat.loading import load_model
-from baton.gateway.chat.prepare import encode_prompt
+from baton.gateway.chat.prompts.encoding import encode_prompt
 from baton.gateway.errors import ApiError
 from baton.gateway.request import Conversation, Message
 from baton.model.checkpoint.reader import open_checkpoint

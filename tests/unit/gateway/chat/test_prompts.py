@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from baton.gateway.chat.prepare import encode_prompt
+from baton.gateway.chat.prompts.encoding import encode_prompt
 from baton.gateway.chat.template import ChatTemplate, TemplateFailure, read_template
 from baton.gateway.errors import ApiError
 from baton.gateway.request import Conversation, Message, RawText

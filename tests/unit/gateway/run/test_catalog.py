@@ -8,7 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from baton.gateway.errors import ApiError, MeshError, StartError
-from baton.gateway.run import catalog
+from baton.gateway.run import catalog, model_load
 from baton.protocol.leases import BatcherLease, FileVersions, PipelineLoad
 from tests.support.gateway.rig import CHAT, HELLO, NAME, ScriptedMesh, serve, until
 
@@ -27,7 +27,7 @@ async def test_announced_models_are_served_and_one_that_fails_harms_no_other(smo
             raise StartError("no tokenizer.json")
         return replace(smol, name=name, context=99)
 
-    monkeypatch.setattr(catalog, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(model_load, "RETRY_SECONDS", 0)
     async with serve(smol, loader=loader) as gateway:
         gateway.mesh.names, gateway.mesh.fingerprint = ["claude-real", "broken"], "baton-int8-0f"
         assert await ask(gateway, "broken") == (
@@ -74,7 +74,7 @@ async def test_health_waits_for_the_text_side_and_a_failed_load_is_tried_again_u
             raise StartError("no tokenizer.json")
         return replace(smol, name=name)
 
-    monkeypatch.setattr(catalog, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(model_load, "RETRY_SECONDS", 0.05)
     async with serve(None, loader=loader) as gateway, asyncio.timeout(20):
         while len(tries) < 3:
             assert await health(gateway) == 503

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from baton.gateway.api.ollama.replies import timestamp
 from baton.gateway.chat.model import ServedModel
-from baton.gateway.chat.prepare import encode_prompt
+from baton.gateway.chat.prompts.encoding import encode_prompt
 from baton.gateway.chat.sampling_fields import ollama_parameters
 from baton.gateway.chat.template import ChatTemplate
 from baton.gateway.errors import ApiError

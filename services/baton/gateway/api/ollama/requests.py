@@ -16,8 +16,8 @@ from baton.gateway.api.ollama.errors import unsupported
 from baton.gateway.api.ollama.keep_alive import KeepAlive
 from baton.gateway.api.ollama.messages import OllamaMessage, OllamaTool, raw_prompt, to_messages, with_images
 from baton.gateway.api.openai.constraints import ANY_OBJECT
-from baton.gateway.chat.conversation import MAX_TOOLS
 from baton.gateway.chat.efforts import EFFORTS
+from baton.gateway.chat.prompts.conversation import MAX_TOOLS
 from baton.gateway.chat.sampling_fields import OllamaOptions
 from baton.gateway.errors import ApiError
 from baton.gateway.json_body import JsonBody

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from baton.gateway.api.common.hosted_tools import refuse_if_alone
-from baton.gateway.chat.conversation import MAX_TOOLS
+from baton.gateway.chat.prompts.conversation import MAX_TOOLS
 from baton.gateway.chat.tools.custom import custom_arguments, custom_tool
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.json_body import JsonBody

@@ -27,7 +27,7 @@ from baton.gateway.api.common.content_parts import (
 from baton.gateway.api.responses import other_items
 from baton.gateway.api.responses.stored_images import restored_parts, stored_parts
 from baton.gateway.api.responses.tools import ResponseTool, ToolName, flat_name
-from baton.gateway.chat.conversation import MAX_TOOLS
+from baton.gateway.chat.prompts.conversation import MAX_TOOLS
 from baton.gateway.chat.tools.custom import custom_arguments
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.json_body import Json, JsonBody, validate

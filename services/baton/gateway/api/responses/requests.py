@@ -15,7 +15,7 @@ from baton.gateway.api.common.openai_body import OpenAiBody, TopCount
 from baton.gateway.api.common.thinking import Reasoning, ThinkingFields
 from baton.gateway.api.responses.items import read_items, to_messages
 from baton.gateway.api.responses.tools import ResponseTool, ResponseToolChoice, choose, sight_need
-from baton.gateway.chat.conversation import MAX_TOOLS
+from baton.gateway.chat.prompts.conversation import MAX_TOOLS
 from baton.gateway.errors import ApiError
 from baton.gateway.json_body import Json, JsonBody
 from baton.gateway.limits import MAX_MESSAGES

@@ -6,7 +6,7 @@ from baton.gateway.api.responses.client_tools import CLIENT_TOOLS, name_of
 from baton.gateway.api.responses.computer_tool import COMPUTER
 from baton.gateway.api.responses.requests import EchoedReasoning, ResponseBody, ResponseText
 from baton.gateway.api.responses.tools import CALLABLE, ResponseTool
-from baton.gateway.chat.conversation import MAX_TOOLS
+from baton.gateway.chat.prompts.conversation import MAX_TOOLS
 from baton.gateway.errors import ApiError
 from baton.gateway.json_body import Json, JsonBody, validate
 

@@ -13,7 +13,7 @@ from baton.gateway.api.common.hosted_tools import needs_images, never_offered, r
 from baton.gateway.api.responses import client_tools
 from baton.gateway.api.responses.client_tools import CLIENT_TOOLS, name_of
 from baton.gateway.api.responses.computer_tool import COMPUTER, PREVIEW
-from baton.gateway.chat.conversation import MAX_TOOLS
+from baton.gateway.chat.prompts.conversation import MAX_TOOLS
 from baton.gateway.chat.tools.custom import custom_tool
 from baton.gateway.errors import ApiError, quote
 from baton.gateway.json_body import Json, JsonBody

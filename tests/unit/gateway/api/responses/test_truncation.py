@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from baton.gateway.chat.truncation import shortened
+from baton.gateway.chat.prompts.truncation import shortened
 from baton.gateway.request import Conversation, Message, ToolCall
 from tests.support.gateway.rig import NAME, serve
 
