@@ -8,7 +8,7 @@ from baton.model.spec import ModelSpec
 
 REVIEWED = {
     ModelSpec: "architecture hidden vocab context layers final_norm tied_head embedding_gain logit_gain "
-    "stored_bytes logit_cap coding pooling",
+    "stored_bytes logit_cap coding pooling tile_rules",
     Coding: "kind tile by_output",
     blocks.Block: "body before gain after scaled sum_norm",
     blocks.LayerNorm: "size eps",
