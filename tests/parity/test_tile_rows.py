@@ -131,6 +131,32 @@ def test_no_chunk_crowd_split_or_thread_changes_a_bit(case, options, models):
         assert together.tobytes() == np.concatenate(expected).tobytes()
 
 
+@pytest.mark.parametrize("options", [{}, {"kv_quant": "int8"}, {"quant": "int8"}], ids=str)
+@pytest.mark.parametrize("case", ["gemma4", "gemma4_unified"])
+def test_rows_that_pass_the_layers_in_slices_leave_the_same_kv(case, options, models, runtime):
+    if "kv_quant" in options and runtime["backend"] == "torch":
+        pytest.skip("only the native back end rounds its KV")
+    model = models(case)
+    spec, plain = open_checkpoint(model).spec, reserved(model, **runtime | options)
+    (stage,), parts = reserved(model, 2, **runtime | options), [*pairwise((*spec.cuts, len(spec.layers)))]
+    run([stage], IMAGES, 0, 3)
+    rows, image_rows = np.array(TEXT[3:43], np.int32), rows_between(IMAGES, 3, 43)
+    for at, part in enumerate(parts):
+        rows, image_rows = stage.forward([span_of(IMAGES, 3, 43, 0)], rows, image_rows, range(*part)), None
+        forward([stage], [span_of({}, at, at + 1, number=1)], TEXT[:1])
+    assert len(parts) > 1 and rows.shape == (0, spec.hidden)
+    assert run([stage], IMAGES, 43, LENGTH).tobytes() == run(plain, IMAGES, 0, 3, 43, LENGTH)[43:].tobytes()
+
+
+def test_a_slice_keeps_to_its_stage_and_to_the_cuts(models, runtime):
+    spec = open_checkpoint(model := models("gemma4")).spec
+    _, stage = reserved(model, cuts=(1,), **runtime)
+    rows, layers = np.zeros((3, spec.carried), np.float32), len(spec.layers)
+    for part, cause in ((range(layers), "not among"), (range(layers - 1, layers), "share their KV")):
+        with pytest.raises(ValueError, match=cause):
+            stage.forward([span_of({}, 0, 3)], rows, None, part)
+
+
 @pytest.mark.parametrize("hit", [16, 32, 64, 256])
 def test_a_span_may_start_inside_a_tile_whose_first_pages_are_shared(hit, models, runtime):
     stages = reserved(models("gemma4"), 2, **runtime)

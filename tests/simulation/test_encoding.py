@@ -27,6 +27,9 @@ GATEWAY = "0" * 16
 SPEC = fake_spec(patch=16, merge=2, hidden=768, layers=2, tokens=16384)
 PHOTO, SCREEN, ICON = (126, 94), (40, 25), (8, 8)  # in tokens. The first has 12 megapixels
 HOPS, ZEROS = 0.0015, bytes(SLICE_BYTES)
+LAYERS, GEMMA_TILE = 60, (18, 15)
+WHOLE = {"tower": {"whole_tiles": True, "slice_stops": tuple(range(1, LAYERS + 1))}}
+WHOLE |= {"window": 1024, "window_pages": 999}
 
 
 def tile(position, grid, name=0):
@@ -56,6 +59,7 @@ class Machine:
         self.tokens = defaultdict(list)  # their times, by ticket
         self.ends, self.requests, self.silent = {}, [], set()
         self.encoding, self.moving, self.most_moving = Counter(), 0, 0  # seconds by tile, and bytes
+        self.sliced = []  # the seconds of each slice of layers
 
     def ask(self, prompt=8, grids=(), before=4, tokens=1, **terms):
         ticket, tiles = next(self.tickets), []
@@ -111,11 +115,18 @@ class Machine:
             self.encoding[number] += pieces[-1]
         return TowerReport(is_loaded=True, pieces=pieces, seconds=sum(pieces))
 
+    def _slice_seconds(self, own):
+        return (0.02 + self.row_seconds * len(own.chunk.tokens)) * (own.stop - own.start) / LAYERS
+
     def _compute(self, step):
         self.slots |= {each.slot: each.ticket for each in step.admitted}
         report, rows = step.tower and self._encode(step.tower), sum(len(each.tokens) for each in step.chunks)
         busy = [(rows and 0.02 + self.row_seconds * rows) / len(self.free_at)] * len(self.free_at)
         busy[0] += report.seconds if report else 0
+        for each in step.layer_slices:
+            self.sliced.append(self._slice_seconds(each))
+            for layer in range(each.start, each.stop):
+                busy[layer * len(busy) // LAYERS] += self.sliced[-1] / (each.stop - each.start)
         at = self.now
         for stage, seconds in enumerate(busy):
             at = self.free_at[stage] = max(at, self.free_at[stage]) + seconds
@@ -127,7 +138,13 @@ class Machine:
             self.tokens[ticket := self.slots[chunk.slot]].append(self.now)
             finished = chunk.position + len(chunk.tokens) + 1 == self.ends[ticket]
             outcomes.append(SequenceOutcome(slot=chunk.slot, tokens=(1,), finished=finished))
-        result = StepResult(number=step.number, outcomes=outcomes, busy=busy, encoded=report)
+        result = StepResult(
+            number=step.number,
+            outcomes=outcomes,
+            busy=busy,
+            encoded=report,
+            layer_slices=[*map(self._slice_seconds, step.layer_slices)],
+        )
         self.scheduler.apply(result, returned - sent)
 
 
@@ -142,6 +159,44 @@ def test_a_photo_holds_a_stream_up_no_longer_than_a_long_prompt_does(machine):
         box.run(30, until=box.ask(**request))
         gaps.append(box.longest_gap(stream))
     assert gaps[1] < 1.2 * gaps[0] and sum(box.encoding.values()) * len(box.free_at) > 15
+
+
+@pytest.mark.parametrize(
+    ("row_seconds", "depth", "tiers"),
+    [
+        *((seconds, depth, "standard standard") for seconds in (0.003, 0.01, 0.03) for depth in (1, 3)),
+        *((0.03, 1, tiers) for tiers in ("fast standard", "standard fast")),
+        (0.003, 1, "standard flex"),
+    ],
+)
+def test_a_whole_tile_holds_a_stream_up_no_longer_than_a_long_prompt_does(row_seconds, depth, tiers):
+    gaps, (streaming, asking) = [], tiers.split()
+    for request in ({"prompt": 1500}, {"grids": [GEMMA_TILE]}):
+        box = Machine(row_seconds, depth=depth, **WHOLE)
+        stream = box.stream(tier=streaming)
+        box.run(999, until=(ticket := box.ask(**request, tier=asking)))
+        gaps.append(box.longest_gap(stream))
+    least = min(box.sliced) if streaming == "fast" else 0  # a layer is more than a follower's share
+    assert box.tokens[ticket] and gaps[1] < 1.5 * gaps[0] + least
+    assert sum(box.sliced) == pytest.approx(0.02 + 270 * row_seconds), "each layer runs once"
+    assert sum(each.prompt_tokens for each in box.scheduler.load().tiers.values()) == 64 + 282
+
+
+@pytest.mark.parametrize(("row_seconds", "has_stream"), [(0.001, True), (0.03, False)])
+def test_a_whole_tile_is_not_sliced_if_it_fits_the_cap_or_nobody_waits(row_seconds, has_stream):
+    box = Machine(row_seconds, step_rows=64, **WHOLE)
+    box.run(9, until=box.ask(64, tokens=30000 if has_stream else 1))
+    box.run(99, until=(ticket := box.ask(grids=[GEMMA_TILE])))
+    assert box.tokens[ticket] and not box.sliced
+
+
+def test_slices_are_charged_to_their_tier_and_timed_as_one_step():
+    box = Machine(0.01, **WHOLE)
+    box.stream()
+    box.run(99, until=box.ask(grids=[GEMMA_TILE]))
+    assert box.scheduler.cost.predict(StepSize().plus(4, 270, 0)) == pytest.approx(2.72, rel=0.05)
+    assert box.scheduler.cost.predict(StepSize().plus(99, 1, 1)) == pytest.approx(0.03, rel=0.1)
+    assert box.scheduler.load().tiers["standard"].seconds == pytest.approx(box.now, rel=0.02)
 
 
 def test_a_slow_first_step_does_not_make_a_photo_hold_a_stream_up():

@@ -12,6 +12,8 @@ import numpy as np
 
 from baton.batcher.cache.pages import pages_for, pages_in_window
 from baton.batcher.cache.tiles import TowerLimits
+from baton.batcher.scheduling import builder
+from baton.batcher.scheduling.layer_slices import add_slice
 from baton.gateway.mesh.interface import JobTile
 from baton.gateway.mesh.pixels import slices
 from baton.model.blocks import Mlp
@@ -27,11 +29,12 @@ from baton.model.vision import (
 )
 from baton.protocol.images import ImageTile, digest_pixels
 from baton.protocol.messages import PixelSlice
+from baton.stage.layer_slices import SliceRunner
 from baton.stage.tiles import TileEncoder
-from tests.support.fake_model import as_read, stamps, tile_tokens
+from tests.support.fake_model import FakeLayers, as_read, stamps, tile_tokens
 from tests.support.world import World
 
-IMAGE_TOKEN, MOST_TOKENS = 7, 40
+IMAGE_TOKEN, MOST_TOKENS, STAGE_LAYERS = 7, 40, 3
 GOOD, OVERFLOWS, RAISES, UNREADABLE = range(4)  # an image's first byte
 
 
@@ -48,6 +51,15 @@ def fake_spec(patch=1, merge=1, hidden=2, layers=2, tokens=MOST_TOKENS):
         IMAGE_TOKEN,
         ImageProcessor(TokenBudget(tokens), 0, "<image>"),
     )
+
+
+def slice_tiles(monkeypatch, most_rows):
+    """A small model's tile would fit any cap, so those of more than `most_rows` are taken to pass it."""
+
+    def overrun(batch, sequence, limits, cost, rows, seconds, **options):
+        return add_slice(batch, sequence, limits, cost, min(rows, most_rows), -1.0, **options)
+
+    monkeypatch.setattr(builder, "add_slice", overrun)
 
 
 class FakeEncoding:
@@ -70,6 +82,29 @@ class FakeEncoding:
         height, width, _ = self._pixels.shape
         tokens = tile_tokens(digest_pixels(width, height, self._pixels.tobytes()), width * height)
         return np.array([(each, np.inf if self._pixels[0, 0, 0] else 0) for each in tokens], np.float32)
+
+
+class FakeStack:
+    """A stage of several layers, each with its own KV, so that a slice which is left out is missed."""
+
+    def __init__(self, world, hop):
+        self._world, self.last = world, hop == world.stage_count - 1
+        self.held = range(hop * STAGE_LAYERS, (hop + 1) * STAGE_LAYERS)
+        self._layers = {
+            each: FakeLayers(world.limits, self.last and each == self.held[-1]) for each in self.held
+        }
+        self.stamps, self.slice_stamps = [], {}
+
+    def forward(self, spans, inputs, image_rows=None, part=None):
+        own = self.stamps
+        if part:
+            (span,) = spans
+            own = [self.slice_stamps[span.position, span.pages]]
+            self._world.tower_clock += self._world.row_seconds * span.count * len(part) / STAGE_LAYERS
+        for index in part or self.held:
+            self._layers[index].stamps = own
+            inputs = self._layers[index].forward(spans, inputs, image_rows)
+        return inputs
 
 
 class ImageWorld(World):
@@ -110,6 +145,10 @@ class ImageWorld(World):
             pages_in_window(limits.window + self.most_tokens - 1), pages_for(limits.context)
         ) > (limits.window_pages or limits.pages):
             self.most_tokens -= 1
+        if self.whole:
+            layers = self.stage_count * STAGE_LAYERS
+            stops = (*(each for each in range(1, layers) if rng.random() < 0.8), layers)
+            tower = replace(tower, slice_stops=stops)
         return replace(limits, tower=tower)
 
     def _picture(self, like=None):
@@ -158,6 +197,29 @@ class ImageWorld(World):
     def _open_epoch(self):
         super()._open_epoch()
         self.encoder = TileEncoder(fake_spec(), self, lambda: self.tower_clock)
+        self.runners, self.slice_stamps = [], {}  # the latter by step
+        for hop, tables in enumerate(self.tables if self.whole else ()):
+            stack = self.stages[hop] = FakeStack(self, hop)
+            encoder = None if hop else self.encoder
+            self.runners.append(SliceRunner(stack, stack.held, tables, 2, encoder, lambda: self.tower_clock))
+
+    def _start(self, step):
+        super()._start(step)
+        own = self.slice_stamps[step.number] = {}
+        for each in step.layer_slices:
+            chunk = each.chunk
+            end = chunk.position + len(chunk.tokens)
+            own[chunk.position, self.named[chunk.slot].pages] = self._stamps(chunk.slot)[:end]
+            self.seen["slices"] += bool(each.start)
+
+    def _after_rows(self, hop, step):
+        if not self.whole:
+            return step
+        runner, self.stages[hop].slice_stamps = self.runners[hop], self.slice_stamps[step.number]
+        self.seen["forgotten"] += any(slot in runner.waiting for slot in step.released)
+        step = runner.run(step)
+        self.seen["handed on"] += any(each.residual for each in step.layer_slices)
+        return step
 
     def _answer(self):
         """The gateway sends one slice of any tile. Those of one transfer keep their order."""

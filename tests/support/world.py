@@ -243,12 +243,13 @@ class World:
         step = self.scheduler.schedule()
         self.may_plan = step is not None
         if step:
-            for chunk in step.chunks:
+            chunks = (*step.chunks, *(each.chunk for each in step.layer_slices))
+            for chunk in chunks:
                 sequence = self.scheduler.running.sequences[chunk.slot]
                 self.texts[chunk.slot] = sequence.page_table.scope, sequence.tokens
             self.named.apply(step)
             self._start(step)
-            self.in_flight.append({chunk.slot: self.named[chunk.slot].pages for chunk in step.chunks})
+            self.in_flight.append({chunk.slot: self.named[chunk.slot].pages for chunk in chunks})
             assert len(self.in_flight) <= self.limits.depth + self.limits.pools
             self._check_pages()
         for _, notice in self.scheduler.notices:
@@ -301,8 +302,11 @@ class World:
             if piece.tower:
                 piece = self.encoder.obey(piece, piece.tower)
             residual = forward(self.stages[hop], self.tables[hop], piece, carried=2, **own)
-            self.links[hop + 1].append(piece.model_copy(update={"residual": residual}))
+            self.links[hop + 1].append(self._after_rows(hop, piece).model_copy(update={"residual": residual}))
         return True
+
+    def _after_rows(self, hop, step):
+        return step
 
     def _crash(self):
         while self._receive():  # a crash takes far longer to notice than a message to arrive
@@ -318,6 +322,7 @@ class World:
         self.state_uses["deferred"] += sum(each.deferred for each in sampled.outcomes)
         seconds = 0.01 + self.row_seconds * sum(len(chunk.tokens) for chunk in step.chunks)
         encoding = step.encoded.seconds if step.encoded else 0.0
+        encoding += sum(each.seconds for each in step.layer_slices)
         self.now += seconds + encoding
         onward = self.planner.after(step, sampled, StepTimes((seconds + encoding,)), self.now)
         if isinstance(onward, Step):

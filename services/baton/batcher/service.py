@@ -303,6 +303,7 @@ class _Batcher:
                 spec.whole_tiles,
                 placement.tile_room,
                 placement.most_tile_room,
+                (*spec.cuts[1:], len(spec.layers)),
             )
             if placement.tower and isinstance(tower, TowerSummary)
             else None,

@@ -106,6 +106,7 @@ class _StepChain:
             kernels=self._times.kernels,
             follow_ups=tuple(_timing(*each) for each in self._followed),
             encoded=first.encoded,
+            layer_slices=tuple(each.seconds for each in first.layer_slices),
         )
 
 

@@ -17,6 +17,7 @@ from baton.protocol.keys import BusKeys
 from baton.protocol.leases import FileVersions, Placement, Role
 from baton.protocol.messages import Step
 from baton.stage.core import forward
+from baton.stage.layer_slices import SliceRunner
 from baton.stage.options import StageOptions
 from baton.stage.pooling import RowGatherer
 from baton.stage.tiles import TileEncoder
@@ -83,6 +84,7 @@ class _StageWorker:
         tables, entry_ids, stopwatch = WorkerPageTables(), count(1), Stopwatch(self._held[assigned])
         pools = self._source.spec.pooling is not None and hop == len(placement.stages) - 1
         gatherer = RowGatherer(load_pooler(self._source, self._runtime)) if pools else None
+        slices = SliceRunner(self._held[assigned], assigned, tables, carried, encoder, time.perf_counter)
 
         def handle(step: Step) -> list[StreamWrite]:
             stopwatch.start()
@@ -97,6 +99,8 @@ class _StageWorker:
                 gatherer=gatherer,
                 encoder=encoder,
             )
+            if step.layer_slices or slices.waiting:
+                step = slices.run(step)
             busy, kernels = stopwatch.stop(step)
             handed = encode(step, residual=residual, busy=busy, kernels=kernels)
             return [StreamWrite(onward, handed, next(entry_ids))]

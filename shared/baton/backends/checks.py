@@ -58,6 +58,15 @@ def check_step(
         _check_tokens(spec, [int(inputs.min()), int(inputs.max())])
 
 
+def check_part(spec: ModelSpec, layers: range, part: range) -> None:
+    if not layers.start <= part.start < part.stop <= layers.stop:
+        raise ValueError(f"layers {part.start} to {part.stop - 1} are not among those that are held")
+    if not {part.start, part.stop} <= {*spec.cuts, len(spec.layers)}:
+        raise ValueError(f"layers {part.start} to {part.stop - 1} share their KV with others")
+    if spec.recurrent:
+        raise ValueError("a recurrent state takes its rows in all layers at once")
+
+
 def _check_tiles(spec: ModelSpec, span: Span) -> None:
     """Those that hold its rows. Earlier ones had their turn."""
     tiles = tiles_in(span)

@@ -98,7 +98,11 @@ class Layers(Protocol):
         ...
 
     def forward(
-        self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None = None
+        self,
+        spans: Sequence[Span],
+        inputs: Ints | Floats,
+        image_rows: Floats | None = None,
+        part: range | None = None,
     ) -> Floats:
         """Run the spans' rows, in order.
 
@@ -108,6 +112,7 @@ class Layers(Protocol):
         A row that overflows, or follows one that did in its sequence, is not finite. No other is affected.
         A row may run again into the slot that holds it, and leaves the later slots of its page as they are.
         Recurrent layers can run it again only from a snapshot, or if it was tentative.
+        With `part`, only those of the layers run, as if they were the range. It lies between `spec.cuts`.
         """
         ...
 

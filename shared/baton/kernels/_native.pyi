@@ -260,6 +260,7 @@ class Stack:
         layer: int,
     ) -> None: ...
     def reserve(self, pages: int, window_pages: int, state_slots: int, /) -> None: ...
+    def blocks(self) -> int: ...
     def set_rope_axes(self, axes: Sequence[int], /) -> None: ...
     def forward(
         self,
@@ -270,6 +271,8 @@ class Stack:
         out: NDArray[np.float32],
         entries: Sequence[int] = (),
         places: Sequence[int] = (),
+        skipped: int = 0,
+        left: int = 0,
     ) -> None: ...
 
 class Settings:

@@ -136,6 +136,19 @@ class Chunk(BusRecord):
     pools: bool = False  # it ends a pooled sequence, whose vector the last stage hands on in place of rows
 
 
+class LayerSlice(BusRecord):
+    """A tile's rows, through layers `start` to `stop` - 1. Each stage runs its part after the step's chunks.
+
+    It starts at layer 0, or where the slot's last slice stopped. Only the KV that it writes is of use.
+    """
+
+    chunk: Chunk
+    start: Count
+    stop: Count
+    residual: bytes = b""  # from the stage before, if the slice has run to that one's end
+    seconds: Seconds = 0.0  # in the stages so far. They are part of their `busy`
+
+
 class Step(BusRecord):
     """The batcher's own, or a *follow-up* that the sampler has made of the tokens from the step before."""
 
@@ -153,6 +166,7 @@ class Step(BusRecord):
     unhurried: bool = False  # any prompt in it is a flex one beside a higher tier, whose drafts need not wait
     tower: TowerOrders | None = None  # the first stage takes them out,
     encoded: TowerReport | None = None  # and hands this on
+    layer_slices: Many[LayerSlice] = ()
     residual: bytes = b""  # little-endian float32 [rows, hidden], from the stage before
     busy: Many[Seconds] = ()  # compute time of each worker so far
     kernels: dict[str, Seconds] | None = None  # the part of that in each kind of kernel, when profiling
@@ -210,6 +224,7 @@ class StepResult(BusRecord):
     kernels: dict[str, Seconds] | None = None
     follow_ups: Many[FollowUpTiming] = ()
     encoded: TowerReport | None = None
+    layer_slices: Many[Seconds] = ()  # what each took
 
 
 # Sampler or batcher to gateway

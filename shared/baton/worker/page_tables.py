@@ -34,7 +34,10 @@ class WorkerPageTables:
         for admission in step.admitted:
             if admission.images:
                 self.images[admission.slot] = admission.images
-        for chunk in step.chunks:
+        chunks = step.chunks
+        if step.layer_slices:
+            chunks += tuple(each.chunk for each in step.layer_slices)
+        for chunk in chunks:
             held = self[chunk.slot]
             if chunk.pages or chunk.window_pages or chunk.window_start != held.window_start:
                 self._by_slot[chunk.slot] = _changed(held, chunk)

@@ -22,7 +22,7 @@ def cut_into_pieces(step: Step) -> list[Step]:
         own = {"position": chunk.position + start, "tokens": chunk.tokens[start:stop], "wanted": stop - start}
         pieces.append(step.model_copy(update={"chunks": (chunk.model_copy(update=own),)}))
         # Only the first brings news.
-        step = step.model_copy(update={"admitted": (), "released": (), "tower": None})
+        step = step.model_copy(update={"admitted": (), "released": (), "tower": None, "layer_slices": ()})
         chunk = chunk.model_copy(update={"pages": (), "window_pages": ()})
     return pieces
 

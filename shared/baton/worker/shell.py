@@ -222,6 +222,6 @@ class _WorkerShell:
         writes = handle(step)
         self._step_began = None
         rows = sum(len(chunk.tokens) for chunk in step.chunks)
-        if rows or (step.tower and step.tower.pieces):
+        if rows or step.layer_slices or (step.tower and step.tower.pieces):
             self._meter.count(rows, time.monotonic() - began)
         return writes

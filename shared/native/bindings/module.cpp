@@ -161,16 +161,19 @@ void bind_stack(nb::module_& m) {
           "reserve",
           [](HeldStack& stack, int full, int window, int slots) { stack.reserve({full, window, slots}); },
           Unlocked())
+      .def("blocks", &Stack::blocks)
       .def("set_rope_axes", &Stack::set_rope_axes, Unlocked())
       .def(
           "forward",
           [](HeldStack& stack, const std::vector<int32_t>& spans, const std::vector<int32_t>& windows,
              const std::vector<int32_t>& states, const Array<const float>& rows, const Array<float>& out,
-             const std::vector<int32_t>& entries, const std::vector<int32_t>& places) {
-            stack.forward(spans, view(rows), view(out), windows, states, entries, places);
+             const std::vector<int32_t>& entries, const std::vector<int32_t>& places, size_t skipped,
+             size_t left) {
+            stack.forward(spans, view(rows), view(out), windows, states, entries, places, skipped, left);
           },
           "spans"_a, "windows"_a, "states"_a, "rows"_a, "out"_a.noconvert(),
-          "entries"_a = std::vector<int32_t>(), "places"_a = std::vector<int32_t>(), Unlocked());
+          "entries"_a = std::vector<int32_t>(), "places"_a = std::vector<int32_t>(), "skipped"_a = 0,
+          "left"_a = 0, Unlocked());
 }
 
 void bind_head(nb::module_& m) {

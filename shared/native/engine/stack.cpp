@@ -187,7 +187,9 @@ void Stack::write_rows(std::span<float> out) const {
 
 void Stack::forward(std::span<const int32_t> spans, std::span<const float> rows, std::span<float> out,
                     std::span<const int32_t> windows, std::span<const int32_t> states,
-                    std::span<const int32_t> entries, std::span<const int32_t> places) {
+                    std::span<const int32_t> entries, std::span<const int32_t> places, size_t skipped,
+                    size_t left) {
+  require(skipped <= blocks() && left <= blocks() - skipped, "more blocks are left out than there are");
   const Pool::Step step(engine_.pool);
   read_spans(spans);
   read_places(places);
@@ -195,7 +197,7 @@ void Stack::forward(std::span<const int32_t> spans, std::span<const float> rows,
   read_states(states);
   read_rows(rows);
   batch_.entries = entries;
-  for (auto& block : blocks_) block->run(engine_, batch_);
+  for (size_t i = skipped; i < blocks() - left; ++i) blocks_[i]->run(engine_, batch_);
   write_rows(out);
 }
 

@@ -12,6 +12,7 @@ class Stack {
   Stack(Engine& engine, int hidden, bool carries_tokens = false);
 
   const Block& add(std::unique_ptr<Block> block);
+  size_t blocks() const { return blocks_.size(); }
   void reserve(CacheSizes sizes);
   // For each pair of a rope, the axis of a row's place that it turns by.
   void set_rope_axes(std::vector<int32_t> axes);
@@ -22,10 +23,11 @@ class Stack {
   // slot, a source or -1, kept, tentative, the number of snapshots, and each one's position and slot. `out`
   // takes the rows that the blocks keep. `entries` is for an input embedding. Where attention is
   // bidirectional, a span is a whole sequence, and needs no pages. `places` is empty, or has the four
-  // numbers of a RowPlace for each row.
+  // numbers of a RowPlace for each row. The first `skipped` blocks and the last `left` do not run.
   void forward(std::span<const int32_t> spans, std::span<const float> rows, std::span<float> out,
                std::span<const int32_t> windows = {}, std::span<const int32_t> states = {},
-               std::span<const int32_t> entries = {}, std::span<const int32_t> places = {});
+               std::span<const int32_t> entries = {}, std::span<const int32_t> places = {},
+               size_t skipped = 0, size_t left = 0);
 
  private:
   void read_spans(std::span<const int32_t> spans);

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -24,7 +25,9 @@ from baton.model.errors import ModelError
 from baton.protocol.sampling import Sampling
 from baton.stage import service as stage
 from baton.stage import tower_loading
+from baton.stage.layer_slices import SliceRunner
 from tests.support.image_jobs import RandomImage, image_job, plain_with_images
+from tests.support.image_world import slice_tiles
 from tests.support.jobs import text
 from tests.support.mesh import empty_mesh, running_mesh, unpriced_drafts
 from tests.support.tiny import tiny_vision_checkpoint
@@ -96,6 +99,21 @@ def tower(monkeypatch):
     return WatchedTower(monkeypatch)
 
 
+@pytest.fixture
+def slices(monkeypatch):
+    """Whole tiles go in slices. This notes where each stage's part starts, and calls `before` ahead of it."""
+    watch, run = SimpleNamespace(starts=[], before=lambda: None), SliceRunner._forward
+
+    def watched(self, own, part):
+        watch.starts.append(part.start)
+        watch.before()
+        return run(self, own, part)
+
+    slice_tiles(monkeypatch, 19)
+    monkeypatch.setattr(SliceRunner, "_forward", watched)
+    return watch
+
+
 @cache
 def crowd(model, kind):
     """Jobs that share and nearly share four images, and the plain run's outputs."""
@@ -149,7 +167,9 @@ async def kill(mesh, name, **options):
 
 
 @pytest.mark.parametrize("kind", SHAPES)
-async def test_splits_small_steps_preemption_and_drafts_change_nothing(models, redis_url, tower, kind):
+async def test_splits_small_steps_preemption_and_drafts_change_nothing(
+    models, redis_url, tower, slices, kind
+):
     jobs, expected = crowd(models(kind), kind)
     bus = await connect(redis_url)
     async with empty_mesh(bus, models(kind), Runtime(threads=2)) as mesh:
@@ -168,6 +188,7 @@ async def test_splits_small_steps_preemption_and_drafts_change_nothing(models, r
         counts = await mesh.at_rest()
     await bus.close()
     assert counts["accepted"] and counts["preemptions"] and tower.counts["pieces"] > 3 * tower.counts["tiles"]
+    assert any(slices.starts) == (kind == "gemma4_large")
 
 
 @pytest.mark.parametrize("kind", ["qwen3_5", "gemma4_large"])
@@ -200,6 +221,30 @@ async def test_a_stage_that_is_killed_in_mid_encoding_and_in_mid_reply_changes_n
         assert await reply == [*plain_with_images(mesh.model, [job]), expected[4]]
         assert len({*epochs, (await mesh.ready())["pipelines"][0]["epoch"]}) == 3
     assert tower.counts["loads"] == 2, "a stage that stays first keeps its tower"
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+async def test_a_stage_that_is_killed_between_slices_changes_nothing(models, memory, slices, victim):
+    jobs, expected = crowd(model := models("gemma4_large"), "gemma4_large")
+    reached, go_on = threading.Event(), threading.Event()
+
+    def hold():
+        if slices.starts[-1]:
+            reached.set()
+            go_on.wait(30)
+
+    slices.before = hold
+    async with steady_mesh(memory, model, stages=2) as mesh:
+        reply = asyncio.create_task(mesh.generate(jobs))
+        assert await asyncio.to_thread(reached.wait, 30)
+        killing = asyncio.create_task(kill(mesh, f"stage{victim}", rank=victim))
+        await mesh.until(lambda status: not status["ready"])
+        slices.starts.clear()
+        slices.before = lambda: None
+        go_on.set()
+        await killing
+        assert await reply == expected
+    assert set(slices.starts) == set(open_checkpoint(model).spec.cuts)
 
 
 def with_source(job, source):

@@ -35,6 +35,7 @@ class TowerLimits:
     whole_tiles: bool = False  # a chunk may start inside a tile, but not end there
     free: int = sys.maxsize  # bytes that the first stage has for tiles
     most_free: int = sys.maxsize  # and that it could have in another epoch
+    slice_stops: tuple[int, ...] = ()  # where a slice of the layers may end; the last is their number
     least_spare: int = 256 * MIB
     cached_bytes: int = 128 * MIB  # of the encoded tiles that nobody wants now. The latest may pass it
     least_bytes: int = MIB // 16  # that a tile counts as, which bounds their number

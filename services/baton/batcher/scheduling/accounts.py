@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from baton.batcher.scheduling.batch import ScheduledBatch
+from baton.batcher.scheduling.batch import ScheduledBatch, ScheduledPiece, ScheduledSlice
 from baton.batcher.scheduling.cost import CostModel
 from baton.batcher.scheduling.flex import MOST_OVERRUN, URGENT, FlexCredit
 from baton.protocol.histograms import HOP_SECONDS, HistogramBuilder
@@ -26,18 +26,24 @@ class TierAccounts:
     def settle(
         self, batch: ScheduledBatch, result: StepResult, elapsed: float, cost: CostModel, credit: FlexCredit
     ) -> None:
-        """Share out a step's time, and tell the cost model. The tower's part is kept apart from the rows'."""
+        """Share out a step's time, and tell the cost model. Pieces and slices are kept apart from rows."""
         report = result.encoded or NO_REPORT
-        busy, hops = max(0.0, sum(result.busy) - report.seconds), len(result.busy)
+        busy, hops = max(0.0, sum(result.busy) - report.seconds - sum(result.layer_slices)), len(result.busy)
         self._charge(batch, busy + sum(sum(each.busy) for each in result.follow_ups), cost)
         urgent_encoding = flex_encoding = 0.0
-        for piece, seconds in zip(batch.encodes, report.pieces, strict=True):
+        cost.seconds += sum(report.pieces)
+        apart: list[ScheduledPiece | ScheduledSlice] = [*batch.encodes, *batch.slices]
+        for piece, seconds in zip(apart, report.pieces + result.layer_slices, strict=True):
             self._seconds[piece.sequence.tier] += seconds
-            cost.seconds += seconds
             if piece.sequence.tier in URGENT:
                 urgent_encoding += seconds
             else:
                 flex_encoding += min(seconds, MOST_OVERRUN * (piece.seconds or seconds))
+        for part, seconds in zip(batch.slices, result.layer_slices, strict=True):
+            part.tile.seconds += seconds
+            if part.is_last:  # together they are a step of the tile's rows
+                self._prompt_tokens[part.sequence.tier] += part.size.rows
+                cost.observe(part.size, part.tile.seconds)
         if batch.above_flex:
             credit.pay(batch.above_flex, batch.size, busy - result.drafting, flex_encoding)
         if urgent_encoding or (batch.parts and batch.parts[0].sequence.tier in URGENT):
@@ -45,7 +51,7 @@ class TierAccounts:
             credit.earn(own + urgent_encoding + sum(each.elapsed for each in result.follow_ups))
         outside = elapsed - busy - sum(each.elapsed for each in result.follow_ups)
         # A step that is not alone also waits behind another, and one with pixels is slower on the way.
-        outside = outside if batch.is_alone and not result.encoded else 0
+        outside = outside if batch.is_alone and not (result.encoded or batch.slices) else 0
         self._observe(cost, batch.size, busy - result.drafting, outside, hops + 1, batch.pieces)
         for each in result.follow_ups:
             if each.rows:

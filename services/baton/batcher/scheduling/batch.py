@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from baton.batcher.cache.tiles import HeldTile
-from baton.batcher.scheduling.sequence import ScheduledSequence
+from baton.batcher.scheduling.sequence import ScheduledSequence, SlicedTile
 from baton.protocol.sampling import Lane
 from baton.roofline.work import StepSize
 
@@ -31,6 +31,18 @@ class ScheduledPiece:
     seconds: float | None  # the forecast, if there is one
 
 
+@dataclass(frozen=True, slots=True)
+class ScheduledSlice:
+    """A whole tile's rows, in some of the layers."""
+
+    sequence: ScheduledSequence
+    tile: SlicedTile
+    size: StepSize  # of the rows, as a step of their own
+    layers: range
+    is_last: bool
+    seconds: float  # the forecast
+
+
 @dataclass(slots=True)
 class ScheduledBatch:
     parts: list[ScheduledRows] = field(default_factory=list)
@@ -40,12 +52,14 @@ class ScheduledBatch:
     above_flex: StepSize | None = None  # what flex's rows are priced against, if it follows with some
     size_by_tier: dict[Lane, StepSize] = field(default_factory=dict)  # `size`, once each tier had been added
     is_alone: bool = False  # no other step was in flight when it left
+    has_others: bool = False  # more than one sequence has work; known only where the pipeline reads images
     idle_stages: int = 1  # that could work at once on pieces of its draft
     pieces: int = 1
     has_follow_ups: bool = False  # or may have; then no other step is in flight
     encodes: list[ScheduledPiece] = field(default_factory=list)
-    tower_seconds: float = 0.0  # that those count as
-    tower_rows: int = 0  # the rows of prefill that they count as, each for `row_seconds`
+    slices: list[ScheduledSlice] = field(default_factory=list)
+    tower_seconds: float = 0.0  # that both kinds count as
+    tower_rows: int = 0  # the rows of prefill that they count as, a piece's each for `row_seconds`
     row_seconds: float = 0.0  # 0 if there is nothing to encode
     most_encoding: float = 0.0  # seconds
 
@@ -56,7 +70,17 @@ class ScheduledBatch:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.parts or self.encodes)
+        return not (self.parts or self.encodes or self.slices)
+
+    @property
+    def computing(self) -> list[ScheduledSequence]:
+        """Those with rows in some layer."""
+        return [each.sequence for each in self.parts] + [each.sequence for each in self.slices]
+
+    @property
+    def sizes(self) -> list[StepSize]:
+        """Of steps that together take at least as long, but for the encoding."""
+        return [self.size] * (1 + self.has_follow_ups) + [each.size for each in self.slices]
 
     def add(self, sequence: ScheduledSequence, rows: int) -> None:
         self.parts.append(ScheduledRows(sequence, rows, sequence.decoding))

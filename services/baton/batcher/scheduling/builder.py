@@ -9,7 +9,8 @@ Where the model is not causal, a sequence's rows cannot be parted. A step's firs
 whatever its length, and a lower tier saves its share up until that buys it a step of its own.
 
 Encoding a tile is prefill too. A piece counts as the rows that would take as long, so the same caps and
-shares hold. Where a tile's rows cannot be parted, a sequence whose turn it is gets them all.
+shares hold. Where a tile's rows cannot be parted, a sequence whose turn it is gets them all: in every layer,
+or in a slice of the layers if that would pass the cap.
 """
 
 from bisect import bisect_right
@@ -23,6 +24,7 @@ from baton.batcher.scheduling.drafts import add_draft_tokens
 from baton.batcher.scheduling.encoding import add_pieces
 from baton.batcher.scheduling.fairness import PrefillRotation
 from baton.batcher.scheduling.flex import MOST_CREDIT, STEP_PROMPTS, STEP_SECONDS, FlexCredit
+from baton.batcher.scheduling.layer_slices import add_slice
 from baton.batcher.scheduling.limits import SchedulerLimits
 from baton.batcher.scheduling.pace import OWN_SPEED, paced_rows
 from baton.batcher.scheduling.sequence import ScheduledSequence
@@ -120,6 +122,8 @@ class BatchBuilder:
         if not self._limits.causal:
             self._take_turn(batch, tiers, prefill_in_flight)
             return
+        if self._limits.tower:
+            batch.has_others = others_wait or sum(map(len, tiers.values())) > 1
         if self._limits.tower and any(each.is_encoding for own in tiers.values() for each in own):
             has_streams = others_wait or any(each.decoding for own in tiers.values() for each in own)
             self._price_encoding(batch, has_streams=has_streams)
@@ -293,7 +297,14 @@ class BatchBuilder:
             offered = sequence.step_rows
             limit = min(offered, most)
             within = self._rows_within(batch, sequence, limit, seconds - batch.tower_seconds)
-            rows = _unbroken(batch, sequence, sequence.trim(min(limit, max(least, within))), is_due=least > 0)
+            rows, is_due = sequence.trim(min(limit, max(least, within))), least > 0
+            if sequence.tiles and add_slice(
+                batch, sequence, self._limits, self._cost, rows, seconds, is_due=is_due
+            ):
+                if batch.slices and batch.slices[-1].sequence is sequence:
+                    rotation.served(sequence.tenant)
+                return
+            rows = _unbroken(batch, sequence, rows, is_due=is_due)
             if rows < offered and not self._limits.causal:
                 rows = 0 if batch.parts else offered
             if rows > 0:

@@ -134,7 +134,9 @@ class RunningSet:
         self.cache.release(sequence.page_table)
         if sequence.announced:
             (self.finished if sequence.finished else self.released).append(sequence.slot)
-        sequence.scheduled, sequence.draft = 0, ()
+        if sliced := sequence.half_done:
+            self.set_back(sequence, sliced.rows)
+        sequence.scheduled, sequence.draft, sequence.sliced = 0, (), None
         sequence.window, sequence.state, sequence.tables = None, None, ()
         sequence.decoding = sequence.evicting = sequence.announced = False
         if not sequence.ended:

@@ -24,6 +24,7 @@ from baton.batcher.scheduling.cost import CostModel
 from baton.batcher.scheduling.drafts import MAX_DRAFT_TOKENS, draft_terms, follow_up_seconds, in_pieces
 from baton.batcher.scheduling.encoding import EncodingPlanner, tile_refusal
 from baton.batcher.scheduling.flex import URGENT
+from baton.batcher.scheduling.layer_slices import hand_over
 from baton.batcher.scheduling.limits import SchedulerLimits
 from baton.batcher.scheduling.running import RunningSet
 from baton.batcher.scheduling.sequence import ScheduledSequence, refusal_reasons
@@ -176,7 +177,7 @@ class Scheduler:
 
     def sizes_in_flight(self) -> list[StepSize]:
         """Follow-ups count as one step, since none starts more than a moment after the first."""
-        return [batch.size for batch in self._in_flight for _ in range(1 + batch.has_follow_ups)]
+        return [size for batch in self._in_flight for size in batch.sizes]
 
     def pieces_in_flight(self) -> list[float | None]:
         """The seconds that each piece of an encoding should take, where that is known."""
@@ -207,13 +208,13 @@ class Scheduler:
             batch.idle_stages = self.limits.depth
         self._build(batch)
         tower = self._tower_orders(batch)
-        if not (batch.parts or running.released or tower):
+        if batch.is_empty and not (running.released or tower):
             return None
         self._in_flight.append(batch)
         self._steps += 1
         self._has_news = False
         released, running.released, running.finished = (*running.released, *running.finished), [], []
-        new = (part.sequence for part in batch.parts if not part.sequence.announced)
+        new = (each for each in batch.computing if not each.announced)
         admitted = tuple(each.announce() for each in sorted(new, key=lambda each: each.arrival))  # by request
         decodes = batch.next_decodes()
         drafts = self.limits.speculate and not self.limits.pools and decodes.rows
@@ -240,6 +241,7 @@ class Scheduler:
             pieces=batch.pieces,
             draft_pieces=draft_pieces,
             tower=tower,
+            layer_slices=tuple(map(hand_over, batch.slices)),
             unhurried=batch.above_flex is not None
             and all(part.decoding or batch.is_flex_follower(part) for part in batch.parts),
         )
@@ -254,17 +256,15 @@ class Scheduler:
             raise ProtocolError(f"the result of step {result.number} is not about its sequences")
         if result.follow_ups and not batch.has_follow_ups:
             raise ProtocolError(f"step {result.number} was followed up, which it did not allow")
-        if len(result.encoded.pieces if result.encoded else ()) != len(batch.encodes):
+        pieces = result.encoded.pieces if result.encoded else ()
+        if len(pieces) != len(batch.encodes) or len(result.layer_slices) != len(batch.slices):
             raise ProtocolError(f"the result of step {result.number} is not about its tiles")
         self._steps += len(result.follow_ups)
         self._accounts.settle(batch, result, elapsed, self.cost, self._builder.credit)
         steps = 1 + sum(each.rows > 0 for each in result.follow_ups)
         for part, outcome in zip(answered, result.outcomes, strict=True):
             self._apply_outcome(part, outcome, steps)
-        for sequence in (
-            *(each.sequence for each in batch.parts),
-            *(each.sequence for each in batch.encodes),
-        ):
+        for sequence in (*batch.computing, *(each.sequence for each in batch.encodes)):
             sequence.in_flight -= 1
             self.running.publish(sequence)
             if sequence.evicting:

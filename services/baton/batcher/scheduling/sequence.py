@@ -1,6 +1,7 @@
 """A sequence as the batcher sees it. Progress is counters, so a preemption only resets one of them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from baton.batcher.cache.kinds import StateTable
@@ -52,6 +53,16 @@ def refusal_reasons(
             yield None
 
 
+@dataclass(slots=True)
+class SlicedTile:
+    """How far a whole tile's rows have come through the layers."""
+
+    position: int  # of the first
+    layer: int = 0  # the first that no step has been given
+    rows: int = 0  # of prefill, that those before it count as
+    seconds: float = 0.0  # that the slices which have returned took
+
+
 class ScheduledSequence:
     def __init__(self, gateway: str, submit: Submit, arrival: int) -> None:
         self.gateway, self.ticket, self.request = gateway, submit.ticket, submit.request
@@ -65,6 +76,7 @@ class ScheduledSequence:
         self.page_table = PageTable(submit.scope, tiles=tiles_by_page(submit.images))
         self.images = submit.images
         self.tiles: TileTable | None = None  # if it has any
+        self.sliced: SlicedTile | None = None  # the last of those to be cut by layer, while it runs
         self.window: WindowTable | None = None  # while it runs, if any layer slides
         self.state: SlotTable | None = None  # likewise, if any layer is recurrent
         self.tables: tuple[StateTable, ...] = ()  # those of the two that it has
@@ -117,6 +129,11 @@ class ScheduledSequence:
         """Of its next chunk."""
         tile = self.tiles and self.tiles.unbroken(self.scheduled + 1)
         return tile.end if tile else self.scheduled + 1
+
+    @property
+    def half_done(self) -> SlicedTile | None:
+        """Its next rows, if they have passed some of the layers."""
+        return self.sliced if self.sliced and self.sliced.position == self.scheduled else None
 
     @property
     def is_encoding(self) -> bool:
@@ -204,10 +221,10 @@ class ScheduledSequence:
             scope=self.page_table.scope,
         )
 
-    def advance(self, rows: int, drafted: int, propose: int, until: int) -> Chunk:
+    def advance(self, rows: int, drafted: int, propose: int, until: int, *, partly: bool = False) -> Chunk:
         """Hand its next `rows` rows to a step, and then the first `drafted` of its draft.
 
-        Follow-ups may start before position `until`.
+        Follow-ups may start before position `until`. Rows that run `partly`, in some layers, stay its next.
         """
         end = self.scheduled + rows
         state = None
@@ -237,11 +254,13 @@ class ScheduledSequence:
             second=self.second,
             pools=self.pooled and end == len(self.tokens),
         )
+        self.in_flight += 1
+        if partly:
+            return chunk
         self.scheduled, self.draft = end, ()
         self.computed += rows
         if not self.pooled:  # whose rows so far are lost if it is preempted
             self.report_from = max(self.report_from, end + 1)
-        self.in_flight += 1
         return chunk
 
     def defer(self) -> None:

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from baton.backends.checks import check_step
+from baton.backends.checks import check_part, check_step
 from baton.backends.entries import table_entries
 from baton.backends.interface import Floats, Ints, Runtime, Span
 from baton.backends.native.blocks import add_layer
@@ -28,7 +28,7 @@ class NativeLayers:
             bodies = (block.body for layer in spec.layers for block in layer)
             widest = max((each.head_dim for each in bodies if isinstance(each, Attention)), default=0)
             self._stack.set_rope_axes(spec.tile_rules.rope_axes(widest // 2))
-        self._ends_model = layers.stop == len(spec.layers)
+        self._layers = layers
         self._pages = self._window_pages = self._state_slots = 0
         packer = Packer(self._engine, checkpoint, keep=runtime.keep_packed, keep_plain=runtime.keep_plain)
         self._embedding = packer.embedding(runtime.quant) if layers.start == 0 else None
@@ -38,11 +38,13 @@ class NativeLayers:
             if not spec.causal or states_of(spec.layers[each]) or recurrent_states_of(spec.layers[each])
         ]
         # The layer that drops the rows which are not wanted. An earlier stage must hand on every row.
-        self._last = max(keeping, default=None) if self._ends_model else None
+        self._last = max(keeping, default=None) if layers.stop == len(spec.layers) else None
         attentions: dict[int, _native.Block] = {}
+        self._starts = {layers.start: 0}  # of each layer, and of the end, among the blocks
         for index in layers:
             target = LayerTarget(self._stack, packer, index, index == self._last, runtime, attentions)
             add_layer(target, checkpoint.layer(index))
+            self._starts[index + 1] = self._stack.blocks()
 
     def kernel_seconds(self) -> dict[str, float]:
         return kernel_seconds(self._engine)
@@ -53,10 +55,20 @@ class NativeLayers:
         self._pages, self._window_pages, self._state_slots = pages, window_pages, state_slots
 
     def forward(
-        self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None = None
+        self,
+        spans: Sequence[Span],
+        inputs: Ints | Floats,
+        image_rows: Floats | None = None,
+        part: range | None = None,
     ) -> Floats:
-        spec = self._spec
-        embeds = self._embedding is not None
+        spec, table, skipped, left = self._spec, self._embedding, 0, 0
+        if part is None:
+            part = self._layers
+        else:
+            check_part(spec, self._layers, part)
+            table = None if part.start else table
+            skipped, left = self._starts[part.start], self._stack.blocks() - self._starts[part.stop]
+        embeds, drops = table is not None, self._last is not None and self._last in part
         sizes = self._pages, self._window_pages, self._state_slots
         check_step(spec, spans, inputs, embeds, *sizes, image_rows)
         flat: list[int] = []
@@ -78,19 +90,17 @@ class NativeLayers:
                 states += (use.slot, -1 if use.source is None else use.source, use.kept, use.tentative)
                 states += (len(use.snapshots), *chain.from_iterable(use.snapshots))
         rows = (
-            np.asarray(inputs, np.float32)
-            if self._embedding is None
-            else self._embed(self._embedding, spans, inputs, image_rows)
+            np.asarray(inputs, np.float32) if table is None else self._embed(table, spans, inputs, image_rows)
         )
-        shape = (sum(span.wanted for span in spans), spec.hidden) if self._last is not None else rows.shape
+        shape = (sum(span.wanted for span in spans), spec.hidden) if drops else rows.shape
         out = np.empty(shape, np.float32)
         entries: list[int] = []
         if embeds and spec.input_embedding:
             entries = table_entries(spec.input_embedding, spans, inputs).ravel().tolist()
         if has_images and (found := row_places(spec, spans)) is not None:
             places = found.ravel().tolist()
-        self._stack.forward(flat, windows, states, rows, out, entries, places)
-        if self._ends_model and self._last is None:
+        self._stack.forward(flat, windows, states, rows, out, entries, places, skipped, left)
+        if not drops and part.stop == len(spec.layers):
             wanted = [row >= span.count - span.wanted for span in spans for row in range(span.count)]
             return out[np.array(wanted, bool), : spec.hidden]
         return out

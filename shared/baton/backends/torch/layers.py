@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from baton.backends.checks import check_step
+from baton.backends.checks import check_part, check_step
 from baton.backends.entries import table_entries
 from baton.backends.interface import Floats, Ints, Runtime, Span, code_for
 from baton.backends.tiles import tile_rows
@@ -84,7 +84,10 @@ class TorchLayers:
         self._caches, self._slots = list(caches.values()), list(slots.values())
         stored = [(index, each) for index in layers for each in checkpoint.layer(index)]
         self._blocks = [
-            TorchBlock(each, BlockOptions(device, runtime.quant, index, runtime.sparse, caches, slots))
+            (
+                index,
+                TorchBlock(each, BlockOptions(device, runtime.quant, index, runtime.sparse, caches, slots)),
+            )
             for index, each in stored
         ]
         embedding = [each for _, each in stored if isinstance(each.block.body, LayerEmbedding)]
@@ -94,7 +97,7 @@ class TorchLayers:
             for _, each in stored
             if isinstance(each.block.body, AnyAttention | BidirectionalAttention)
         }
-        self._ends_model = layers.stop == len(spec.layers)
+        self._layers = layers
         self._pages = self._window_pages = self._state_slots = 0
 
     def reserve(self, pages: int, window_pages: int | None = None, state_slots: int = 1) -> None:
@@ -119,37 +122,49 @@ class TorchLayers:
         self._pages, self._window_pages, self._state_slots = pages, window_pages, state_slots
 
     def forward(
-        self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None = None
+        self,
+        spans: Sequence[Span],
+        inputs: Ints | Floats,
+        image_rows: Floats | None = None,
+        part: range | None = None,
     ) -> Floats:
-        spec, embeds = self._spec, self._embedding is not None
+        spec = self._spec
+        if part is None:
+            part = self._layers
+        else:
+            check_part(spec, self._layers, part)
+        embeds, ends_model = part.start == 0, part.stop == len(spec.layers)
         sizes = self._pages, self._window_pages, self._state_slots
         check_step(spec, spans, inputs, embeds, *sizes, image_rows)
         if not spans:
-            return np.empty((0, spec.hidden if self._ends_model else spec.carried), np.float32)
+            return np.empty((0, spec.hidden if ends_model else spec.carried), np.float32)
         with torch.inference_mode():
             metadata = AttentionMetadata(spans, self._attentions, spec, self._device)
             states = {slots.state for slots in self._slots}
             batches = {state: state_batches(spans, state, self._device) for state in states}
-            carried = self._carried(spans, inputs, image_rows)
+            carried = self._carried(spans, inputs, image_rows, embeds)
             entries = self._table.entries(carried[:, -1].int()) if self._table else {}
             residual, beside = carried[:, : spec.hidden], carried[:, spec.hidden :]
             step = TorchStep(metadata, batches, residual, beside[:, : spec.hidden], entries)
             if embeds and spec.input_embedding:
                 named = table_entries(spec.input_embedding, spans, inputs)
                 step.table_entries = torch.tensor(named, device=self._device)
-            for block in self._blocks:
-                step.residual = block(step)
-            if not self._ends_model:
+            for index, block in self._blocks:
+                if index in part:
+                    step.residual = block(step)
+            if not ends_model:
                 return torch.cat([step.residual, beside], dim=1).cpu().numpy()
             ends = zip(spans, accumulate(span.count for span in spans), strict=True)
             firsts = ((span, end - (span.wanted if spec.causal else span.count)) for span, end in ends)
             wanted = [row for span, first in firsts for row in range(first, first + span.wanted)]
             return step.residual[wanted].cpu().numpy()
 
-    def _carried(self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None) -> Tensor:
+    def _carried(
+        self, spans: Sequence[Span], inputs: Ints | Floats, image_rows: Floats | None, embeds: bool
+    ) -> Tensor:
         """The inputs as a stage would hand them on: [rows, spec.carried]."""
         given = torch.tensor(inputs, device=self._device)
-        if self._embedding is None:
+        if self._embedding is None or not embeds:
             return given
         embedded = self._embedding.widened(given).float() * self._spec.embedding_gain
         if image_rows is not None:
