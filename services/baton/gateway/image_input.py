@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")  # of a part
+
 
 @dataclass(frozen=True, slots=True)
 class ImageInput:

@@ -3,10 +3,25 @@
 import numpy as np
 
 from baton.backends.interface import FIRST_SLOT, Floats, Ints, Layers, Span
-from baton.protocol.messages import Step
+from baton.protocol.messages import Chunk, Step
 from baton.stage.pooling import RowGatherer
 from baton.stage.tiles import TileEncoder
 from baton.worker.page_tables import WorkerPageTables
+
+
+def span_of(chunk: Chunk, tables: WorkerPageTables) -> Span:
+    pages, window, start = tables[chunk.slot]
+    return Span(
+        chunk.position,
+        len(chunk.tokens),
+        pages,
+        chunk.wanted,
+        window or None,
+        start,
+        chunk.state or FIRST_SLOT,
+        second_text=chunk.second,
+        images=tables.images.get(chunk.slot, ()),
+    )
 
 
 def forward(
@@ -33,21 +48,7 @@ def forward(
     spans: list[Span] = []
     tokens: list[int] = []
     for each in step.chunks:
-        pages, window, start = tables[each.slot]
-        state = each.state or FIRST_SLOT
-        spans.append(
-            Span(
-                each.position,
-                len(each.tokens),
-                pages,
-                each.wanted,
-                window or None,
-                start,
-                state,
-                second_text=each.second,
-                images=tables.images.get(each.slot, ()),
-            )
-        )
+        spans.append(span_of(each, tables))
         tokens += each.tokens
     inputs: Ints | Floats
     if first:

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from baton.backends.interface import Floats, Ints, Layers, Span
+from baton.backends.interface import Floats, Ints, Layers
 from baton.protocol.messages import LayerSlice, Step
+from baton.stage.core import span_of
 from baton.stage.tiles import TileEncoder
 from baton.worker.page_tables import WorkerPageTables
 
@@ -56,16 +57,6 @@ class SliceRunner:
 
     def _forward(self, own: LayerSlice, part: range) -> Floats:
         chunk, images = own.chunk, self._tables.images
-        pages, window, start = self._tables[chunk.slot]
-        span = Span(
-            chunk.position,
-            len(chunk.tokens),
-            pages,
-            0,
-            window or None,
-            start,
-            images=images.get(chunk.slot, ()),
-        )
         inputs: Ints | Floats | None
         place, inputs = self.waiting.pop(chunk.slot, (None, None))
         image_rows = None
@@ -74,4 +65,4 @@ class SliceRunner:
             image_rows = self._encoder.rows([chunk], images) if self._encoder else None
         elif inputs is None or place != (chunk.position, part.start):
             raise ValueError(f"slot {chunk.slot} has no rows that wait for layer {part.start}")
-        return self._layers.forward([span], inputs, image_rows, part)
+        return self._layers.forward([span_of(chunk, self._tables)], inputs, image_rows, part)

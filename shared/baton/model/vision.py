@@ -19,8 +19,8 @@ from typing import Literal
 from baton.model.blocks import Block, Body, BodyT, LayerNorm, Mlp, RmsNorm, Weight, projections, vectors
 from baton.model.encoder import BidirectionalAttention
 from baton.model.quants import matrix_bytes
+from baton.protocol.images import CHANNELS
 
-CHANNELS = 3
 Rgb = tuple[float, float, float]
 
 
@@ -60,11 +60,6 @@ class ImageProcessor:
     closing: str = ""  # after the last
     part_label: str = ""  # follows a grid tile's opening; it has {row} and {column}, which count from 1
     whole_label: str = ""  # follows the opening of the whole image
-
-    @property
-    def in_template(self) -> str:
-        """All that the maker's template writes for one image."""
-        return self.placeholder.join(self.around)
 
     @property
     def marker_pattern(self) -> str:

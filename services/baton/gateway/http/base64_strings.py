@@ -12,6 +12,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from baton.gateway.image_input import IMAGE_TYPES
+
 LEAST_BYTES = 4096
 PIECE_BYTES = 2**18
 ESCAPE_BYTES = 6
@@ -27,7 +29,6 @@ _IMAGE_PATH = re.compile(
     r"(\.request)?(\.images|\.messages\.images|\.(messages|input)(\.(content|output|source))*"
     r"!(\.(image|image_url|source))?\.(data|url|image|image_url))"
 )
-_IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
 
 
 class Base64Strings:
@@ -63,7 +64,7 @@ class Base64Strings:
         while holders and left:
             holder, path = holders.pop()
             is_object = isinstance(holder, dict)
-            path += "!" * (is_object and holder.get("type") in _IMAGE_TYPES)
+            path += "!" * (is_object and holder.get("type") in IMAGE_TYPES)
             for place, item in holder.items() if is_object else enumerate(holder):
                 if isinstance(item, dict | list):
                     holders.append((item, _below(path, place)))

@@ -9,7 +9,7 @@ from baton.backends.interface import Runtime
 from baton.backends.native.limits import check_tower_limits
 from baton.backends.native.packing import Packer, norm
 from baton.kernels import _native
-from baton.kernels.engine import kernel_seconds, start_engine
+from baton.kernels.engine import start_engine
 from baton.model.blocks import LayerNorm, RmsNorm
 from baton.model.checkpoint.base import Checkpoint
 from baton.model.towers.checkpoint import TowerCheckpoint
@@ -121,9 +121,6 @@ class NativeTower:
         self.steps = _native.Tower(
             self._engine, _embedding(embedding), layers, _merger(roles(name, tower.merger()))
         )
-
-    def kernel_seconds(self) -> dict[str, float]:
-        return kernel_seconds(self._engine)
 
     def start(self, pixels: NDArray[np.uint8]) -> "NativeTileEncoding":
         return NativeTileEncoding(self, TilePatches(self.spec, pixels))

@@ -55,6 +55,13 @@ class StoredBound(StoredTensor):
         )
 
 
+def finite_bound(stored: Tensor) -> Tensor:
+    """One of a clipped matrix's bounds, with the largest float in place of an infinity."""
+    if isinstance(stored, StoredTensor):
+        stored = StoredBound(**vars(stored))
+    return Computed(stored, stored.shape, lambda value: value.clip(-LARGEST, LARGEST))
+
+
 @dataclass(frozen=True)
 class TowerAdapter:
     """What a LoRA adapter brings to its base's tower."""
@@ -115,8 +122,7 @@ def _files(model: str, family: TowerFamily, coding: Coding | None, access: Shard
     def take(name: str, shape: tuple[int, ...]) -> Tensor:
         shard, stored = locate(name)
         if not shape:  # one of a clipped matrix's bounds
-            bound = StoredBound(**vars(shard.tensor(stored, shape)))
-            return Computed(bound, shape, lambda value: value.clip(-LARGEST, LARGEST))
+            return finite_bound(shard.tensor(stored, shape))
         coded = coding and find_coded(coding, name, shape, names, locate)
         return coded or shard.tensor(stored, shape)
 

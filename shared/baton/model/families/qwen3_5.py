@@ -41,6 +41,8 @@ SHARED_EXPERT = {
     **{f"mlp.shared_expert.{role}_proj.weight": f"shared.{role}" for role in ("gate", "up", "down")},
 }
 
+PUBLISHED_SECTIONS = [11, 11, 10]  # of M-RoPE
+
 
 class Qwen35(Family):
     TYPE, ARCHITECTURE = "qwen3_5_text", "Qwen3_5ForCausalLM"
@@ -95,7 +97,8 @@ class Qwen35(Family):
         return GatedDeltaNet(self.hidden_size, keys, values, *dims, self.linear_conv_kernel_dim, norm)
 
     def tile_rules(self) -> TileRules:
-        match sections := (self.rope_scaling or self.rope_parameters).get("mrope_section") or [11, 11, 10]:
+        sections = (self.rope_scaling or self.rope_parameters).get("mrope_section") or PUBLISHED_SECTIONS
+        match sections:
             case [int(time), int(rows), int(columns)] if all(0 <= each <= MOST for each in sections):
                 return TileRules(rope_sections=(time, rows, columns))
         raise BadField.wrong("mrope_section", sections, "three numbers of pairs: for time, rows and columns")

@@ -17,7 +17,6 @@ from baton.model.fields import BadField, Count, JsonFields, Positive, Whole
 from baton.model.tensor_views import Computed
 from baton.model.towers.processor import ProcessorFields
 from baton.model.vision import (
-    CHANNELS,
     GridRope,
     ImageProcessor,
     PatchAttention,
@@ -27,6 +26,7 @@ from baton.model.vision import (
     TowerLayer,
 )
 from baton.model.weights import Tensor
+from baton.protocol.images import CHANNELS
 
 MOST_PIXELS = 256  # along a patch's side
 PatchSide = Annotated[Count, Field(le=MOST_PIXELS)]

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from baton.model.vision import CHANNELS, TowerSpec
+from baton.model.vision import TowerSpec
 from baton.model.weights import Tensor, widen
+from baton.protocol.images import CHANNELS
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from baton.model.fields import BadField, Count, JsonFields, Positive
-from baton.model.vision import CHANNELS, Rgb
+from baton.model.vision import Rgb
+from baton.protocol.images import CHANNELS
 
 PROCESSOR, PREPROCESSOR = "processor_config.json", "preprocessor_config.json"
 PROCESSOR_FILES = (PROCESSOR, PREPROCESSOR)

@@ -22,7 +22,6 @@ from baton.model.towers.family import (
 )
 from baton.model.towers.processor import ProcessorFields
 from baton.model.vision import (
-    CHANNELS,
     ImageProcessor,
     OwnSize,
     PatchAttention,
@@ -32,6 +31,7 @@ from baton.model.vision import (
     TowerLayer,
 )
 from baton.model.weights import Tensor
+from baton.protocol.images import CHANNELS
 
 
 class Qwen35Tower(TowerFamily):

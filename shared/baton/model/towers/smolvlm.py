@@ -17,7 +17,6 @@ from baton.model.towers.family import (
 )
 from baton.model.towers.processor import ProcessorFields
 from baton.model.vision import (
-    CHANNELS,
     ImageProcessor,
     PatchAttention,
     PatchEmbedding,
@@ -27,6 +26,7 @@ from baton.model.vision import (
     TowerLayer,
 )
 from baton.model.weights import Tensor
+from baton.protocol.images import CHANNELS
 
 AROUND = "<fake_token_around_image>"
 PATCH = "vision_model.embeddings.patch_embedding"

@@ -14,8 +14,9 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from baton.gateway.api.common.image_parts import IMAGE_TYPES, image_in
+from baton.gateway.api.common.image_parts import image_in
 from baton.gateway.errors import ApiError, quote
+from baton.gateway.image_input import IMAGE_TYPES
 from baton.gateway.request import MessageImage, MixedContent, SightNeed, Spans, left_out
 
 TEXTS = ("text", "input_text", "output_text", "refusal", "summary_text", "reasoning_text")

@@ -5,7 +5,6 @@ from typing import Any
 
 from baton.gateway.request import MessageImage
 
-IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
 IMAGE_FIELDS = ("image", "mm_processor_kwargs", "media_io_kwargs")  # of a body
 
 _NESTS = ("image", "image_url", "source")  # chat has its fields under `image_url`, Anthropic under `source`

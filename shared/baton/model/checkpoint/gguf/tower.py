@@ -12,8 +12,8 @@ from baton.model.blocks import Block, Body, Mlp
 from baton.model.checkpoint.gguf.files import GgufFiles
 from baton.model.checkpoint.gguf.layout import StoredWeight, held_bytes, shaped
 from baton.model.checkpoint.model_name import usual_name
-from baton.model.checkpoint.shard import STORED_DTYPES, StoredTensor
-from baton.model.checkpoint.tower import LARGEST, StoredBound
+from baton.model.checkpoint.shard import STORED_DTYPES
+from baton.model.checkpoint.tower import finite_bound
 from baton.model.errors import ModelError
 from baton.model.fields import reading
 from baton.model.gguf.mmproj.contents import PATCH, POSITIONS, SECOND_FRAME, tower_contents
@@ -24,8 +24,9 @@ from baton.model.tensor_views import Computed, Joined
 from baton.model.towers.checkpoint import TowerCheckpoint
 from baton.model.towers.family import patch_matrix
 from baton.model.towers.gemma4 import BOUNDS
-from baton.model.vision import CHANNELS, TowerBlock
+from baton.model.vision import TowerBlock
 from baton.model.weights import BlockTensors, Tensor, widen
+from baton.protocol.images import CHANNELS
 
 # For each role, its tensor's name. That of `ROLE.bias` ends in `.bias` in place of `.weight`.
 EMBEDDING_NAMES = {
@@ -125,7 +126,7 @@ class GgufTower(TowerCheckpoint):
             fused = f"{prefix}attn_qkv.{ending or 'weight'}"
             if ending == "clip":
                 bounds = (prefix + _name(names, f"{stem}.{bound}") for bound in BOUNDS)
-                yield role, Joined(tuple(map(self._bound, bounds)))
+                yield role, Joined(tuple(finite_bound(self._take(each, (1,))) for each in bounds))
             elif stem in FUSED and fused in self._entries:
                 whole = self._take(fused, (len(FUSED) * weight.shape[0], *weight.shape[1:]))
                 yield role, whole.part(FUSED.index(stem) * math.prod(weight.shape), weight.shape)
@@ -145,11 +146,6 @@ class GgufTower(TowerCheckpoint):
             return first
         second = self._take(SECOND_FRAME, shape)
         return Computed(first, shape, lambda values: values + widen(second.read()).ravel())
-
-    def _bound(self, name: str) -> Tensor:
-        if isinstance(stored := self._take(name, (1,)), StoredTensor):
-            stored = StoredBound(**vars(stored))
-        return Computed(stored, (1,), lambda value: value.clip(-LARGEST, LARGEST))
 
     def _take(self, name: str, shape: tuple[int, ...]) -> Tensor:
         if (entry := self._entries.get(name)) is None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from baton.model.blocks import Attention, Block, Body
 from baton.model.config.tensor_names import ByHead
 from baton.model.families.qwen import Qwen2, Qwen3, Qwen3Moe
-from baton.model.families.qwen3_5 import Qwen3Next, Qwen35, Qwen35Moe
+from baton.model.families.qwen3_5 import PUBLISHED_SECTIONS, Qwen3Next, Qwen35, Qwen35Moe
 from baton.model.fields import Count, Whole
 from baton.model.gguf.architectures.base import GgufArchitecture, OwnNames
 from baton.model.gguf.architectures.keys import ByLayer, ExpertKeys, Flag, RecurrentKeys, Uniform, source
@@ -14,7 +14,6 @@ from baton.model.recurrent import GatedDeltaNet
 from baton.model.spec import TileRules
 
 REORDERED = "ssm.v_head_reordered"  # whether the converter has reordered the value heads
-PUBLISHED_SECTIONS = [11, 11, 10]
 
 
 class GgufQwen2(GgufArchitecture):

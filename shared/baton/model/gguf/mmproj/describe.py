@@ -19,7 +19,8 @@ from baton.model.gguf.architectures.keys import as_written, source
 from baton.model.gguf.mmproj.contents import PATCH, POSITIONS, MmprojContents
 from baton.model.spec import ModelSpec
 from baton.model.towers.known import describe_tower
-from baton.model.vision import CHANNELS, TowerSpec
+from baton.model.vision import TowerSpec
+from baton.protocol.images import CHANNELS
 
 Rgb = Annotated[list[float], Field(min_length=CHANNELS, max_length=CHANNELS)]
 Json = dict[str, Any]
