@@ -319,16 +319,25 @@ async def test_images_run_only_where_the_tower_is_the_one_asked_for(models, memo
     model = models("smolvlm")
     job = image_job(model, text(3, 1), RandomImage(3, 3, 0), text(2, 2))
     async with steady_mesh(memory, model) as mesh:
-        assert mesh.link.offer(mesh.model).tower == open_checkpoint(mesh.model).tower.fingerprint
-        async with MeshClient(memory, mesh.namespace, patience=0.05) as link:
-            with pytest.raises(MeshError, match="image tower"):
-                async with link.generate("r", RoutingTerms(mesh.model, tower="other"), [job]) as generation:
-                    await anext(aiter(generation))
+        own = open_checkpoint(mesh.model).tower.fingerprint
+        assert mesh.link.offer(mesh.model).tower == own
+
+        async def ask_for(tower):
+            async with (
+                MeshClient(memory, mesh.namespace, patience=0.05) as link,
+                link.generate("r", RoutingTerms(mesh.model, tower=tower), [job]) as generation,
+            ):
+                await anext(aiter(generation))
+
+        with pytest.raises(MeshError, match=r"none has this request's .* image tower"):
+            await ask_for("other")
         monkeypatch.setattr(stage, "identify_tower", lambda _: ("", ""))
         await kill(mesh, "stage0")
         await mesh.until(lambda status: status["ready"] and not status["pipelines"][0]["tower"])
         with pytest.raises(UnrunnableError, match="The first stage has no image tower"):
             await mesh.generate([job])
+        with pytest.raises(MeshError, match=r"gave up .* The first stage has no image tower"):
+            await ask_for(own)  # as one that was running does
         assert await mesh.generate([TEXT]) == plain_with_images(model, [TEXT])
 
 

@@ -82,6 +82,21 @@ async def test_a_service_restarted_in_mid_stream_changes_nothing(bus, folder, vi
         assert after["epoch"] != before
 
 
+async def test_the_status_is_ready_only_by_a_pipeline_that_it_shows(memory, folder, monkeypatch):
+    async with running_mesh(memory, folder, lease_seconds=30) as mesh:
+        first = (await mesh.ready())["pipelines"][0]["epoch"]
+        with monkeypatch.context() as behind:
+            behind.setattr(mesh.link, "_set_roster", lambda *_, **__: None)
+            await mesh.stop("stage0")
+            forming = await mesh.until(lambda status: status["pipelines"][0]["epoch"] != first)
+            mesh.start("stage0", lease_seconds=30)
+            formed = await mesh.until(lambda status: status["pipelines"][0]["state"] == "ready")
+            assert mesh.link.is_ready(), "the gateway has not heard"
+        for status in (forming, formed):
+            assert not status["ready"] and "no longer listed" in status["reason"]
+        assert (await mesh.ready())["pipelines"][0]["epoch"] == formed["pipelines"][0]["epoch"] != first
+
+
 def layout(status):
     return [each["layers"] for each in status["workers"] if each["role"] == "stage" and each["layers"]]
 

@@ -110,8 +110,7 @@ class MeshClient:
         return self._recently_available().get(model) or self.availability(model)
 
     def is_ready(self) -> bool:
-        can_load = self._demands is not None and self._demands.has_loader
-        return (can_load or bool(self._ledger.pipelines)) and not self._outage()
+        return (self._can_load() or bool(self._ledger.pipelines)) and not self._outage()
 
     async def roster(self) -> Roster:
         roster = Roster()
@@ -122,9 +121,16 @@ class MeshClient:
         return replace(roster, gateways=tuple(gateways.values()))
 
     async def describe(self) -> dict[str, Any]:
-        roster, ready = await self.roster(), self.is_ready()
-        state = {"ready": ready, "reason": "" if ready else self._why_unready(None)}
-        return state | status.describe(roster)
+        """Requests go by the last heartbeat's roster, which may be older than the one that is shown."""
+        roster = await self.roster()
+        shown = {pipeline.epoch for pipeline in status.ready_pipelines(roster)}
+        if not self.is_ready():
+            reason = self._why_unready(None)
+        elif self._can_load() or any(pipeline.epoch in shown for pipeline in self._ledger.pipelines):
+            reason = ""
+        else:
+            reason = "the pipelines that this gateway sends requests to are no longer listed"
+        return {"ready": not reason, "reason": reason} | status.describe(roster)
 
     @contextlib.asynccontextmanager
     async def generate(
@@ -181,6 +187,9 @@ class MeshClient:
         since = time.monotonic() - self._patience
         return {model: available for model, (available, at) in self._last_available.items() if at >= since}
 
+    def _can_load(self) -> bool:
+        return self._demands is not None and self._demands.has_loader
+
     def _outage(self) -> str | None:
         """Why a request sent now would not reach a pipeline, or its tokens would not come back."""
         if self._holder.outage:
@@ -208,11 +217,17 @@ class MeshClient:
     def _why_unready(self, model: str | None) -> str:
         if outage := self._outage():
             return outage
-        if model and self._ledger.availability(model):
-            return "none has this request's fingerprint, context and image tower"
         if not model and self._demands and not self._roster.batchers:
             return NO_LOADER
         return status.why_unready(self._roster, model)
+
+    def _why_stranded(self, terms: RoutingTerms) -> str:
+        available = None if self._outage() else self._ledger.availability(terms.model)
+        if available is None:
+            return self._why_unready(terms.model)
+        if terms.tower and not available.tower:
+            return f"none reads images. {available.why_no_tower}"
+        return "none has this request's fingerprint, context and image tower"
 
     def _set_roster(self, roster: Roster, *, interrupted: bool = False) -> None:
         self._roster = roster
@@ -317,5 +332,5 @@ class MeshClient:
                     self._demands.follow(None, (), time.time())
                 self._demands.give_up(time.time(), self._patience, outage or NO_LOADER)
             for request in self._ledger.overdue(time.monotonic(), self._patience, outage=bool(outage)):
-                reason = self._why_unready(request.terms.model)
+                reason = self._why_stranded(request.terms)
                 request.abandon(f"gave up after {self._patience:g} s without a pipeline: {reason}")
