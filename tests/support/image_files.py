@@ -53,9 +53,9 @@ def raw_png(size, depth, colour_type, rows, before=b"", after=b""):
     return PNG_SIGNATURE + header + before + pixels + after + png_chunk(b"IEND", b"")
 
 
-def jpeg_claiming(width, height):
-    data = saved(noise(8, 8), "JPEG")
-    at = data.index(b"\xff\xc0") + 5
+def jpeg_claiming(width, height, mode="RGB", progressive=False):
+    data = saved(noise(8, 8).convert(mode), "JPEG", progressive=progressive)
+    at = data.index(b"\xff\xc2" if progressive else b"\xff\xc0") + 5
     return data[:at] + struct.pack(">HH", height, width) + data[at + 4 :]
 
 

@@ -11,6 +11,7 @@ from baton.gateway.images.spec import (
     MAX_JPEG_PIXELS,
     MAX_PIXELS,
     MAX_SIDE,
+    MEMORY,
     TOO_COSTLY,
     TOO_LARGE,
     BadImage,
@@ -20,6 +21,7 @@ from baton.gateway.images.spec import (
 )
 
 PNG_DEPTH_AT = 24  # the byte of a file that gives its bits for each sample
+_ROOM = MEMORY - 200 * 10**6  # beside the program and the file
 
 # By EXIF's orientation. From 5 on, width and height change places.
 _UPRIGHT = {
@@ -68,6 +70,9 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
                 max(width, height) > MAX_SIDE
             ):
                 raise BadImage(f"is {width} by {height} pixels. The limits are {_LIMITS}", TOO_LARGE)
+            # libjpeg holds two bytes a sample of a progressive file, and running out looks like damage.
+            if image.info.get("progressive") and width * height * (2 * len(image.getbands()) + 1) > _ROOM:
+                raise BadImage(*TOO_COSTLY)
             yield image
     except BadImage:
         raise

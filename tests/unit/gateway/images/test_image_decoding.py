@@ -166,7 +166,10 @@ def test_the_limits_are_above_a_phones_photo(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
     assert measure(jpeg_claiming(16320, 12240)) == (16320, 12240)
     assert measure(raw_png((9248, 6936), 8, 2, [])) == (9248, 6936)
-    for data in (jpeg_claiming(20000, 14000), PNG.ljust(MAX_FILE_BYTES + 1)):
+    for mode, progressive in (("RGB", True), ("CMYK", False)):
+        assert measure(jpeg_claiming(19000, 14300, mode, progressive)) == (19000, 14300)
+    costly = jpeg_claiming(19000, 14300, "CMYK", progressive=True)
+    for data in (jpeg_claiming(20000, 14000), costly, PNG.ljust(MAX_FILE_BYTES + 1)):
         with pytest.raises(BadImage) as raised:
             measure(data)
         assert raised.value.code == "image_too_large"
