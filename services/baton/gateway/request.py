@@ -113,7 +113,8 @@ class Conversation:
     context: tuple[int, ...] = ()  # the ids of earlier turns, which go before what the template writes
     or_bare: bool = False  # a model that has no template gets the last message as it is, after any context
     need: SightNeed | None = None  # of a tool whose results are images
-    image_fields: tuple[str, ...] = ()  # other servers' fields for images, which Baton does not read
+    unread_image: str | None = None  # a field that holds an image, where the dialect has none
+    unread_setting: str | None = None  # another server's setting for images
 
     @property
     def images(self) -> list[MessageImage]:

@@ -191,7 +191,7 @@ def _require_sight(model: ServedModel, prompt: Prompt) -> None:
     if not model.tower:
         if need := next(filter(None, (prompt.need, *(image.need for image in prompt.images))), None):
             raise model.blind_to(need)
-    elif name := next((each for each in prompt.image_fields if prompt.images or each == "image"), None):
+    elif name := prompt.unread_image or (prompt.unread_setting if prompt.images else None):
         raise ApiError(
             f"`{name}` is not supported, and ignoring it would change the answer. Send each image as a part "
             "of a message, where `detail` may lower its size.",

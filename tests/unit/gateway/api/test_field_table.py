@@ -9,7 +9,7 @@ from typing_extensions import get_type_hints, is_typeddict
 
 from baton.gateway.api.anthropic.requests import CountBody, MessagesBody
 from baton.gateway.api.common.fields import ROWS, TABLE, IdleTest, Route
-from baton.gateway.api.common.image_parts import IMAGE_FIELDS
+from baton.gateway.api.common.unread_images import IMAGE_FIELDS, IMAGE_SETTINGS
 from baton.gateway.api.openai.requests import ChatBody, CompletionBody
 from baton.gateway.api.responses.requests import ResponseBody
 from baton.gateway.api.tokenize import DetokenizeBody, TokenizeBody
@@ -184,7 +184,8 @@ def test_a_harmless_field_or_an_idle_value_changes_nothing(route):
     # Inside these, a field cannot be sent alone.
     closed = ("messages[].", "input[].", "thinking.", *(f"{name}." for name in refused(route)))
     for name, row in ROWS.items():
-        if route in row.honoured or name.startswith(closed) or name in IMAGE_FIELDS:  # their model decides
+        model_decides = name in (*IMAGE_FIELDS, *IMAGE_SETTINGS) and route not in row.refused
+        if route in row.honoured or name.startswith(closed) or model_decides:
             continue
         values = [None, *(value for value in row.idle if not isinstance(value, IdleTest))]
         values += [[]] * row.empty_is_idle + [7] * (route not in row.refused)

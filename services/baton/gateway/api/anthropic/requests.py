@@ -16,9 +16,9 @@ from baton.gateway.api.anthropic.tools import (
 from baton.gateway.api.common.fields import Route
 from baton.gateway.api.common.generation_body import GenerationBody, Limit
 from baton.gateway.api.common.hosted_tools import refuse_if_alone
-from baton.gateway.api.common.image_parts import image_fields
 from baton.gateway.api.common.route_body import ModelName, RouteBody
 from baton.gateway.api.common.thinking import ThinkingFields
+from baton.gateway.api.common.unread_images import unread_image, unread_setting
 from baton.gateway.chat.sampling_fields import Stops
 from baton.gateway.errors import ApiError
 from baton.gateway.json_body import JsonBody
@@ -82,7 +82,8 @@ class CountBody(RouteBody, ThinkingFields):
             default_system="system" not in self.model_fields_set,
             effort=self.output_config.effort,
             need=sight_need(self.tools),
-            image_fields=image_fields(self.model_extra),
+            unread_image=unread_image(self, [(each.role, each.model_extra) for each in self.messages]),
+            unread_setting=unread_setting(self),
         )
         return self.with_thinking(conversation)
 

@@ -136,6 +136,12 @@ TABLE: dict[str, tuple[FieldRule, ...]] = {
         _never("compaction resumption.token", ANTHROPIC, advice="Send the earlier turns."),
         _never("documents input_ids prompt_embeds task personality", PROMPTED),
         _never("images image_data multi_modal_data", PROMPTED, advice="Send images in a chat's messages."),
+        _never(
+            "image image_url image_urls",
+            COMPLETIONS,
+            advice="Send images in a chat's messages.",
+            note="A chat refuses them too, if its model reads [images](images.md)",
+        ),
         _never("truncate_prompt_tokens", PROMPTED, advice="Shorten the prompt."),
         _never("raw", TEMPLATED, False, advice="Use /v1/completions."),
         FieldRule(
@@ -376,11 +382,7 @@ TABLE: dict[str, tuple[FieldRule, ...]] = {
             "options.num_keep options.num_batch options.num_gpu options.num_thread",
             note="Where and how another server would run the request",
         ),
-        FieldRule(
-            "image mm_processor_kwargs media_io_kwargs",
-            note="With a model that reads [images](images.md), a chat refuses `image`, and the others beside "
-            "an image",
-        ),
+        FieldRule("mm_processor_kwargs media_io_kwargs", note="Refused beside an [image](images.md)"),
     ),
 }
 

@@ -5,15 +5,8 @@ from typing import Any
 
 from baton.gateway.request import MessageImage
 
-IMAGE_FIELDS = ("image", "mm_processor_kwargs", "media_io_kwargs")  # of a body
-
 _NESTS = ("image", "image_url", "source")  # chat has its fields under `image_url`, Anthropic under `source`
 _SOURCES = ("data", "url", "image_url", "image")
-
-
-def image_fields(unknown: Mapping[str, Any] | None) -> tuple[str, ...]:
-    """Those among a body's unknown fields."""
-    return tuple(name for name in IMAGE_FIELDS if (unknown or {}).get(name))
 
 
 def image_in(part: Mapping[str, Any]) -> MessageImage:

@@ -4,6 +4,7 @@ A field that Ollama does not have is ignored, as Ollama ignores it. `speed` and 
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from baton.gateway.api.common.generation_body import MAX_SALT_CHARS
 from baton.gateway.api.common.openai_body import TopCount
 from baton.gateway.api.common.route_body import ModelName
+from baton.gateway.api.common.unread_images import Unread, unread_image
 from baton.gateway.api.ollama.errors import unsupported
 from baton.gateway.api.ollama.keep_alive import KeepAlive
 from baton.gateway.api.ollama.messages import OllamaMessage, OllamaTool, raw_prompt, to_messages, with_images
@@ -73,7 +75,9 @@ class PromptedBody(OllamaBody):
         effort = self.think if isinstance(self.think, str) else None
         return Conversation(messages, thinking=thinking, effort=effort, **settings)
 
-    def _request(self, prompt: Prompt) -> Request:
+    def _request(self, prompt: Prompt, messages: Sequence[Unread] = ()) -> Request:
+        if name := unread_image(self, messages):
+            raise unsupported(name, "Put images in `images`: a message's in a chat, or else the body's.")
         if self.render_only:
             raise unsupported("_debug_render_only", "Use /tokenize and /detokenize.")
         for name, advice in self.options.unapplied().items():
@@ -105,7 +109,8 @@ class OllamaChatBody(PromptedBody):
             messages = messages[:-1]
         continues = messages[-1].role == "assistant" and not messages[-1].calls
         tools = tuple(tool.to_tool() for tool in self.tools)
-        return self._request(self._conversation(messages, continue_final=continues, tools=tools))
+        conversation = self._conversation(messages, continue_final=continues, tools=tools)
+        return self._request(conversation, [(each.role, each.model_extra) for each in self.messages])
 
 
 class GenerateBody(PromptedBody):

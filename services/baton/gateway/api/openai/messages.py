@@ -18,7 +18,7 @@ from baton.gateway.api.common.content_parts import (
     read_parts,
 )
 from baton.gateway.api.openai.tools import ChatFunctionCall, ChatToolCall
-from baton.gateway.json_body import JsonBody
+from baton.gateway.json_body import Json, JsonBody
 from baton.gateway.request import Message, Role, ToolCall
 
 ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system", "function": "tool"}
@@ -81,6 +81,9 @@ class MessageBody(JsonBody):
         if isinstance(refusal := extra.get("refusal"), str) and refusal not in joined(parts):
             parts.append(ContentPart(refusal))
         return parts
+
+    def unread(self) -> Json:
+        return {name: value for name, value in (self.model_extra or {}).items() if name != "images"}
 
     def images(self) -> list[object]:
         """Ollama's, which are beside the content."""

@@ -7,9 +7,9 @@ from pydantic import Field, PlainValidator, field_validator
 from baton.gateway.api.common.content_parts import is_prefill
 from baton.gateway.api.common.fields import Route
 from baton.gateway.api.common.generation_body import Limit
-from baton.gateway.api.common.image_parts import image_fields
 from baton.gateway.api.common.openai_body import OpenAiBody, TopCount
 from baton.gateway.api.common.thinking import ThinkingFields
+from baton.gateway.api.common.unread_images import unread_image, unread_setting
 from baton.gateway.api.openai.constraints import ConstraintFields
 from baton.gateway.api.openai.messages import MessageBody, to_messages
 from baton.gateway.api.openai.tools import ToolFields
@@ -66,7 +66,8 @@ class ChatPrompt(ToolFields, ThinkingFields):
             tool_choice=choice,
             allowed_tools=allowed,
             parallel_calls=self.parallel_tool_calls and not self.functions,
-            image_fields=image_fields(self.model_extra),
+            unread_image=unread_image(self, [(each.role, each.unread()) for each in messages]),
+            unread_setting=unread_setting(self),
         )
         return self.with_thinking(conversation)
 

@@ -24,6 +24,7 @@ from baton.gateway.api.common.content_parts import (
     read_parts,
     result_parts,
 )
+from baton.gateway.api.common.unread_images import Unread
 from baton.gateway.api.responses import other_items
 from baton.gateway.api.responses.stored_images import restored_parts, stored_parts
 from baton.gateway.api.responses.tools import ResponseTool, ToolName, flat_name
@@ -183,6 +184,12 @@ def read_items(given: str | list[object]) -> list[Json]:
 
 def question_among(items: Iterable[Json]) -> int | None:
     return newest_question([_role(item) for item in items])
+
+
+def as_sent(given: str | list[Json], items: Sequence[Json]) -> list[Unread]:
+    """`items` were read from `given`. A part without its message is read whole."""
+    pairs = () if isinstance(given, str) else zip(given, items, strict=True)
+    return [(_role(item), raw if raw.get("type") in (None, "message") else None) for raw, item in pairs]
 
 
 def _read_item(raw: object, param: str) -> tuple[InputItem, Json]:

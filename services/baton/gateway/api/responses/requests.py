@@ -10,10 +10,10 @@ from pydantic import Field, PlainValidator, PrivateAttr, field_validator, model_
 from baton.gateway.api.common.fields import Route
 from baton.gateway.api.common.generation_body import PositiveLimit
 from baton.gateway.api.common.hosted_tools import skip_warnings
-from baton.gateway.api.common.image_parts import image_fields
 from baton.gateway.api.common.openai_body import OpenAiBody, TopCount
 from baton.gateway.api.common.thinking import Reasoning, ThinkingFields
-from baton.gateway.api.responses.items import read_items, to_messages
+from baton.gateway.api.common.unread_images import unread_image, unread_setting
+from baton.gateway.api.responses.items import as_sent, read_items, to_messages
 from baton.gateway.api.responses.tools import ResponseTool, ResponseToolChoice, choose, sight_need
 from baton.gateway.chat.prompts.conversation import MAX_TOOLS
 from baton.gateway.errors import ApiError
@@ -137,7 +137,8 @@ class ResponseBody(OpenAiBody, ThinkingFields):
             truncate=self.truncation == "auto",
             default_system=self.instructions is None,
             need=self._need,
-            image_fields=image_fields(self.model_extra),
+            unread_image=unread_image(self, as_sent(self.input, self.items), "input"),
+            unread_setting=unread_setting(self),
         )
         return self._request(
             (self.with_thinking(conversation),),

@@ -17,6 +17,7 @@ from tests.support.gateway.seeing import DIALECTS, image, opened, png, seen
 from tests.support.responses import RESPONSES
 from tests.support.tiny import edit_json, tiny_vision_checkpoint
 
+OLLAMA = "/api/chat"
 IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
 DAMAGED = png(9, (64, 64))[:120]  # its header is whole
 COUNTS = {CHAT: "/tokenize", RESPONSES: f"{RESPONSES}/input_tokens", MESSAGES: f"{MESSAGES}/count_tokens"}
@@ -243,6 +244,27 @@ async def test_other_servers_fields_for_images_are_refused_where_they_would_matt
     await seeing.post(CHAT, messages=[ASK], image_data=[])
     async with serve(replace(seeing.model, tower=None)) as blind:
         await blind.post(CHAT, messages=[user(image(CHAT, png(1))), REPLY, NEXT], image=png(1), **settings)
+
+
+@pytest.mark.parametrize("name", ["image", "images", "image_url", "image_urls", "image_data"])
+async def test_an_image_where_its_dialect_has_none_is_refused_by_name(seeing, name):
+    async def refusal_of(path, asked):
+        status, reply = await seeing.call("POST", path, json={"model": NAME, "stream": False} | asked)
+        assert status in (200, 400), reply
+        return str(reply["error"]) if status == 400 else ""
+
+    stray = {name: [png(1)]}
+    for path in (CHAT, MESSAGES, RESPONSES, OLLAMA):
+        listed, limit = "input" if path == RESPONSES else "messages", {"max_tokens": 5}
+        assert f"`{name}`" in await refusal_of(path, {listed: [ASK]} | stray | limit)
+        said = await refusal_of(path, {listed: [ASK, REPLY, NEXT | stray]} | limit)
+        is_read = name == "images" and path in (CHAT, OLLAMA)
+        assert not said if is_read else f"`{listed}[2].{name}`" in said
+        assert not await refusal_of(path, {listed: [ASK | stray, REPLY, NEXT | {name: []}]} | limit)
+    assert f"`{name}`" in await refusal_of("/v1/completions", {"prompt": "a"} | stray)
+    for raw in (False, True):
+        said = await refusal_of(GENERATE, {"prompt": "[img-0]", "raw": raw} | stray)
+        assert not said if name == "images" else f"`{name}`" in said
 
 
 async def test_no_error_or_log_line_holds_an_images_data(seeing, capsys):
