@@ -61,13 +61,16 @@ class Machine:
         self.encoding, self.moving, self.most_moving = Counter(), 0, 0  # seconds by tile, and bytes
         self.sliced = []  # the seconds of each slice of layers
 
-    def ask(self, prompt=8, grids=(), before=4, tokens=1, **terms):
+    def ask(self, prompt=8, grids=(), before=4, tokens=1, like=None, **terms):
+        """With the text and the images of the ticket `like`, if that is given."""
         ticket, tiles = next(self.tickets), []
+        content = ticket if like is None else like
         for grid in grids:
-            tiles.append(tile(tiles[-1].end + 2 if tiles else before, grid, 99 * ticket + len(tiles)))
+            tiles.append(tile(tiles[-1].end + 2 if tiles else before, grid, 99 * content + len(tiles)))
         prompt += tiles[-1].end if tiles else 0
         self.ends[ticket] = prompt + tokens
-        self.scheduler.submit(GATEWAY, [submit(ticket, prompt, tiles, tokens, **terms)])
+        own = submit(content, prompt, tiles, tokens, **terms)
+        self.scheduler.submit(GATEWAY, [own.model_copy(update={"ticket": ticket, "request": str(ticket)})])
         return ticket
 
     def stream(self, **terms):
@@ -197,6 +200,49 @@ def test_slices_are_charged_to_their_tier_and_timed_as_one_step():
     assert box.scheduler.cost.predict(StepSize().plus(4, 270, 0)) == pytest.approx(2.72, rel=0.05)
     assert box.scheduler.cost.predict(StepSize().plus(99, 1, 1)) == pytest.approx(0.03, rel=0.1)
     assert box.scheduler.load().tiers["standard"].seconds == pytest.approx(box.now, rel=0.02)
+
+
+def test_a_tile_takes_its_remaining_layers_at_once_when_nobody_waits_any_more():
+    box = Machine(0.01, **WHOLE)
+    stream, ticket = box.stream(), box.ask(grids=[GEMMA_TILE])
+    while box.now < 99 and not box.sliced:
+        box.run(0.01)
+    box.scheduler.cancel(GATEWAY, stream)
+    box.run(99, until=ticket)
+    assert len(box.sliced) == 2 and sum(box.sliced) == pytest.approx(2.72)
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_tenants_slice_one_tile_at_a_time_and_one_that_they_share_once(is_shared):
+    box, waiting = Machine(0.01, **WHOLE), set()
+    box.stream()
+    tickets = [box.ask(grids=[GEMMA_TILE], like=9 if is_shared else None, tenant=each) for each in "abcd"]
+    while box.now < 99 and not all(box.tokens[each] for each in tickets):
+        box.run(0.01)
+        waiting.add(sum(bool(each.half_done) for each in box.scheduler.sequences))
+    assert all(box.tokens[each] for each in tickets) and waiting == {0, 1}
+    assert sum(box.sliced) == pytest.approx(2.72 * (1 if is_shared else 4), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("machine", "asked"),
+    [
+        ({}, {"grids": [ICON]}),
+        (WHOLE, {"grids": [GEMMA_TILE]}),
+        ({"row_seconds": 0.003, "depth": 2, **WHOLE}, {"grids": [GEMMA_TILE]}),
+        ({"row_seconds": 0.05}, {"prompt": 20}),
+    ],
+    ids=["a piece", "a slice", "a slice in a chain", "a row"],
+)
+def test_decodes_beside_a_fast_stream_leave_prefill_its_turn(machine, asked):
+    box = Machine(**machine)
+    box.stream(tier="fast")
+    streams = [box.stream() for _ in range(4)]
+    for stream in streams:
+        box.run(99, until=stream)
+    began = box.now
+    box.run(60, until=(ticket := box.ask(**asked)))
+    assert box.tokens[ticket] and all(box.tokens[each][-1] > began for each in streams)
 
 
 def test_a_slow_first_step_does_not_make_a_photo_hold_a_stream_up():

@@ -234,7 +234,7 @@ class BatchBuilder:
                 most = owed
         decoding = sorted((each for each in ready if each.decoding), key=lambda each: each.served)
         prefilling = [each for each in ready if not each.decoding]
-        first = len(batch.parts)
+        first, prefill_rows, has_prompts = len(batch.parts), batch.prefill_rows, bool(prefilling)
         paced = self._pace(reference, first, sequences) if tier == "standard" and may_stretch else None
         if prefilling and decoding and self._turns[tier] % 2:  # they take the rows by turns
             self._add_prefill(batch, prefilling, owed, most, seconds)
@@ -258,7 +258,9 @@ class BatchBuilder:
         if batch.rows > above_rows:
             self._turns[tier] += 1
             batch.above_flex = reference if tier == "flex" else None
-        left = max(0.0, self._owed[tier] - (batch.rows - above_rows))
+        # Prefill may fit no step until it is due, so decodes cannot spend the row that makes it so.
+        kept = min(1.0, self._owed[tier]) if has_prompts and batch.prefill_rows == prefill_rows else 0.0
+        left = max(kept, self._owed[tier] - (batch.rows - above_rows))
         earned = above_rows * share / (1 - share)
         self._owed[tier] = min(left + earned, max(1, share * self._limits.step_rows))
 
@@ -281,6 +283,7 @@ class BatchBuilder:
         if not prefilling:
             return
         rotation = self._rotations[prefilling[0].tier]
+        is_slicing = any(each.half_done for each in prefilling)
         for sequence in rotation.order(prefilling):
             if batch.admission_cost >= self._limits.step_cost and not sequence.announced:
                 return
@@ -294,6 +297,8 @@ class BatchBuilder:
                 least, most = least - spent, most - spent
                 if spent or sequence.tiles.must_wait(sequence.scheduled):
                     continue
+            if is_slicing and not sequence.half_done and sequence.least_end > sequence.scheduled + 1:
+                continue  # one whole tile at a time: the next may be the same, and each holds a residual
             offered = sequence.step_rows
             limit = min(offered, most)
             within = self._rows_within(batch, sequence, limit, seconds - batch.tower_seconds)
