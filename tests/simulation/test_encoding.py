@@ -224,6 +224,18 @@ def test_tenants_slice_one_tile_at_a_time_and_one_that_they_share_once(is_shared
     assert sum(box.sliced) == pytest.approx(2.72 * (1 if is_shared else 4), rel=0.1)
 
 
+def test_a_tenants_text_does_not_use_up_the_turn_that_its_tile_waits_for():
+    box = Machine(0.01, **WHOLE)
+    box.stream()
+    for tenant in "ad":
+        box.ask(grids=[GEMMA_TILE] * 8, tenant=tenant)
+    box.run(10)
+    ticket = box.ask(grids=[GEMMA_TILE], tenant="b")
+    box.ask(20000, tenant="b")
+    box.run(30, until=ticket)
+    assert box.tokens[ticket]
+
+
 @pytest.mark.parametrize(
     ("machine", "asked"),
     [

@@ -284,7 +284,10 @@ class BatchBuilder:
             return
         rotation = self._rotations[prefilling[0].tier]
         is_slicing = any(each.half_done for each in prefilling)
+        queued: set[str] = set()  # tenants that keep their turn until the tile in slices is done
         for sequence in rotation.order(prefilling):
+            if sequence.tenant in queued and not sequence.half_done:
+                continue
             if batch.admission_cost >= self._limits.step_cost and not sequence.announced:
                 return
             sequence.skip_cached()
@@ -298,7 +301,8 @@ class BatchBuilder:
                 if spent or sequence.tiles.must_wait(sequence.scheduled):
                     continue
             if is_slicing and not sequence.half_done and sequence.least_end > sequence.scheduled + 1:
-                continue  # one whole tile at a time: the next may be the same, and each holds a residual
+                queued.add(sequence.tenant)  # its tile may be the same one, and would hold another residual
+                continue
             offered = sequence.step_rows
             limit = min(offered, most)
             within = self._rows_within(batch, sequence, limit, seconds - batch.tower_seconds)
