@@ -18,10 +18,13 @@ def unread_image(body: JsonBody, messages: Sequence[Unread] = (), listed_in: str
     places: dict[str, Mapping[str, Any] | None] = {"": body.model_extra}
     if (newest := newest_question([role for role, _ in messages])) is not None:
         places[f"{listed_in}[{newest}]."] = messages[newest][1]
-    found = (
-        path + name for path, fields in places.items() for name in IMAGE_FIELDS if (fields or {}).get(name)
-    )
+    found = (path + name for path, fields in places.items() for name in IMAGE_FIELDS if _has(fields, name))
     return next(found, None)
+
+
+def _has(fields: Mapping[str, Any] | None, name: str) -> bool:
+    value = (fields or {}).get(name)
+    return any(value) if isinstance(value, list) else bool(value)
 
 
 def unread_setting(body: JsonBody) -> str | None:

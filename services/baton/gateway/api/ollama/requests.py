@@ -77,7 +77,8 @@ class PromptedBody(OllamaBody):
 
     def _request(self, prompt: Prompt, messages: Sequence[Unread] = ()) -> Request:
         if name := unread_image(self, messages):
-            raise unsupported(name, "Put images in `images`: a message's in a chat, or else the body's.")
+            place = "its message's `images`" if messages else "`images`"
+            raise unsupported(name, f"Put each image in {place}.")
         if self.render_only:
             raise unsupported("_debug_render_only", "Use /tokenize and /detokenize.")
         for name, advice in self.options.unapplied().items():

@@ -261,6 +261,7 @@ async def test_an_image_where_its_dialect_has_none_is_refused_by_name(seeing, na
         is_read = name == "images" and path in (CHAT, OLLAMA)
         assert not said if is_read else f"`{listed}[2].{name}`" in said
         assert not await refusal_of(path, {listed: [ASK | stray, REPLY, NEXT | {name: []}]} | limit)
+    assert not await refusal_of(OLLAMA, {"messages": [ASK], name: [""]})
     assert f"`{name}`" in await refusal_of("/v1/completions", {"prompt": "a"} | stray)
     for raw in (False, True):
         said = await refusal_of(GENERATE, {"prompt": "[img-0]", "raw": raw} | stray)
