@@ -1,6 +1,7 @@
 """Both strategies through the official client, on two tiny models and real processes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -17,7 +18,8 @@ def server(tmp_path_factory, redis_url):
     folder = tmp_path_factory.mktemp("models")
     large = tiny_checkpoint(folder / "large", max_position_embeddings=8192)
     small = tiny_checkpoint(folder / "small", seed=1, vocab_size=288, max_position_embeddings=8192)
-    with serve(large, small, "--bus", redis_url, "--threads", "1", "--kv-memory", "64MiB") as server:
+    flags = ("--bus", redis_url, "--threads", "1", "--kv-memory", "64MiB", "--lease-seconds", "60")
+    with serve(large, small, *flags) as server:
         server.small = str(small)
         yield server
 
@@ -54,9 +56,14 @@ def test_a_plan_with_no_subtasks_gives_the_plain_reply(server):
 
 
 def test_a_hang_up_stops_the_drafts(server):
-    def running():
-        return sum(pipeline["running"] for pipeline in server.mesh()["pipelines"])
+    def sequences():
+        return sum(pipeline["sequences"] for pipeline in server.mesh()["pipelines"])
 
-    with ask(server, {"refine": {"drafts": 2, "draft_tokens": 3700, "temperature": 0}}, stream=True):
-        wait_for(running, what="the drafts")
-    wait_for(lambda: "request cancelled" in server.log() and not running(), what="the drafts to stop")
+    wait_for(lambda: not sequences(), what="earlier requests to leave the status")
+    with ExitStack() as paused:
+        for stage in server.workers("stage"):  # or the drafts may end between two reports of the load
+            stage.suspend()
+            paused.callback(stage.resume)
+        with ask(server, REFINE, stream=True):
+            wait_for(lambda: sequences() == REFINE["refine"]["drafts"], what="the drafts")
+        wait_for(lambda: "request cancelled" in server.log() and not sequences(), what="the drafts to stop")
