@@ -87,3 +87,8 @@ def quote(value: object) -> str:
     brief.maxstring, brief.maxlevel = QUOTE_CHARS, 3
     text = brief.repr(value)
     return text if len(text) <= QUOTE_CHARS else text[:QUOTE_CHARS] + "…"
+
+
+def unsupported(param: str, advice: str) -> ApiError:
+    message = f"`{param}` is not supported, and ignoring it would change the answer. {advice}"
+    return ApiError(message, param=param, code="unsupported_parameter")

@@ -19,7 +19,7 @@ from baton.gateway.chat.prompts.truncation import shortened
 from baton.gateway.chat.sight import NO_IMAGES, MeasuredImages, PlacedImage
 from baton.gateway.chat.template import ChatTemplate
 from baton.gateway.chat.tools.parser_config import ParserConfig
-from baton.gateway.errors import ApiError, ContextExceeded
+from baton.gateway.errors import ApiError, ContextExceeded, unsupported
 from baton.gateway.limits import MAX_PREDICTION_TOKENS, MAX_SEQUENCES
 from baton.gateway.mesh.interface import Job, JobTile
 from baton.gateway.request import (
@@ -192,12 +192,7 @@ def _require_sight(model: ServedModel, prompt: Prompt) -> None:
         if need := next(filter(None, (prompt.need, *(image.need for image in prompt.images))), None):
             raise model.blind_to(need)
     elif name := prompt.unread_image or (prompt.unread_setting if prompt.images else None):
-        raise ApiError(
-            f"`{name}` is not supported, and ignoring it would change the answer. Send each image as a part "
-            "of a message, where `detail` may lower its size.",
-            param=name,
-            code="unsupported_parameter",
-        )
+        raise unsupported(name, "Send each image as a part of a message, where `detail` may lower its size.")
 
 
 def _truncated(

@@ -52,11 +52,8 @@ class RequestImages:
         request: Request,
         reservation: Reservation,
     ) -> Self:
-        scope, offer = (
-            reservation.key.scope(request.cache_salt),
-            catalog.offer(model.name) if model.tower else None,
-        )
-        return cls(reader, as_offered(catalog, model), reservation, scope, offer)
+        model, offer = as_offered(catalog, model)
+        return cls(reader, model, reservation, reservation.key.scope(request.cache_salt), offer)
 
     async def prepare(
         self, request: Request, context: int, spare_seed: int, now: datetime | None = None
@@ -136,10 +133,10 @@ class RequestImages:
         return tuple(f"An image was left out. {fault}" for fault in faults)
 
 
-def as_offered(catalog: ModelCatalog, model: ServedModel) -> ServedModel:
-    """With no tower, if its pipeline cannot run the one that this gateway knows of."""
-    available = catalog.offer(model.name) if model.tower else None
-    return model.without_tower(available.why_no_tower) if available and available.why_no_tower else model
+def as_offered(catalog: ModelCatalog, model: ServedModel) -> tuple[ServedModel, ModelAvailability | None]:
+    """With no tower, if its pipeline cannot run the one that this gateway knows of; and that offer."""
+    offer = catalog.offer(model.name) if model.tower else None
+    return model.without_tower(offer.why_no_tower) if offer and offer.why_no_tower else model, offer
 
 
 def check_tower(catalog: ModelCatalog, model: ServedModel, fingerprint: str) -> None:

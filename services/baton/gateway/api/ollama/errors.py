@@ -33,8 +33,3 @@ def resolve(catalog: ModelCatalog, asked: str | None) -> str:
             advice = str(error).removeprefix(f"The model {quote(asked)} is not served here. ")
             raise not_found(asked, advice) from None
         raise
-
-
-def unsupported(param: str, advice: str) -> ApiError:
-    message = f"`{param}` is not supported, and ignoring it would change the answer. {advice}"
-    return ApiError(message, param=param, code="unsupported_parameter")

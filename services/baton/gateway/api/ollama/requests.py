@@ -14,14 +14,13 @@ from baton.gateway.api.common.generation_body import MAX_SALT_CHARS
 from baton.gateway.api.common.openai_body import TopCount
 from baton.gateway.api.common.route_body import ModelName
 from baton.gateway.api.common.unread_images import Unread, unread_image
-from baton.gateway.api.ollama.errors import unsupported
 from baton.gateway.api.ollama.keep_alive import KeepAlive
 from baton.gateway.api.ollama.messages import OllamaMessage, OllamaTool, raw_prompt, to_messages, with_images
 from baton.gateway.api.openai.constraints import ANY_OBJECT
 from baton.gateway.chat.efforts import EFFORTS
 from baton.gateway.chat.prompts.conversation import MAX_TOOLS
 from baton.gateway.chat.sampling_fields import OllamaOptions
-from baton.gateway.errors import ApiError
+from baton.gateway.errors import ApiError, unsupported
 from baton.gateway.json_body import JsonBody
 from baton.gateway.limits import MAX_MESSAGES
 from baton.gateway.request import Conversation, Infill, JsonSchema, Message, Prompt, Request

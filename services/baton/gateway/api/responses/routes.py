@@ -122,7 +122,8 @@ class ResponsesRoutes:
 
     async def _sees(self, name: str) -> bool:
         catalog = self._engine.catalog
-        return as_offered(catalog, await catalog.model(name)).tower is not None
+        model, _ = as_offered(catalog, await catalog.model(name))
+        return model.tower is not None
 
     async def _events(
         self, output: RequestOutput, writer: TranscriptWriter, turn: TurnInput

@@ -11,13 +11,13 @@ from baton.gateway.chat.template import ChatTemplate
 from tests.support.checkpoints.towers import template
 from tests.support.gateway.anthropic_client import connect
 from tests.support.gateway.histories import ASK, MESSAGES, NEXT, REPLY, body, exchange, prompt, text, user
+from tests.support.gateway.ollama import CHAT as OLLAMA
 from tests.support.gateway.ollama import GENERATE, refusal, whole
 from tests.support.gateway.rig import CHAT, NAME, serve
 from tests.support.gateway.seeing import DIALECTS, image, opened, png, seen
 from tests.support.responses import RESPONSES
 from tests.support.tiny import edit_json, tiny_vision_checkpoint
 
-OLLAMA = "/api/chat"
 IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
 DAMAGED = png(9, (64, 64))[:120]  # its header is whole
 COUNTS = {CHAT: "/tokenize", RESPONSES: f"{RESPONSES}/input_tokens", MESSAGES: f"{MESSAGES}/count_tokens"}
